@@ -1,0 +1,130 @@
+//! The routes, and what they take and return.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::extract::{Path, Query, State};
+use axum::routing::{get, post};
+use axum::{Json, Router};
+use http::StatusCode;
+use serde::{Deserialize, Serialize};
+
+use super::Selector;
+use crate::config::{Name, Project, closest};
+use crate::driver::{Pool, VersionStatus};
+use crate::engine::Command;
+use crate::telemetry::{Entry, Page, Telemetry};
+
+/// How long a follower's request is held when nothing is logged.
+const FOLLOW_WAIT: Duration = Duration::from_secs(30);
+
+type Answer<T> = Result<Json<T>, (StatusCode, String)>;
+
+pub struct Admin {
+    pub project: Project,
+    pub listeners: Vec<SocketAddr>,
+    pub pools: Vec<Arc<Pool>>,
+    pub telemetry: Arc<Telemetry>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProjectStatus {
+    pub project: Name,
+    pub folder: PathBuf,
+    pub pid: u32,
+    pub listeners: Vec<SocketAddr>,
+    pub versions: Vec<VersionStatus>,
+}
+
+#[derive(Clone, Copy, Debug, Deserialize, strum::Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum JournalName {
+    Logs,
+    Events,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct JournalQuery {
+    pub target: Option<Selector>,
+    /// The `next` of an earlier page. With it, the answer waits for news.
+    pub from: Option<u64>,
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Targeted {
+    pub target: Option<Selector>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Operation {
+    pub target: Selector,
+    #[serde(flatten)]
+    pub command: Command,
+}
+
+impl Admin {
+    pub async fn serve(self, socket: tokio::net::UnixListener) {
+        let routes = Router::new()
+            .route("/status", get(status))
+            .route("/commands", post(operate))
+            .route("/{journal}", get(journal));
+        let _ = axum::serve(socket, routes.with_state(Arc::new(self))).await;
+    }
+
+    fn find(&self, selector: &Selector) -> Result<&Arc<Pool>, (StatusCode, String)> {
+        self.pools.iter().find(|pool| selector.matches(&pool.service.id)).ok_or_else(|| {
+            let names = self.pools.iter().map(|pool| pool.service.id.service.as_str());
+            let hint = match closest(selector.service.as_str(), names) {
+                Some(name) if name != selector.service.as_str() => format!("did you mean `{name}`?"),
+                _ => "`idlewake status` lists what there is".into(),
+            };
+            (StatusCode::NOT_FOUND, format!("there is no `{selector}`; {hint}"))
+        })
+    }
+}
+
+async fn status(State(admin): State<Arc<Admin>>, Query(Targeted { target }): Query<Targeted>) -> Answer<ProjectStatus> {
+    let pools = match &target {
+        Some(target) => std::slice::from_ref(admin.find(target)?),
+        None => &admin.pools,
+    };
+    Ok(Json(ProjectStatus {
+        project: admin.project.name.clone(),
+        folder: admin.project.folder.clone(),
+        pid: std::process::id(),
+        listeners: admin.listeners.clone(),
+        versions: pools.iter().map(|pool| pool.status()).collect(),
+    }))
+}
+
+async fn operate(
+    State(admin): State<Arc<Admin>>,
+    Json(Operation { target, command }): Json<Operation>,
+) -> Answer<VersionStatus> {
+    let pool = admin.find(&target)?;
+    pool.operate(command)
+        .await
+        .map_err(|error| (StatusCode::CONFLICT, format!("{} cannot {command}: {error}", pool.service.id)))?;
+    Ok(Json(pool.status()))
+}
+
+async fn journal(
+    State(admin): State<Arc<Admin>>,
+    Path(name): Path<JournalName>,
+    Query(query): Query<JournalQuery>,
+) -> Answer<Page> {
+    query.target.as_ref().map(|target| admin.find(target)).transpose()?;
+    let journal = match name {
+        JournalName::Logs => &admin.telemetry.logs,
+        JournalName::Events => &admin.telemetry.events,
+    };
+    if let Some(from) = query.from {
+        let _ = tokio::time::timeout(FOLLOW_WAIT, journal.wait_for(from)).await;
+    }
+    let wanted = |entry: &Entry| query.target.as_ref().is_none_or(|target| target.matches(&entry.version));
+    Ok(Json(journal.read(query.from.unwrap_or(0), query.limit.unwrap_or(usize::MAX), wanted)))
+}

@@ -1,0 +1,96 @@
+//! The commands' end of the admin API.
+
+use std::path::Path;
+
+use anyhow::{Context, bail, ensure};
+use bytes::Bytes;
+use http::{Method, Request};
+use http_body_util::{BodyExt, Full};
+use hyper_util::rt::TokioIo;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use super::api::{Operation, Targeted};
+use super::{JournalName, JournalQuery, ProjectStatus, Selector};
+use crate::driver::VersionStatus;
+use crate::engine::Command;
+use crate::store::StateFolder;
+use crate::telemetry::Page;
+
+pub struct AdminClient {
+    state: StateFolder,
+}
+
+impl AdminClient {
+    /// With no folder given: the only proxy running, or else the one that serves the current folder.
+    pub async fn find(state: Option<&Path>) -> anyhow::Result<Self> {
+        if let Some(path) = state {
+            let state = StateFolder::open(path).with_context(|| not_running(path))?;
+            return Ok(Self { state });
+        }
+        let mut running = Vec::new();
+        for state in StateFolder::all_defaults()? {
+            let client = Self { state };
+            if let Ok(status) = client.status(None).await {
+                running.push((client, status.folder));
+            }
+        }
+        ensure!(
+            !running.is_empty(),
+            "no proxy is running; start one with `idlewake serve`, or name its folder with --state"
+        );
+        let here = std::env::current_dir()?;
+        let serves_here =
+            running.iter().enumerate().filter(|(_, (_, folder))| running.len() == 1 || here.starts_with(folder));
+        let Some((index, _)) = serves_here.max_by_key(|(_, (_, folder))| folder.as_os_str().len()) else {
+            let choices = running.iter().map(|(client, folder)| {
+                format!("\n  --state {}  ({})", client.state.path().display(), folder.display())
+            });
+            bail!(
+                "several proxies are running; go to a project's folder, or choose one:{}",
+                choices.collect::<String>()
+            );
+        };
+        Ok(running.swap_remove(index).0)
+    }
+
+    pub async fn status(&self, target: Option<Selector>) -> anyhow::Result<ProjectStatus> {
+        self.get("status", &Targeted { target }).await
+    }
+
+    pub async fn journal(&self, name: JournalName, query: &JournalQuery) -> anyhow::Result<Page> {
+        self.get(&name.to_string(), query).await
+    }
+
+    /// Returns when the command has taken full effect.
+    pub async fn operate(&self, target: Selector, command: Command) -> anyhow::Result<VersionStatus> {
+        self.call(Method::POST, "/commands", serde_json::to_vec(&Operation { target, command })?).await
+    }
+
+    async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> anyhow::Result<T> {
+        self.call(Method::GET, &format!("/{path}?{}", serde_urlencoded::to_string(query)?), Vec::new()).await
+    }
+
+    async fn call<T: DeserializeOwned>(&self, method: Method, target: &str, body: Vec<u8>) -> anyhow::Result<T> {
+        let socket = tokio::net::UnixStream::connect(self.state.admin_socket())
+            .await
+            .with_context(|| not_running(self.state.path()))?;
+        let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;
+        tokio::spawn(connection);
+        let request = Request::builder()
+            .method(method)
+            .uri(target)
+            .header("host", "localhost")
+            .header("content-type", "application/json");
+        let response =
+            sender.send_request(request.body(Full::new(Bytes::from(body)))?).await.context("the proxy went away")?;
+        let succeeded = response.status().is_success();
+        let body = response.collect().await?.to_bytes();
+        ensure!(succeeded, "{}", String::from_utf8_lossy(&body));
+        Ok(serde_json::from_slice(&body)?)
+    }
+}
+
+fn not_running(state: &Path) -> String {
+    format!("no proxy is running with --state {}", state.display())
+}

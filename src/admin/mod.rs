@@ -1,0 +1,9 @@
+//! The admin API: HTTP and JSON on an owner-only Unix socket in the state folder.
+
+mod api;
+mod client;
+mod selector;
+
+pub use api::{Admin, JournalName, JournalQuery, ProjectStatus};
+pub use client::AdminClient;
+pub use selector::Selector;

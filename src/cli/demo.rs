@@ -1,0 +1,39 @@
+//! `idlewake demo`
+
+use std::path::Path;
+
+use super::serve::ListenArgs;
+use crate::config::Project;
+use crate::server::{self, Options};
+use crate::store::StateFolder;
+
+const PROJECT: &str = include_str!("../../config/demo/idlewake.yaml");
+
+pub async fn run(args: ListenArgs, state: Option<&Path>) -> anyhow::Result<()> {
+    let state =
+        StateFolder::claim(&state.map_or_else(|| StateFolder::default_named("demo"), |path| Ok(path.to_owned()))?)?;
+    let file = state.path().join("demo.yaml");
+    std::fs::write(&file, PROJECT)?;
+    server::run(Project::load(&file)?, state, Options { epilogue: Some(things_to_try), ..args.into() }).await
+}
+
+fn things_to_try(port: u16) -> String {
+    let idlewake = std::env::args().next().unwrap_or_default();
+    format!(
+        "
+Try these in another terminal, and watch this one:
+
+  # The first request starts the app; the second finds it running.
+  curl http://localhost:{port}/
+  # Load adds instances. After 20 quiet seconds they are gone.
+  curl --parallel --parallel-immediate 'http://localhost:{port}/?sleep=2s&n=[1-12]'
+  # Basic and manual instances have numbers.
+  curl http://2-dot-v1-dot-reports.localhost:{port}/
+  {idlewake} scale counter 3
+  {idlewake} status
+  {idlewake} events
+
+Ctrl-C stops everything.
+"
+    )
+}

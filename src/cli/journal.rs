@@ -1,0 +1,40 @@
+//! `idlewake logs` and `idlewake events`
+
+use std::io::{self, BufWriter, Write};
+
+use crate::admin::{AdminClient, JournalName, JournalQuery, Selector};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show only this
+    #[arg(value_name = "SERVICE[/VERSION]")]
+    target: Option<Selector>,
+    /// Keep printing new lines
+    #[arg(short, long)]
+    follow: bool,
+    /// Start this many lines back [default: all that are kept]
+    #[arg(short = 'n', long, value_name = "N")]
+    lines: Option<usize>,
+    /// Print one JSON object a line
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(name: JournalName, args: Args, admin: &AdminClient) -> anyhow::Result<()> {
+    let mut query = JournalQuery { target: args.target, from: None, limit: args.lines };
+    let mut out = BufWriter::new(io::stdout());
+    loop {
+        let page = admin.journal(name, &query).await?;
+        for entry in &page.entries {
+            match args.json {
+                true => writeln!(out, "{}", serde_json::to_string(entry)?)?,
+                false => writeln!(out, "{entry}")?,
+            }
+        }
+        out.flush()?;
+        if !args.follow {
+            return Ok(());
+        }
+        (query.from, query.limit) = (Some(page.next), None);
+    }
+}

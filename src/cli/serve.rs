@@ -1,0 +1,47 @@
+//! `idlewake serve`
+
+use std::num::NonZero;
+use std::path::{Path, PathBuf};
+
+use crate::config::Project;
+use crate::proxy::ListenAddress;
+use crate::server::{self, Options};
+use crate::store::StateFolder;
+
+/// Each costs memory even when idle, and one carries some 100,000 requests a second.
+const MOST_DEFAULT_WORKERS: usize = 8;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// An idlewake.yaml, a service file such as app.yaml, or a folder with either
+    #[arg(default_value = ".")]
+    path: PathBuf,
+    #[command(flatten)]
+    listen: ListenArgs,
+}
+
+#[derive(clap::Args)]
+pub struct ListenArgs {
+    /// A port on loopback, or an address such as 0.0.0.0:80; may be repeated
+    #[arg(long, value_name = "ADDR", default_value = "8080")]
+    listen: Vec<ListenAddress>,
+    /// Threads that carry requests [default: one a core, up to 8]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
+    workers: Option<u16>,
+}
+
+impl From<ListenArgs> for Options {
+    fn from(args: ListenArgs) -> Self {
+        let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_DEFAULT_WORKERS);
+        Self { listen: args.listen, workers: args.workers.map_or_else(cores, usize::from), epilogue: None }
+    }
+}
+
+pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<()> {
+    let project = Project::load(&args.path)?;
+    for warning in &project.warnings {
+        eprintln!("warning: {warning}");
+    }
+    let state = state.map_or_else(|| StateFolder::default_for(&project.folder), |path| Ok(path.to_owned()))?;
+    server::run(project, StateFolder::claim(&state)?, args.listen.into()).await
+}

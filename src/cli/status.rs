@@ -1,0 +1,70 @@
+//! `idlewake status`
+
+use std::io::{self, BufWriter, Write};
+use std::time::Duration;
+
+use super::table;
+use crate::admin::{AdminClient, Selector};
+use crate::config::duration::show;
+use crate::driver::{InstanceStatus, VersionState, VersionStatus};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Show only this
+    #[arg(value_name = "SERVICE[/VERSION]")]
+    target: Option<Selector>,
+    /// Print JSON
+    #[arg(long)]
+    json: bool,
+}
+
+pub async fn run(args: Args, admin: &AdminClient) -> anyhow::Result<()> {
+    let status = admin.status(args.target).await?;
+    if args.json {
+        return super::print_json(&status);
+    }
+    let out = &mut BufWriter::new(io::stdout());
+    table::print(
+        out,
+        ["VERSION", "SCALING", "STATE", "INSTANCES", "PENDING", "URL"],
+        status.versions.iter().map(version_row),
+    )?;
+    let instances = status
+        .versions
+        .iter()
+        .flat_map(|version| version.instances.iter().map(move |instance| instance_row(version, instance)));
+    let mut instances = instances.peekable();
+    if instances.peek().is_some() {
+        writeln!(out)?;
+        table::print(out, ["INSTANCE", "STATE", "PID", "SLOTS", "QUEUED", "ANSWERED", "UP"], instances)?;
+    }
+    for version in status.versions.iter().filter(|version| version.state == VersionState::Failing) {
+        if let Some(failure) = &version.last_failure {
+            writeln!(out, "\n{}: {failure}", version.id)?;
+        }
+    }
+    Ok(out.flush()?)
+}
+
+fn version_row(version: &VersionStatus) -> [String; 6] {
+    [
+        version.id.to_string(),
+        version.scaling.to_string(),
+        version.state.to_string(),
+        format!("{}/{}", version.instances.len(), version.max_instances),
+        version.pending.to_string(),
+        version.url.clone(),
+    ]
+}
+
+fn instance_row(version: &VersionStatus, instance: &InstanceStatus) -> [String; 7] {
+    [
+        format!("{}#{}", version.id, instance.instance),
+        instance.state.to_string(),
+        instance.pid.map_or("-".into(), |pid| pid.to_string()),
+        format!("{}/{}", instance.in_flight, version.slots),
+        instance.queued.to_string(),
+        instance.answered.to_string(),
+        show(Duration::from_secs_f64(instance.uptime_s)),
+    ]
+}

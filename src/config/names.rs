@@ -1,0 +1,100 @@
+//! Names of projects, services and versions, and the one spelling of a host.
+
+use std::borrow::{Borrow, Cow};
+use std::fmt;
+use std::str::FromStr;
+use std::sync::Arc;
+
+use serde::{Deserialize, Serialize};
+
+/// One DNS label in lower case, without the `-dot-` separator.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct Name(Arc<str>);
+
+#[derive(Debug, thiserror::Error)]
+#[error("use 1 to 63 letters, digits and hyphens, with no hyphen at either end and no `dot` between hyphens")]
+pub struct BadName;
+
+impl Name {
+    pub fn default_service() -> Self {
+        Self("default".into())
+    }
+
+    pub fn first_version() -> Self {
+        Self("v1".into())
+    }
+
+    /// The nearest valid name to a folder's.
+    pub fn of_folder(folder: &std::path::Path) -> Self {
+        let text = folder.file_name().unwrap_or_default().to_string_lossy();
+        let words = text.split(|c: char| !c.is_ascii_alphanumeric());
+        let words: Vec<_> = words.filter(|word| !word.is_empty() && !word.eq_ignore_ascii_case("dot")).collect();
+        words.join("-").parse().unwrap_or_else(|_| Self("project".into()))
+    }
+
+    pub fn as_str(&self) -> &str {
+        &self.0
+    }
+}
+
+impl FromStr for Name {
+    type Err = BadName;
+
+    fn from_str(text: &str) -> Result<Self, BadName> {
+        let name = text.to_ascii_lowercase();
+        let valid = (1..=63).contains(&name.len())
+            && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+            && !name.starts_with('-')
+            && !name.ends_with('-')
+            // Joined to a neighbour, `x-dot` would also form a separator.
+            && !format!("{name}-").contains("-dot-");
+        if valid { Ok(Self(name.into())) } else { Err(BadName) }
+    }
+}
+
+impl Borrow<str> for Name {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&self.0)
+    }
+}
+
+/// What a pool is keyed by.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+pub struct VersionId {
+    pub service: Name,
+    pub version: Name,
+}
+
+impl fmt::Display for VersionId {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.service, self.version)
+    }
+}
+
+/// Lower case, with no port and no trailing dot. `None` if the text cannot be a host.
+pub fn normalize_host(host: &str) -> Option<Cow<'_, str>> {
+    let literal = host.starts_with('[');
+    let in_name = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_');
+    let end = match literal {
+        true => host.find(']')? + 1,
+        false => host.bytes().position(|byte| !in_name(byte)).unwrap_or(host.len()),
+    };
+    let (name, port) = host.split_at(end);
+    if !port.is_empty() && !port.strip_prefix(':')?.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    let name = name.strip_suffix('.').unwrap_or(name);
+    if !(1..=253).contains(&name.len()) || (literal && name[1..end - 1].parse::<std::net::Ipv6Addr>().is_err()) {
+        return None;
+    }
+    Some(match name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        true => Cow::Owned(name.to_ascii_lowercase()),
+        false => Cow::Borrowed(name),
+    })
+}

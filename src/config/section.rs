@@ -1,0 +1,169 @@
+//! Reading the YAML tree as typed values, with errors that name the key and its line.
+
+use std::ops::RangeInclusive;
+use std::time::Duration;
+
+use super::error::{Place, Problem, Result};
+use super::yaml::{Entry, Node, Value};
+use super::{Name, duration};
+
+/// A map whose keys are all known.
+#[derive(Clone)]
+pub(super) struct Section<'a> {
+    pub place: &'a Place,
+    fields: Vec<Field<'a>>,
+}
+
+/// A value, with the key that it stands under.
+#[derive(Clone, Copy)]
+pub(super) struct Field<'a> {
+    pub key: &'a str,
+    pub place: &'a Place,
+    value: &'a Value,
+}
+
+impl<'a> Section<'a> {
+    /// A key with nothing under it counts as absent, as it does for App Engine.
+    pub fn get(&self, key: &str) -> Option<Field<'a>> {
+        self.fields.iter().rev().find(|field| field.key == key && !field.is_null()).copied()
+    }
+
+    /// Every value for `key`: the service file's, then the one laid over it.
+    pub fn layers(&self, key: &'a str) -> impl Iterator<Item = Field<'a>> {
+        self.fields.iter().filter(move |field| field.key == key && !field.is_null()).copied()
+    }
+
+    pub fn read<T>(&self, key: &str, read: impl FnOnce(Field<'a>) -> Result<T>) -> Result<Option<T>> {
+        self.get(key).map(read).transpose()
+    }
+
+    /// The maps under `key` as one section, in which later layers win key by key.
+    pub fn subsection(&self, key: &'a str, known: &[&str]) -> Result<Option<Section<'a>>> {
+        let layers = self.layers(key).map(|field| field.section(known)).collect::<Result<Vec<_>>>()?;
+        Ok(layers.into_iter().reduce(Section::overlaid_with))
+    }
+
+    pub fn overlaid_with(mut self, over: Section<'a>) -> Self {
+        self.fields.extend(over.fields);
+        self
+    }
+
+    pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
+        self.fields.retain(|field| keep(field.key));
+    }
+}
+
+impl<'a> Field<'a> {
+    pub fn root(node: &'a Node) -> Self {
+        Self { key: "the file", place: &node.place, value: &node.value }
+    }
+
+    fn is_null(self) -> bool {
+        matches!(self.value, Value::Null)
+    }
+
+    pub fn problem(self, cause: impl AsRef<str>, remedy: impl Into<String>) -> Problem {
+        self.place.problem(format!("{} {}", self.key, cause.as_ref()), remedy)
+    }
+
+    pub fn entries(self) -> Result<Vec<Field<'a>>> {
+        let field = |entry: &'a Entry| Field { key: &entry.key, place: &entry.place, value: &entry.node.value };
+        match self.value {
+            Value::Map(entries) => Ok(entries.iter().map(field).collect()),
+            Value::Null => Ok(Vec::new()),
+            _ => Err(self.problem("must hold keys", "write `key: value` lines, with a space after the colon")),
+        }
+    }
+
+    pub fn section(self, known: &[&str]) -> Result<Section<'a>> {
+        let fields = self.entries()?;
+        match fields.iter().find(|field| !known.contains(&field.key)) {
+            Some(stray) => Err(stray.place.problem(format!("unknown key `{}`", stray.key), suggest(stray.key, known))),
+            None => Ok(Section { place: self.place, fields }),
+        }
+    }
+
+    /// A lone value counts as a list of one.
+    pub fn list<T>(self, read: impl Fn(Field<'a>) -> Result<T>) -> Result<Vec<T>> {
+        match self.value {
+            Value::List(items) => {
+                items.iter().map(|item| read(Field { key: self.key, place: &item.place, value: &item.value })).collect()
+            }
+            _ => Ok(vec![read(self)?]),
+        }
+    }
+
+    pub fn text(self) -> Result<&'a str> {
+        match self.value {
+            Value::Scalar(text) if text.contains('\0') => Err(self.problem("contains a NUL character", "remove it")),
+            Value::Scalar(text) => Ok(text),
+            Value::Null => Ok(""),
+            _ => Err(self.problem("must be a single value", "put it in quotes if it has brackets or braces")),
+        }
+    }
+
+    pub fn is(self, word: &str) -> bool {
+        matches!(self.value, Value::Scalar(text) if text.eq_ignore_ascii_case(word))
+    }
+
+    pub fn one_of(self, words: &[&'static str]) -> Result<&'static str> {
+        let text = self.text()?;
+        let word = words.iter().find(|word| self.is(word));
+        word.copied().ok_or_else(|| self.problem(format!("cannot be `{text}`"), suggest(text, words)))
+    }
+
+    pub fn flag(self) -> Result<bool> {
+        let word = self.one_of(&["true", "false", "yes", "no", "on", "off"])?;
+        Ok(matches!(word, "true" | "yes" | "on"))
+    }
+
+    pub fn number<T>(self, range: RangeInclusive<T>) -> Result<T>
+    where
+        T: std::str::FromStr + PartialOrd + std::fmt::Display,
+    {
+        let text = self.text()?;
+        text.trim().parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
+            self.problem(
+                format!("cannot be `{text}`"),
+                format!("use a number from {} to {}", range.start(), range.end()),
+            )
+        })
+    }
+
+    pub fn duration(self) -> Result<Duration> {
+        let text = self.text()?;
+        duration::parse(text).map_err(|remedy| self.problem(format!("cannot be `{text}`"), remedy.to_string()))
+    }
+
+    pub fn positive_duration(self) -> Result<Duration> {
+        let duration = self.duration()?;
+        if duration.is_zero() {
+            return Err(self.problem("cannot be zero", "give a longer time, or leave the key out"));
+        }
+        Ok(duration)
+    }
+
+    pub fn name(self) -> Result<Name> {
+        let text = self.text()?;
+        text.parse().map_err(|remedy| self.problem(format!("cannot be `{text}`"), format!("{remedy}")))
+    }
+
+    /// `None` for the word `automatic`.
+    pub fn unless_automatic<T>(self, read: impl FnOnce(Self) -> Result<T>) -> Result<Option<T>> {
+        if self.is("automatic") { Ok(None) } else { read(self).map(Some) }
+    }
+}
+
+/// The candidate that `word` is most likely a misspelling of.
+pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    let word = word.to_lowercase();
+    let scored = candidates.into_iter().map(|known| (strsim::normalized_damerau_levenshtein(&word, known), known));
+    scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
+}
+
+fn suggest(word: &str, known: &[&str]) -> String {
+    match closest(word, known.iter().copied()) {
+        Some(meant) => format!("did you mean `{meant}`?"),
+        None => format!("use one of: {}", known.join(", ")),
+    }
+}

@@ -1,0 +1,132 @@
+//! One service: App Engine's `app.yaml`, and our keys.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+
+use super::error::{Place, Result};
+use super::section::{Field, Section};
+use super::{Lifecycle, Limits, Name, Scaling, VersionId, lifecycle, normalize_host, scaling};
+
+const KEYS: &[&str] =
+    &["service", "version", "runtime", "entrypoint", "env_variables", "hosts", "internal", "exclusive"];
+
+/// Set for each instance, so a file cannot set them.
+const RESERVED_VARIABLES: &[&str] = &[
+    "PORT",
+    "DATA_DIR",
+    "GAE_APPLICATION",
+    "GAE_DEPLOYMENT_ID",
+    "GAE_ENV",
+    "GAE_INSTANCE",
+    "GAE_MEMORY_MB",
+    "GAE_RUNTIME",
+    "GAE_SERVICE",
+    "GAE_VERSION",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Service {
+    pub id: VersionId,
+    pub place: Place,
+    /// Where the entrypoint runs. Absolute.
+    pub folder: PathBuf,
+    pub runtime: Option<String>,
+    pub entrypoint: String,
+    pub env_variables: BTreeMap<String, String>,
+    pub hosts: Vec<String>,
+    /// Only local clients may reach it.
+    pub internal: bool,
+    /// An old process ends before its successor starts.
+    pub exclusive: bool,
+    pub scaling: Scaling,
+    pub slots: u32,
+    pub lifecycle: Lifecycle,
+    pub limits: Limits,
+}
+
+pub(super) fn keys() -> Vec<&'static str> {
+    [KEYS, &scaling::BLOCKS, &scaling::LOOSE_KEYS, lifecycle::KEYS].concat()
+}
+
+impl Service {
+    /// The memory of App Engine's default instance class: F1, or B2 for basic and manual scaling.
+    pub fn memory_mb(&self) -> u64 {
+        if self.scaling.is_numbered() { 768 } else { 384 }
+    }
+
+    /// `listed_as` is the service's key in a project file.
+    pub(super) fn read(keys: &Section<'_>, listed_as: Option<Name>) -> Result<Self> {
+        let name = match (keys.get("service"), listed_as) {
+            (Some(field), Some(listed)) if field.name()? != listed => {
+                let cause = format!("is `{}`, but the project file lists it as `{listed}`", field.text()?);
+                return Err(field.problem(cause, "use one name in both places"));
+            }
+            (Some(field), _) => field.name()?,
+            (None, listed) => listed.unwrap_or_else(Name::default_service),
+        };
+        let entrypoint = keys.read("entrypoint", Field::text)?.map(str::trim).filter(|text| !text.is_empty());
+        let entrypoint = entrypoint.ok_or_else(|| {
+            let remedy = "add the command that starts it, such as `entrypoint: gunicorn -b :$PORT main:app`";
+            keys.place.problem(format!("service `{name}` has no entrypoint"), remedy)
+        })?;
+        let scaling::Capacity { scaling, slots, exclusive } = scaling::read(keys)?;
+        Ok(Self {
+            id: VersionId {
+                service: name,
+                version: keys.read("version", Field::name)?.unwrap_or_else(Name::first_version),
+            },
+            place: keys.place.clone(),
+            folder: folder_of(&keys.place.file)?,
+            runtime: keys.read("runtime", Field::text)?.map(str::to_ascii_lowercase),
+            entrypoint: entrypoint.to_owned(),
+            env_variables: variables(keys)?,
+            hosts: keys.read("hosts", |field| field.list(host))?.unwrap_or_default(),
+            internal: keys.read("internal", Field::flag)?.unwrap_or(false),
+            exclusive,
+            lifecycle: Lifecycle::read(keys, &scaling)?,
+            limits: Limits::read(keys, &scaling)?,
+            scaling,
+            slots,
+        })
+    }
+}
+
+pub(super) fn folder_of(file: &Path) -> Result<PathBuf> {
+    let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    folder
+        .canonicalize()
+        .map_err(|error| Place::file(file).problem(format!("cannot open its folder: {error}"), "check the path"))
+}
+
+pub(super) fn host(field: Field<'_>) -> Result<String> {
+    let text = field.text()?;
+    let host = normalize_host(text).ok_or_else(|| {
+        field.problem(
+            format!("cannot hold `{text}`"),
+            "give a name such as example.org, in ASCII, with no scheme, path or wildcard",
+        )
+    })?;
+    Ok(host.into_owned())
+}
+
+fn variables(keys: &Section<'_>) -> Result<BTreeMap<String, String>> {
+    let mut variables = BTreeMap::new();
+    for layer in keys.layers("env_variables") {
+        for field in layer.entries()? {
+            let name = field.key;
+            if name.is_empty()
+                || name.starts_with(|c: char| c.is_ascii_digit())
+                || name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_')
+            {
+                return Err(
+                    field.problem("is not a variable name", "use letters, digits and underscores, with no digit first")
+                );
+            }
+            if RESERVED_VARIABLES.contains(&name) {
+                return Err(field.problem("is set by idlewake for each instance", "remove it from env_variables"));
+            }
+            variables.insert(name.to_owned(), field.text()?.to_owned());
+        }
+    }
+    Ok(variables)
+}

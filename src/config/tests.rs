@@ -1,0 +1,109 @@
+use std::time::Duration;
+
+use super::*;
+use crate::testing::{folder, project, service};
+
+fn problem(app_yaml: &str) -> (Option<usize>, String) {
+    let Problems(problems) = folder(&[("app.yaml", app_yaml)]).unwrap_err();
+    (problems[0].place.line, format!("{}; {}", problems[0].cause, problems[0].remedy))
+}
+
+#[test]
+fn a_bare_entrypoint_runs_once_and_a_runtime_brings_app_engine_defaults() {
+    let shape = |service: Service| {
+        (service.scaling.max_instances(), service.slots, service.exclusive, service.lifecycle.stop_grace.as_secs())
+    };
+    assert_eq!(shape(service("")), (1, 100, true, 10));
+    assert_eq!(shape(service("automatic_scaling:\nidle_timeout: 1s")), (1, 100, true, 10));
+    assert_eq!(shape(service("automatic_scaling: {}")), (20, 10, false, 10));
+    assert_eq!(shape(service("runtime: python312")), (20, 10, false, 2));
+    assert_eq!(
+        shape(service("automatic_scaling: {max_instances: 0, max_concurrent_requests: '3'}")),
+        (1000, 3, false, 10)
+    );
+}
+
+#[test]
+fn errors_name_line_cause_and_remedy() {
+    let cases = [
+        ("entrypont: x", 1, "unknown key `entrypont`; did you mean `entrypoint`?"),
+        ("Entrypoint: x", 1, "did you mean `entrypoint`?"),
+        ("runtime: go122", 1, "has no entrypoint"),
+        ("entrypoint: x\nentrypoint: y", 2, "`entrypoint` is given twice"),
+        ("entrypoint: x\nautomatic_scaling:\n  max_instance: 3", 3, "did you mean `max_instances`?"),
+        (
+            "entrypoint: x\nautomatic_scaling:\n  max_instances: 3\n  min_instances: 5",
+            4,
+            "min_instances (5) is above max_instances (3); lower one or raise the other",
+        ),
+        ("entrypoint: x\nbasic_scaling: {idle_timeout: 1m}", 2, "basic_scaling needs max_instances"),
+        (
+            "entrypoint: x\nbasic_scaling: {max_instances: 1}\nmanual_scaling: {instances: 1}",
+            3,
+            "keep one scaling block",
+        ),
+        ("entrypoint: x\nmanual_scaling: {instances: 1}\nidle_timeout: 1m", 3, "does not apply to manual_scaling"),
+        ("entrypoint: x\nidle_timeout: soon", 2, "write a duration"),
+        ("entrypoint: x\nservice: a_b", 2, "letters, digits and hyphens"),
+        ("entrypoint: x\nenv_variables:\n  PORT: 80", 3, "set by idlewake"),
+        ("entrypoint: x\ninbound_services:\n- warmpu", 3, "did you mean `warmup`?"),
+        ("entrypoint: x\nwarmup_path: /", 2, "clients need not reach"),
+        ("entrypoint: x\nenv_variables:\n\tA: b", 3, "indent with spaces"),
+        ("entrypoint: x\n---\nentrypoint: y", 3, "second YAML document"),
+    ];
+    for (yaml, line, text) in cases {
+        let (found_line, message) = problem(yaml);
+        assert!(found_line == Some(line) && message.contains(text), "{yaml:?} gave {found_line:?}: {message}");
+    }
+}
+
+#[test]
+fn files_read_the_same_as_people_save_them() {
+    let clean = "service: api\nentrypoint: |\n  run it\n  twice\nenv_variables:\n  A: 1.10\n";
+    let read = |name, text: &str| {
+        let service = folder(&[(name, text)]).unwrap().services.remove(0);
+        (service.id.clone(), service.entrypoint.clone(), service.env_variables.clone())
+    };
+    let expected = read("app.yaml", clean);
+    assert_eq!(expected.2["A"], "1.10");
+    assert_eq!(read("app.yml", &format!("\u{feff}{}", clean.replace('\n', "\r\n"))), expected);
+    assert_eq!(read("App.YAML", &format!("\u{feff}---\n# note\n{}---\n", clean.replace("api", "API"))), expected);
+}
+
+#[test]
+fn the_project_file_is_laid_over_a_service_file() {
+    let app =
+        "entrypoint: x\nenv_variables: {A: file, B: file}\nautomatic_scaling: {min_instances: 1, max_instances: 2}";
+    let load = |over: &str| {
+        let listing = format!("services:\n  web: {{file: sub/app.yaml, {over}}}");
+        folder(&[("idlewake.yaml", &listing), ("sub/app.yaml", app)]).unwrap().services.remove(0)
+    };
+    let merged = load("env_variables: {B: over}, automatic_scaling: {max_instances: 7}");
+    assert_eq!(merged.env_variables.values().collect::<Vec<_>>(), ["file", "over"]);
+    assert_eq!(
+        merged.scaling,
+        Scaling::Automatic(Automatic { min_instances: 1, max_instances: 7, ..Automatic::default() })
+    );
+    assert!(merged.folder.ends_with("sub"));
+    let replaced = load("basic_scaling: {max_instances: 3}");
+    assert_eq!(replaced.scaling, Scaling::Basic(Basic { max_instances: 3, idle_timeout: Duration::from_secs(300) }));
+}
+
+#[test]
+fn a_folder_is_served_from_its_direct_subfolders() {
+    let files = [("app.yaml", "entrypoint: x"), ("api/app.yaml", "service: api\nentrypoint: x"), ("a/b/app.yaml", "!")];
+    let names: Vec<_> = folder(&files).unwrap().services.iter().map(|service| service.id.to_string()).collect();
+    assert_eq!(names, ["default/v1", "api/v1"]);
+    let clash = folder(&[files[0], ("api/app.yaml", "entrypoint: x")]).unwrap_err();
+    assert!(clash.to_string().contains("service `default` is also used at"), "{clash}");
+}
+
+#[test]
+fn anchors_merge_but_cannot_explode() {
+    let shared =
+        project("services:\n  a: &base {entrypoint: x, internal: yes}\n  b: {entrypoint: y, <<: *base}").unwrap();
+    assert_eq!((shared.services[1].entrypoint.as_str(), shared.services[1].internal), ("y", true));
+    let bomb: String = (1..40).map(|level| format!("k{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
+    assert!(problem(&format!("k0: &a0 x\n{bomb}")).1.contains("use fewer aliases"));
+    assert!(problem(&format!("a: {}{}", "[".repeat(100), "]".repeat(100))).1.contains("levels deep"));
+}

@@ -1,0 +1,167 @@
+//! YAML text to a tree that remembers where each value stood and how it was written.
+
+use std::collections::{HashMap, HashSet};
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use granit_parser::{Event, Parser, ScalarStyle, StrInput};
+
+use super::error::{Place, Result};
+
+const MAX_BYTES: u64 = 4 << 20;
+const MAX_DEPTH: usize = 32;
+/// Counted after aliases are expanded, one for each value and for each 64 bytes of text.
+const MAX_WEIGHT: usize = 500_000;
+
+#[derive(Clone, Debug)]
+pub(super) struct Node {
+    pub place: Place,
+    pub value: Value,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Value {
+    Null,
+    /// Left as text: `version: 1.10` must not pass through a float.
+    Scalar(String),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Entry {
+    pub key: String,
+    pub place: Place,
+    pub node: Node,
+}
+
+pub(super) fn read(path: &Path) -> Result<Node> {
+    let place = Place::file(path);
+    let mut text = String::new();
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
+        .map_err(|error| place.problem(format!("cannot read it: {error}"), "give a readable file, saved as UTF-8"))?;
+    if text.len() as u64 > MAX_BYTES {
+        return Err(place.problem("the file is over 4 MB", "move services into files of their own"));
+    }
+    let mut builder = Builder { parser: Parser::new_from_str(&text), file: place, anchors: HashMap::new(), weight: 0 };
+    builder.document()
+}
+
+struct Builder<'a> {
+    parser: Parser<'a, StrInput<'a>>,
+    file: Place,
+    anchors: HashMap<usize, (Node, usize)>,
+    weight: usize,
+}
+
+impl<'a> Builder<'a> {
+    fn document(&mut self) -> Result<Node> {
+        let Some(root) = self.node(0)? else {
+            return Ok(Node { place: self.file.clone(), value: Value::Null });
+        };
+        match self.node(0)? {
+            Some(Node { value: Value::Null, .. }) | None => Ok(root),
+            Some(second) => Err(second.place.problem("a second YAML document starts here", "keep one document a file")),
+        }
+    }
+
+    /// The next value, or `None` where the enclosing collection or the file ends.
+    fn node(&mut self, depth: usize) -> Result<Option<Node>> {
+        let Some((event, place)) = self.event()? else { return Ok(None) };
+        if depth > MAX_DEPTH {
+            return Err(place.problem(format!("nested more than {MAX_DEPTH} levels deep"), "check the indentation"));
+        }
+        let weight_before = self.weight;
+        let (value, anchor) = match event {
+            Event::Scalar { value, style, anchor_id, .. } => {
+                self.spend(1 + value.len() / 64, &place)?;
+                let null = matches!(style, ScalarStyle::Plain { .. })
+                    && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                (if null { Value::Null } else { Value::Scalar(value.into_owned()) }, anchor_id)
+            }
+            Event::SequenceStart { anchor_id, .. } => {
+                self.spend(1, &place)?;
+                let items = std::iter::from_fn(|| self.node(depth + 1).transpose());
+                (Value::List(items.collect::<Result<_>>()?), anchor_id)
+            }
+            Event::MappingStart { anchor_id, .. } => {
+                self.spend(1, &place)?;
+                (Value::Map(self.entries(depth + 1)?), anchor_id)
+            }
+            Event::Alias { anchor_id, .. } => {
+                let Some((node, weight)) = self.anchors.get(&anchor_id).cloned() else {
+                    return Err(place.problem("this alias refers to a value that contains it", "write the value out"));
+                };
+                self.spend(weight, &place)?;
+                return Ok(Some(node));
+            }
+            _ => return Ok(None),
+        };
+        let node = Node { place, value };
+        if anchor != 0 {
+            let weight = self.weight - weight_before;
+            self.spend(weight, &node.place)?;
+            self.anchors.insert(anchor, (node.clone(), weight));
+        }
+        Ok(Some(node))
+    }
+
+    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>> {
+        let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+        while let Some(Node { place, value }) = self.node(depth)? {
+            let (Value::Scalar(key), Some(node)) = (value, self.node(depth)?) else {
+                return Err(
+                    place.problem("this key is not a name", "write `name: value`, and quote values with braces")
+                );
+            };
+            if key == "<<" {
+                merge_into(&mut merged, node)?;
+            } else if seen.insert(key.clone()) {
+                entries.push(Entry { key, place, node });
+            } else {
+                return Err(place.problem(format!("`{key}` is given twice"), "remove one"));
+            }
+        }
+        entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
+        Ok(entries)
+    }
+
+    fn event(&mut self) -> Result<Option<(Event<'a>, Place)>> {
+        loop {
+            match self.parser.next().transpose() {
+                Ok(Some((event, _))) if !is_content(&event) => {}
+                Ok(next) => return Ok(next.map(|(event, span)| (event, self.file.at_line(span.start.line())))),
+                Err(error) => {
+                    let remedy = "indent with spaces, and quote a value that contains `: ` or starts with a symbol";
+                    let cause = format!("not valid YAML: {}", error.info());
+                    return Err(self.file.at_line(error.marker().line()).problem(cause, remedy));
+                }
+            }
+        }
+    }
+
+    fn spend(&mut self, weight: usize, place: &Place) -> Result<()> {
+        self.weight += weight;
+        if self.weight > MAX_WEIGHT {
+            return Err(place.problem(format!("the file expands to over {MAX_WEIGHT} values"), "use fewer aliases"));
+        }
+        Ok(())
+    }
+}
+
+fn is_content(event: &Event<'_>) -> bool {
+    event.is_node() || matches!(event, Event::SequenceEnd { .. } | Event::MappingEnd { .. })
+}
+
+fn merge_into(merged: &mut Vec<Entry>, node: Node) -> Result<()> {
+    match node.value {
+        Value::Map(entries) => merged.extend(entries),
+        Value::List(nodes) => nodes.into_iter().try_for_each(|node| merge_into(merged, node))?,
+        Value::Null | Value::Scalar(_) => {
+            return Err(node.place.problem("`<<` merges keys, and this has none", "give it an alias of a map"));
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,120 @@
+//! A slot as a guard, and the wait for one.
+
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::Pool;
+use super::pool::PoolState;
+use crate::engine::{Admission, Arrival, Outcome, Refusal, Slot, Ticket, Time};
+use crate::upstream::Connection;
+
+/// One try at getting a request to an instance.
+#[derive(Clone, Copy)]
+pub struct Attempt {
+    pub arrival: Arrival,
+    /// Whether the request may be sent again if a kept-alive connection turns out to be closed.
+    pub repeatable: bool,
+}
+
+/// Holds a slot until it is finished or dropped.
+pub struct Lease {
+    pool: Arc<Pool>,
+    slot: Option<Slot>,
+    worker: usize,
+    /// `None` if the instance has gone since the slot was granted.
+    pub address: Option<SocketAddr>,
+    /// A kept-alive connection that came with the slot.
+    pub connection: Option<Box<Connection>>,
+    pub arrived: Time,
+    pub granted: Instant,
+}
+
+/// Holds a place in a queue. Dropping it gives up the place, or the slot that has just come.
+pub struct Place<'a> {
+    pool: &'a Arc<Pool>,
+    attempt: Attempt,
+    ticket: Option<Ticket>,
+    answer: oneshot::Receiver<Result<Slot, Refusal>>,
+}
+
+pub enum Entrance<'a> {
+    Now(Lease),
+    Later(Place<'a>),
+}
+
+impl Pool {
+    pub fn enter<'a>(self: &'a Arc<Self>, attempt: Attempt, request: &dyn Display) -> Result<Entrance<'a>, Refusal> {
+        self.update_for(Some(request), |state, now| match state.engine.admit(now, attempt.arrival) {
+            Admission::Granted(slot) => Ok(Entrance::Now(self.lease(state, now, slot, attempt))),
+            Admission::Refused(refusal) => Err(refusal),
+            Admission::Queued(ticket) => {
+                let (waiter, answer) = oneshot::channel();
+                state.waiters.insert(ticket, waiter);
+                Ok(Entrance::Later(Place { pool: self, attempt, ticket: Some(ticket), answer }))
+            }
+        })
+    }
+
+    fn lease(self: &Arc<Self>, state: &mut PoolState, now: Time, slot: Slot, attempt: Attempt) -> Lease {
+        let worker = attempt.arrival.worker;
+        let link = state.links.get_mut(&slot.instance);
+        Lease {
+            pool: self.clone(),
+            worker,
+            address: link.as_ref().and_then(|link| link.address),
+            connection: link.and_then(|link| link.idle.as_mut()?.take(now, worker, attempt.repeatable)),
+            arrived: slot.arrived,
+            granted: self.instant(now),
+            slot: Some(slot),
+        }
+    }
+}
+
+impl Place<'_> {
+    pub async fn wait(mut self) -> Result<Lease, Refusal> {
+        let answer = (&mut self.answer).await;
+        self.ticket = None;
+        let slot = answer.unwrap_or(Err(Refusal::Stopped))?;
+        Ok(self.pool.update(|state, now| self.pool.lease(state, now, slot, self.attempt)))
+    }
+}
+
+impl Drop for Place<'_> {
+    fn drop(&mut self) {
+        let Some(ticket) = self.ticket else { return };
+        self.pool.update(|state, now| {
+            if state.waiters.remove(&ticket).is_some() {
+                state.engine.cancel(now, ticket);
+            } else if let Ok(Ok(slot)) = self.answer.try_recv() {
+                state.engine.release(now, slot, Outcome::Abandoned, self.attempt.arrival.worker);
+            }
+        });
+    }
+}
+
+impl Lease {
+    /// Frees the slot. The connection goes back in the same step, so the next holder finds it.
+    pub fn finish(&mut self, outcome: Outcome, reusable: Option<Box<Connection>>) {
+        let Some(slot) = self.slot.take() else { return };
+        self.pool.update(|state, now| {
+            if let Some(connection) = reusable
+                && let Some(idle) = state.links.get_mut(&slot.instance).and_then(|link| link.idle.as_mut())
+            {
+                idle.park(now, connection);
+                let expiry = idle.next_expiry();
+                self.pool.wake_by(state, expiry);
+            }
+            state.engine.release(now, slot, outcome, self.worker);
+        });
+    }
+}
+
+impl Drop for Lease {
+    fn drop(&mut self) {
+        self.finish(Outcome::Abandoned, None);
+    }
+}

@@ -1,0 +1,38 @@
+//! Shares each engine between threads, and carries out its actions.
+//!
+//! Workers call a [`Pool`] directly, under a short lock. Whatever takes time (processes,
+//! lifecycle requests, deadlines) runs in tasks on the control thread.
+
+mod environment;
+mod instance;
+mod lease;
+mod lifecycle_request;
+mod operate;
+mod pool;
+mod status;
+
+use std::path::PathBuf;
+use std::sync::Arc;
+
+pub use lease::{Attempt, Entrance, Lease, Place};
+pub use operate::OperationError;
+pub use pool::Pool;
+pub use status::{FailureRecord, InstanceStatus, Phase, VersionState, VersionStatus};
+
+use crate::config::Name;
+use crate::launcher::Launcher;
+use crate::telemetry::Telemetry;
+
+/// What all of a project's pools share.
+pub struct Context {
+    pub project: Name,
+    /// Holds each service's `DATA_DIR`.
+    pub data_folder: PathBuf,
+    /// When this proxy started, in milliseconds since 1970.
+    pub deployment_id: i64,
+    /// Our own binary, which holds the sample app.
+    pub program: PathBuf,
+    pub launcher: Arc<dyn Launcher>,
+    pub telemetry: Arc<Telemetry>,
+    pub control: tokio::runtime::Handle,
+}

@@ -1,0 +1,172 @@
+//! An engine behind a lock, with the sockets and tasks that belong to its instances.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+use std::net::SocketAddr;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
+use tokio::sync::{Notify, oneshot};
+use tokio::time::Instant;
+
+use super::{Context, FailureRecord, instance};
+use crate::config::Service;
+use crate::engine::{Action, Engine, InstanceId, Order, Refusal, Report, Slot, StartReason, Ticket, Time};
+use crate::telemetry::{Entry, Kind};
+use crate::upstream::IdleConnections;
+
+pub struct Pool {
+    pub service: Arc<Service>,
+    /// The host and port that the service's users type.
+    pub authority: String,
+    pub(super) context: Arc<Context>,
+    pub(super) state: Mutex<PoolState>,
+    /// Tells waiting commands that an instance moved on.
+    pub(super) progress: Notify,
+    rearm: Notify,
+    epoch: Instant,
+}
+
+pub(super) struct PoolState {
+    pub engine: Engine,
+    pub waiters: HashMap<Ticket, oneshot::Sender<Result<Slot, Refusal>>>,
+    pub links: BTreeMap<InstanceId, Link>,
+    pub failures: u64,
+    pub last_failure: Option<FailureRecord>,
+    /// When the timer task will next wake.
+    armed: Option<Time>,
+}
+
+/// Our hold on one instance.
+pub(super) struct Link {
+    pub name: u32,
+    pub pid: Option<u32>,
+    pub address: Option<SocketAddr>,
+    /// Present while it serves. Otherwise a connection could block a single-threaded app's stop request.
+    pub idle: Option<IdleConnections>,
+    orders: UnboundedSender<Order>,
+}
+
+impl Pool {
+    /// Starts the instances that the service always needs.
+    pub fn start(service: Arc<Service>, authority: String, context: Arc<Context>) -> Arc<Self> {
+        let state = PoolState {
+            engine: Engine::new(service.clone()),
+            waiters: HashMap::new(),
+            links: BTreeMap::new(),
+            failures: 0,
+            last_failure: None,
+            armed: None,
+        };
+        let (progress, rearm) = (Notify::new(), Notify::new());
+        let pool = Arc::new(Self {
+            service,
+            authority,
+            context,
+            state: Mutex::new(state),
+            progress,
+            rearm,
+            epoch: Instant::now(),
+        });
+        pool.update(|state, now| state.engine.tick(now));
+        pool.context.control.spawn(pool.clone().keep_time());
+        pool
+    }
+
+    pub fn note_failed_request(&self, message: &str) {
+        self.context.telemetry.record(Entry::now(&self.service.id, None, Kind::RequestFailed, message));
+    }
+
+    pub(super) fn now(&self) -> Time {
+        Time::ZERO + self.epoch.elapsed()
+    }
+
+    pub(super) fn instant(&self, time: Time) -> Instant {
+        self.epoch + (time - Time::ZERO)
+    }
+
+    /// Every change goes through here, so that no action is left waiting.
+    pub(super) fn update<T>(self: &Arc<Self>, change: impl FnOnce(&mut PoolState, Time) -> T) -> T {
+        self.update_for(None, change)
+    }
+
+    /// `request` is named in the log if the change wakes an instance.
+    pub(super) fn update_for<T>(
+        self: &Arc<Self>,
+        request: Option<&dyn Display>,
+        change: impl FnOnce(&mut PoolState, Time) -> T,
+    ) -> T {
+        let mut state = self.state.lock();
+        // Read under the lock, so that the engine never sees time go backwards.
+        let now = self.now();
+        let result = change(&mut state, now);
+        while let Some(action) = state.engine.next_action() {
+            self.carry_out(&mut state, action, request);
+        }
+        let deadline = state.engine.deadline();
+        self.wake_by(&mut state, deadline);
+        result
+    }
+
+    pub(super) fn report(self: &Arc<Self>, id: InstanceId, report: Report) {
+        self.update(|state, now| state.engine.report(now, id, report));
+        self.progress.notify_waiters();
+    }
+
+    /// Under steady traffic deadlines only move later, so the timer task is left asleep.
+    pub(super) fn wake_by(&self, state: &mut PoolState, deadline: Option<Time>) {
+        if deadline.is_some_and(|deadline| state.armed.is_none_or(|armed| deadline < armed)) {
+            state.armed = deadline;
+            self.rearm.notify_one();
+        }
+    }
+
+    fn carry_out(self: &Arc<Self>, state: &mut PoolState, action: Action, request: Option<&dyn Display>) {
+        // A waiter takes itself off the list before it stops listening, so these sends arrive.
+        let mut answer = |ticket, answer| _ = state.waiters.remove(&ticket).map(|waiter| waiter.send(answer));
+        match action {
+            Action::Grant(ticket, slot) => answer(ticket, Ok(slot)),
+            Action::Refuse(ticket, refusal) => answer(ticket, Err(refusal)),
+            Action::Launch { id, name, reason } => {
+                let why = match (reason, request) {
+                    (StartReason::FirstRequest | StartReason::Addressed, Some(request)) => {
+                        format!("{reason}: {request}")
+                    }
+                    _ => reason.to_string(),
+                };
+                let (orders, inbox) = unbounded_channel();
+                state.links.insert(id, Link { name, pid: None, address: None, idle: None, orders });
+                self.context.control.spawn(instance::run(self.clone(), id, name, why, inbox));
+            }
+            Action::Order(id, order) => {
+                if let Some(link) = state.links.get_mut(&id) {
+                    link.idle = (order == Order::Serve).then(IdleConnections::default);
+                    let _ = link.orders.send(order);
+                }
+            }
+        }
+    }
+
+    async fn keep_time(self: Arc<Self>) {
+        loop {
+            let armed = self.state.lock().armed;
+            let Some(deadline) = armed else {
+                self.rearm.notified().await;
+                continue;
+            };
+            if tokio::time::timeout_at(self.instant(deadline), self.rearm.notified()).await.is_err() {
+                self.update(|state, now| {
+                    state.engine.tick(now);
+                    let idle = state.links.values_mut().filter_map(|link| link.idle.as_mut());
+                    let expiries = idle.filter_map(|idle| {
+                        idle.close_expired(now);
+                        idle.next_expiry()
+                    });
+                    state.armed = expiries.chain(state.engine.deadline()).min();
+                });
+                self.progress.notify_waiters();
+            }
+        }
+    }
+}

@@ -1,0 +1,140 @@
+//! A pool as an operator sees it.
+
+use std::fmt;
+use std::net::SocketAddr;
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use strum::Display;
+
+use super::Pool;
+use crate::config::{ScalingKind, VersionId};
+use crate::engine::State;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct VersionStatus {
+    #[serde(flatten)]
+    pub id: VersionId,
+    pub url: String,
+    pub scaling: ScalingKind,
+    pub state: VersionState,
+    pub max_instances: u32,
+    pub slots: u32,
+    /// The length of the pending queue.
+    pub pending: usize,
+    pub instances: Vec<InstanceStatus>,
+    pub last_failure: Option<FailureRecord>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum VersionState {
+    Asleep,
+    Starting,
+    Serving,
+    /// Nothing serves, and the last start failed.
+    Failing,
+    Stopped,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct InstanceStatus {
+    pub instance: u32,
+    pub state: Phase,
+    pub pid: Option<u32>,
+    pub address: Option<SocketAddr>,
+    pub in_flight: u32,
+    pub queued: usize,
+    pub answered: u64,
+    pub uptime_s: f64,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[serde(rename_all = "snake_case")]
+#[strum(serialize_all = "snake_case")]
+pub enum Phase {
+    Booting,
+    Preparing,
+    Working,
+    Serving,
+    Unreachable,
+    Draining,
+    Stopping,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct FailureRecord {
+    pub time: Timestamp,
+    pub instance: u32,
+    pub cause: String,
+    /// The exit status, once there is one.
+    pub ending: Option<String>,
+    pub last_output: Vec<String>,
+}
+
+impl fmt::Display for FailureRecord {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "instance {} failed: {}", self.instance, self.cause)?;
+        if let Some(ending) = &self.ending {
+            write!(f, " ({ending})")?;
+        }
+        self.last_output.iter().try_for_each(|line| write!(f, "\n  | {line}"))
+    }
+}
+
+impl From<State> for Phase {
+    fn from(state: State) -> Self {
+        match state {
+            State::Booting { .. } => Self::Booting,
+            State::Preparing { .. } => Self::Preparing,
+            State::Working => Self::Working,
+            State::Serving => Self::Serving,
+            State::Unreachable { .. } => Self::Unreachable,
+            State::Draining { .. } => Self::Draining,
+            State::Stopping { .. } | State::Terminating { .. } | State::Killed => Self::Stopping,
+        }
+    }
+}
+
+impl Pool {
+    pub fn url(&self) -> String {
+        format!("http://{}", self.authority)
+    }
+
+    pub fn status(&self) -> VersionStatus {
+        let state = self.state.lock();
+        let (engine, now) = (&state.engine, self.now());
+        let instances = engine.instances().iter().filter_map(|instance| {
+            let link = state.links.get(&instance.id)?;
+            Some(InstanceStatus {
+                instance: link.name,
+                state: instance.state.into(),
+                pid: link.pid,
+                address: link.address,
+                in_flight: instance.in_flight,
+                queued: if instance.state.is_leaving() { 0 } else { engine.waiting(Some(instance.seat)) },
+                answered: instance.answered,
+                uptime_s: (now - instance.launched).as_secs_f64(),
+            })
+        });
+        let any = |test: fn(State) -> bool| engine.instances().iter().any(|instance| test(instance.state));
+        VersionStatus {
+            id: self.service.id.clone(),
+            url: self.url(),
+            scaling: engine.scaling().kind(),
+            state: match () {
+                () if engine.is_stopped() => VersionState::Stopped,
+                () if any(|state| matches!(state, State::Serving | State::Working)) => VersionState::Serving,
+                () if engine.is_failing() => VersionState::Failing,
+                () if any(State::is_coming) => VersionState::Starting,
+                () => VersionState::Asleep,
+            },
+            max_instances: engine.scaling().max_instances(),
+            slots: self.service.slots,
+            pending: engine.waiting(None),
+            instances: instances.collect(),
+            last_failure: state.last_failure.clone(),
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! What the engine knows of one instance.
+
+use super::Time;
+
+/// Unique within a pool, and rising.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct InstanceId(pub u32);
+
+/// Booting, preparing, serving; then draining, stopping, terminating and, if need be, killed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Booting {
+        deadline: Time,
+    },
+    /// The start or warmup request is running.
+    Preparing {
+        deadline: Time,
+    },
+    /// The start request has outlasted `start_timeout`, as a worker's does. No traffic, never idle.
+    Working,
+    Serving,
+    /// It refused a connection, and is probed until it accepts one.
+    Unreachable {
+        deadline: Time,
+    },
+    /// Scale-in has no deadline: it never cuts a request.
+    Draining {
+        deadline: Option<Time>,
+    },
+    /// The stop request is running.
+    Stopping {
+        deadline: Time,
+    },
+    Terminating {
+        deadline: Time,
+    },
+    Killed,
+}
+
+impl State {
+    /// Whether it counts as capacity on the way.
+    pub fn is_coming(self) -> bool {
+        matches!(self, Self::Booting { .. } | Self::Preparing { .. } | Self::Unreachable { .. })
+    }
+
+    pub fn is_leaving(self) -> bool {
+        matches!(self, Self::Draining { .. } | Self::Stopping { .. } | Self::Terminating { .. } | Self::Killed)
+    }
+
+    pub(super) fn deadline(self) -> Option<Time> {
+        match self {
+            Self::Booting { deadline }
+            | Self::Preparing { deadline }
+            | Self::Unreachable { deadline }
+            | Self::Stopping { deadline }
+            | Self::Terminating { deadline } => Some(deadline),
+            Self::Draining { deadline } => deadline,
+            Self::Working | Self::Serving | Self::Killed => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Instance {
+    pub id: InstanceId,
+    /// Its place in the pool, which a successor takes over. Basic and manual instances are addressed by it.
+    pub seat: u32,
+    pub state: State,
+    pub in_flight: u32,
+    pub answered: u64,
+    pub launched: Time,
+    pub(super) ready: Option<Time>,
+    pub(super) last_answer: Time,
+    /// When it became ready, or a request last ended.
+    pub(super) last_active: Time,
+    pub(super) last_worker: usize,
+}
+
+impl Instance {
+    pub(super) fn new(id: InstanceId, seat: u32, now: Time, deadline: Time) -> Self {
+        Self {
+            id,
+            seat,
+            state: State::Booting { deadline },
+            in_flight: 0,
+            answered: 0,
+            launched: now,
+            ready: None,
+            last_answer: Time::ZERO,
+            last_active: now,
+            last_worker: 0,
+        }
+    }
+
+    pub(super) fn is_serving(&self) -> bool {
+        self.state == State::Serving
+    }
+
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_serving() && self.in_flight == 0
+    }
+
+    /// Whether it is the kind of instance that a request for `seat` can go to.
+    pub(super) fn matches(&self, seat: Option<u32>) -> bool {
+        seat.is_none_or(|seat| seat == self.seat)
+    }
+}

@@ -1,0 +1,158 @@
+//! The steps of an instance's life, from launch to exit.
+
+use std::time::Duration;
+
+use super::{
+    Action, Engine, Failure, Instance, InstanceId, Mode, Order, Report, RetireReason, StartReason, State, Time,
+};
+use crate::config::Preparation;
+
+/// An instance that lasted this long was no part of a crash loop.
+const STABLE_AFTER: Duration = Duration::from_secs(10);
+
+impl Engine {
+    pub fn report(&mut self, now: Time, id: InstanceId, report: Report) {
+        let Some(index) = self.index_of(id) else { return };
+        let preparation = &self.service.lifecycle.preparation;
+        match (self.instances[index].state, report) {
+            (State::Booting { deadline }, Report::Listening) if preparation.is_some() => {
+                self.enter(index, State::Preparing { deadline }, Order::Prepare);
+            }
+            (State::Booting { .. } | State::Unreachable { .. }, Report::Listening) => self.serve(now, index),
+            (State::Preparing { .. } | State::Working, Report::Prepared(status)) => {
+                if matches!(preparation, Some(Preparation::Warmup(_))) || matches!(status, Some(200..300 | 404)) {
+                    self.serve(now, index);
+                } else {
+                    self.fail(now, index, Failure::StartRequest(status));
+                }
+            }
+            (State::Stopping { .. }, Report::StopRequestEnded) => self.terminate(now, index),
+            (state, Report::Exited) => {
+                match state {
+                    State::Booting { .. } | State::Preparing { .. } => {
+                        self.record(now, index, Failure::ExitedWhileStarting)
+                    }
+                    _ if !state.is_leaving() => self.record(now, index, Failure::Crashed),
+                    _ => {}
+                }
+                self.instances.remove(index);
+            }
+            // The instance moved on while the news was on its way.
+            _ => {}
+        }
+        self.tick(now);
+    }
+
+    pub(super) fn launch(&mut self, now: Time, seat: u32, reason: StartReason) {
+        self.last_id.0 += 1;
+        let id = self.last_id;
+        let at = self.instances.partition_point(|instance| instance.seat <= seat);
+        self.instances.insert(at, Instance::new(id, seat, now, now + self.service.lifecycle.start_timeout));
+        let name = if self.scaling.is_numbered() { seat } else { id.0 };
+        self.actions.push_back(Action::Launch { id, name, reason });
+    }
+
+    pub(super) fn advance_lifecycles(&mut self, now: Time) {
+        for index in 0..self.instances.len() {
+            let Instance { state, in_flight, .. } = self.instances[index];
+            let drained = in_flight == 0 && matches!(state, State::Draining { .. });
+            if !drained && state.deadline().is_none_or(|deadline| now < deadline) {
+                continue;
+            }
+            let lifecycle = &self.service.lifecycle;
+            match state {
+                State::Booting { .. } | State::Unreachable { .. } => {
+                    self.fail(now, index, Failure::NotListening(lifecycle.start_timeout))
+                }
+                State::Preparing { .. } => match lifecycle.preparation {
+                    Some(Preparation::Start(_)) => self.instances[index].state = State::Working,
+                    _ => self.serve(now, index),
+                },
+                State::Draining { .. } => self.ask_to_stop(now, index),
+                State::Stopping { .. } => self.terminate(now, index),
+                State::Terminating { .. } => self.enter(index, State::Killed, Order::Kill),
+                State::Working | State::Serving | State::Killed => {}
+            }
+        }
+    }
+
+    /// Takes an instance out of rotation, and sets it on its way out.
+    pub(super) fn retire(&mut self, now: Time, index: usize, reason: RetireReason) {
+        let Instance { state, in_flight, .. } = self.instances[index];
+        let cuts_requests = matches!(reason, RetireReason::Stop | RetireReason::Wedged | RetireReason::Failed);
+        let deadline = cuts_requests.then(|| now + self.service.lifecycle.drain_timeout);
+        if state == (State::Draining { deadline: None }) {
+            self.instances[index].state = State::Draining { deadline };
+        }
+        if state.is_leaving() {
+            return;
+        }
+        self.enter(index, State::Draining { deadline }, Order::Drain(reason));
+        if in_flight == 0 {
+            let can_answer =
+                reason != RetireReason::Failed && !matches!(state, State::Booting { .. } | State::Unreachable { .. });
+            if can_answer { self.ask_to_stop(now, index) } else { self.terminate(now, index) }
+        }
+    }
+
+    pub(super) fn lose_contact(&mut self, now: Time, index: usize) {
+        if self.instances[index].is_serving() {
+            self.enter(
+                index,
+                State::Unreachable { deadline: now + self.service.lifecycle.start_timeout },
+                Order::Probe,
+            );
+        }
+    }
+
+    fn serve(&mut self, now: Time, index: usize) {
+        let instance = &mut self.instances[index];
+        if instance.ready.is_none() {
+            instance.ready = Some(now);
+            self.timings.started(now - instance.launched);
+        }
+        instance.last_active = now;
+        self.enter(index, State::Serving, Order::Serve);
+        self.end_waking();
+    }
+
+    fn ask_to_stop(&mut self, now: Time, index: usize) {
+        let lifecycle = &self.service.lifecycle;
+        match lifecycle.stop_path {
+            Some(_) => self.enter(index, State::Stopping { deadline: now + lifecycle.stop_timeout }, Order::AskToStop),
+            None => self.terminate(now, index),
+        }
+    }
+
+    fn terminate(&mut self, now: Time, index: usize) {
+        self.enter(index, State::Terminating { deadline: now + self.service.lifecycle.stop_grace }, Order::Terminate);
+    }
+
+    fn fail(&mut self, now: Time, index: usize, failure: Failure) {
+        self.record(now, index, failure);
+        self.retire(now, index, RetireReason::Failed);
+    }
+
+    fn record(&mut self, now: Time, index: usize, failure: Failure) {
+        let Instance { id, seat, launched, ready, state, .. } = self.instances[index];
+        let up_since = ready.or((state == State::Working).then_some(launched));
+        if up_since.is_some_and(|since| now - since >= STABLE_AFTER) {
+            self.backoffs.forgive(seat);
+        }
+        let retry_in = self.backoffs.fail(now, seat, failure);
+        self.actions.push_back(Action::Order(id, Order::Fail { failure, retry_in }));
+        self.end_waking();
+    }
+
+    pub(super) fn end_waking(&mut self) {
+        if self.mode == Mode::Waking {
+            self.mode = Mode::Running;
+        }
+    }
+
+    fn enter(&mut self, index: usize, state: State, order: Order) {
+        let instance = &mut self.instances[index];
+        instance.state = state;
+        self.actions.push_back(Action::Order(instance.id, order));
+    }
+}

@@ -1,0 +1,168 @@
+//! What goes into the engine and what comes out.
+
+use std::fmt;
+use std::time::Duration;
+
+use super::{InstanceId, Ticket, Time};
+use crate::config::duration::show;
+
+/// A request that wants a slot.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Arrival {
+    /// The numbered instance that it must go to.
+    pub seat: Option<u32>,
+    /// When it first came, if it had a slot and was never written.
+    pub returning_since: Option<Time>,
+    /// The thread that carries it, which holds some connections and not others.
+    pub worker: usize,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Admission {
+    Granted(Slot),
+    /// Ends in one [`Action::Grant`] or [`Action::Refuse`], unless it is cancelled first.
+    Queued(Ticket),
+    Refused(Refusal),
+}
+
+/// The right to have one request in flight on an instance. It must be released.
+#[derive(Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Slot {
+    pub instance: InstanceId,
+    pub arrived: Time,
+    pub granted: Time,
+}
+
+/// How a slot's request ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Outcome {
+    Answered,
+    /// It says nothing sure about the instance: the client left, or the connection broke.
+    Abandoned,
+    /// The instance refused the connection.
+    Unreachable,
+    TimedOut,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Refusal {
+    NoSuchInstance,
+    QueueFull,
+    PendingTimeout,
+    BackingOff { retry_in: Duration },
+    Stopped,
+}
+
+/// News of an instance.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Report {
+    Listening,
+    /// The start or warmup request ended, with this status if it was answered.
+    Prepared(Option<u16>),
+    StopRequestEnded,
+    /// The whole process tree is gone.
+    Exited,
+}
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    Grant(Ticket, Slot),
+    Refuse(Ticket, Refusal),
+    /// `name` is the seat of a numbered instance, and otherwise its id.
+    Launch {
+        id: InstanceId,
+        name: u32,
+        reason: StartReason,
+    },
+    Order(InstanceId, Order),
+}
+
+/// A step in an instance's life. Each replaces the one before.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    /// Send the start or warmup request.
+    Prepare,
+    Serve,
+    /// Report when it accepts connections again.
+    Probe,
+    Drain(RetireReason),
+    /// Send the stop request.
+    AskToStop,
+    Terminate,
+    Kill,
+    Fail {
+        failure: Failure,
+        retry_in: Duration,
+    },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum StartReason {
+    FirstRequest,
+    Addressed,
+    Woken,
+    Minimum(u32),
+    Spare(u32),
+    Utilization { in_flight: u32 },
+    Waiting { requests: usize, longest: Duration },
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RetireReason {
+    Idle(Duration),
+    Sleep,
+    Stop,
+    Scale,
+    Wedged,
+    Failed,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Failure {
+    ExitedWhileStarting,
+    Crashed,
+    NotListening(Duration),
+    StartRequest(Option<u16>),
+}
+
+impl fmt::Display for StartReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::FirstRequest => write!(f, "a request found no instance"),
+            Self::Addressed => write!(f, "a request is addressed to it"),
+            Self::Woken => write!(f, "woken by command"),
+            Self::Minimum(count) => write!(f, "{count} must run"),
+            Self::Spare(count) => write!(f, "min_idle_instances is {count}"),
+            Self::Utilization { in_flight } => write!(f, "{in_flight} in flight is over target_throughput_utilization"),
+            Self::Waiting { requests, longest } => write!(f, "{requests} waiting, for up to {}", show(longest)),
+        }
+    }
+}
+
+impl fmt::Display for RetireReason {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::Idle(time) => write!(f, "not needed, and idle for {}", show(time)),
+            Self::Sleep => write!(f, "put to sleep by command"),
+            Self::Stop => write!(f, "the version is stopped"),
+            Self::Scale => write!(f, "scaled in by command"),
+            Self::Wedged => write!(f, "it answered nothing for a whole request_timeout"),
+            Self::Failed => write!(f, "it failed"),
+        }
+    }
+}
+
+impl fmt::Display for Failure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match *self {
+            Self::ExitedWhileStarting => write!(f, "it ended before it was ready"),
+            Self::Crashed => write!(f, "it ended unasked"),
+            Self::NotListening(time) => write!(f, "it did not listen on $PORT within start_timeout ({})", show(time)),
+            Self::StartRequest(Some(status)) => {
+                write!(f, "it answered the start request with {status}, not 2xx or 404")
+            }
+            Self::StartRequest(None) => write!(f, "it broke off the start request"),
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! One version's pool, scaler and lifecycle. Pure: events go in, with the time; actions and a
+//! next deadline come out.
+//!
+//! After any call that takes `now`, the caller carries out what [`Engine::next_action`] yields,
+//! and calls [`Engine::tick`] when [`Engine::deadline`] comes.
+
+mod backoff;
+mod commands;
+mod instance;
+mod lifecycle;
+mod messages;
+mod pool;
+mod queue;
+mod scaler;
+mod sizing;
+mod time;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+pub use commands::{Command, CommandError, Goal};
+pub use instance::{Instance, InstanceId, State};
+pub use messages::{
+    Action, Admission, Arrival, Failure, Order, Outcome, Refusal, Report, RetireReason, Slot, StartReason,
+};
+pub use queue::Ticket;
+pub use time::Time;
+
+use crate::config::{Scaling, Service};
+use backoff::Backoffs;
+use queue::Queues;
+use scaler::Timings;
+use time::Alarm;
+
+pub struct Engine {
+    service: Arc<Service>,
+    /// The service's, but for a manual count set by command.
+    scaling: Scaling,
+    mode: Mode,
+    /// In seat order, which is the order in which they are kept.
+    instances: Vec<Instance>,
+    last_id: InstanceId,
+    queues: Queues,
+    scaler: scaler::Scaler,
+    timings: Timings,
+    /// How many serving instances share the traffic. The rest get only overflow.
+    keep: u32,
+    backoffs: Backoffs,
+    actions: VecDeque<Action>,
+    alarm: Alarm,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Mode {
+    Running,
+    /// Told to wake: wants an instance until one serves or fails.
+    Waking,
+    Stopped,
+}
+
+impl Engine {
+    /// Nothing starts until the first call that takes the time.
+    pub fn new(service: Arc<Service>) -> Self {
+        Self {
+            scaling: service.scaling.clone(),
+            mode: Mode::Running,
+            instances: Vec::new(),
+            last_id: InstanceId::default(),
+            queues: Queues::default(),
+            scaler: scaler::Scaler::default(),
+            timings: Timings::default(),
+            keep: 0,
+            backoffs: Backoffs::new(service.scaling.is_numbered()),
+            actions: VecDeque::new(),
+            alarm: Alarm::default(),
+            service,
+        }
+    }
+
+    /// Brings everything up to date. Every event ends here, so no decision waits for a timer.
+    pub fn tick(&mut self, now: Time) {
+        self.alarm = Alarm::default();
+        self.advance_lifecycles(now);
+        self.dispatch(now);
+        self.resize(now);
+        self.expire_waiters(now);
+        for deadline in self.instances.iter().filter_map(|instance| instance.state.deadline()) {
+            self.alarm.set(deadline);
+        }
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.actions.pop_front()
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.alarm.earliest()
+    }
+
+    pub fn instances(&self) -> &[Instance] {
+        &self.instances
+    }
+
+    pub fn scaling(&self) -> &Scaling {
+        &self.scaling
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.mode == Mode::Stopped
+    }
+
+    /// Whether an instance has failed, and none has answered a request since.
+    pub fn is_failing(&self) -> bool {
+        self.backoffs.any()
+    }
+
+    /// The length of a numbered instance's queue, or of the pending queue.
+    pub fn waiting(&self, seat: Option<u32>) -> usize {
+        self.queues.len(seat)
+    }
+
+    fn index_of(&self, id: InstanceId) -> Option<usize> {
+        self.instances.iter().position(|instance| instance.id == id)
+    }
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,138 @@
+//! Slots: who gets one, who waits, and who has waited too long.
+
+use super::{Action, Admission, Arrival, Engine, Instance, Outcome, Refusal, RetireReason, Slot, Ticket, Time};
+use crate::config::Scaling;
+
+impl Engine {
+    pub fn admit(&mut self, now: Time, arrival: Arrival) -> Admission {
+        let Arrival { seat, returning_since, worker } = arrival;
+        if let Some(refusal) = self.closed_to(seat) {
+            return Admission::Refused(refusal);
+        }
+        let arrived = returning_since.unwrap_or(now);
+        // Nobody is overtaken: a slot is free only while no queued request can use it.
+        let admission = match self.choose(seat, Some(worker)) {
+            Some(index) => Admission::Granted(self.grant(now, index, arrived)),
+            None if returning_since.is_none() && self.queues.len(seat) >= self.service.limits.max_pending_requests => {
+                return Admission::Refused(Refusal::QueueFull);
+            }
+            None => Admission::Queued(self.queues.push(seat, arrived)),
+        };
+        self.tick(now);
+        admission
+    }
+
+    pub fn cancel(&mut self, now: Time, ticket: Ticket) {
+        self.queues.remove(ticket);
+        self.tick(now);
+    }
+
+    pub fn release(&mut self, now: Time, slot: Slot, outcome: Outcome, worker: usize) {
+        let Some(index) = self.index_of(slot.instance) else { return };
+        let instance = &mut self.instances[index];
+        instance.in_flight -= 1;
+        instance.last_active = now;
+        instance.last_worker = worker;
+        match outcome {
+            Outcome::Answered => {
+                if instance.answered == 0 {
+                    self.backoffs.forgive(instance.seat);
+                }
+                instance.answered += 1;
+                instance.last_answer = now;
+                self.timings.answered(now - slot.granted);
+            }
+            Outcome::Unreachable => self.lose_contact(now, index),
+            // One slow path is no reason to end an instance that answers others.
+            Outcome::TimedOut if instance.last_answer <= slot.granted => self.retire(now, index, RetireReason::Wedged),
+            Outcome::TimedOut | Outcome::Abandoned => {}
+        }
+        self.tick(now);
+    }
+
+    fn closed_to(&self, seat: Option<u32>) -> Option<Refusal> {
+        if seat.is_some_and(|seat| seat >= self.scaling.max_instances()) {
+            Some(Refusal::NoSuchInstance)
+        } else {
+            self.is_stopped().then_some(Refusal::Stopped)
+        }
+    }
+
+    /// The least loaded of the instances worth keeping; failing that, the first surplus one with room.
+    fn choose(&self, seat: Option<u32>, worker: Option<usize>) -> Option<usize> {
+        let serving = self.instances.iter().enumerate().filter(|(_, instance)| instance.is_serving());
+        let with_room = serving
+            .zip(0..)
+            .filter(|((_, instance), _)| instance.in_flight < self.service.slots && instance.matches(seat));
+        let best = with_room.min_by_key(|&((_, instance), rank)| match rank < self.keep {
+            true => (0, instance.in_flight, worker != Some(instance.last_worker)),
+            false => (1, rank, false),
+        });
+        best.map(|((index, _), _)| index)
+    }
+
+    fn grant(&mut self, now: Time, index: usize, arrived: Time) -> Slot {
+        self.timings.last_grant = now;
+        let instance = &mut self.instances[index];
+        instance.in_flight += 1;
+        Slot { instance: instance.id, arrived, granted: now }
+    }
+
+    /// Gives free slots to the oldest requests that can use them.
+    pub(super) fn dispatch(&mut self, now: Time) {
+        while let Some((ticket, index)) =
+            self.queues.heads().filter_map(|head| Some((head, self.choose(head.seat, None)?))).min()
+        {
+            self.queues.remove(ticket);
+            let slot = self.grant(now, index, ticket.arrived);
+            self.actions.push_back(Action::Grant(ticket, slot));
+        }
+    }
+
+    pub(super) fn expire_waiters(&mut self, now: Time) {
+        if self.queues.is_empty() {
+            return;
+        }
+        let mut refused = false;
+        for seat in self.queues.heads().map(|head| head.seat).collect::<Vec<_>>() {
+            while let Some(head) = self.queues.head(seat)
+                && let Some(refusal) = self.verdict(now, head)
+            {
+                self.queues.remove(head);
+                self.actions.push_back(Action::Refuse(head, refusal));
+                refused = true;
+            }
+        }
+        if refused {
+            // They were load a moment ago.
+            self.resize(now);
+        }
+    }
+
+    fn verdict(&mut self, now: Time, ticket: Ticket) -> Option<Refusal> {
+        if let Some(refusal) = self.closed_to(ticket.seat) {
+            return Some(refusal);
+        }
+        let candidates = || self.instances.iter().filter(|instance| instance.matches(ticket.seat));
+        let retry = self.backoffs.until(ticket.seat.unwrap_or(0));
+        if now < retry && candidates().all(|instance| instance.state.is_leaving()) {
+            return Some(Refusal::BackingOff { retry_in: retry - now });
+        }
+
+        let patience = self.service.limits.pending_timeout;
+        let counted_from = match &self.scaling {
+            Scaling::Automatic(automatic) => ticket.arrived + automatic.min_pending_latency,
+            Scaling::Basic(_) | Scaling::Manual { .. } => ticket.arrived,
+        };
+        let latest = counted_from + patience + self.service.lifecycle.start_timeout;
+        let makes_way = |instance: &Instance| self.service.exclusive && instance.state.is_leaving();
+        let deadline = if candidates().any(|instance| instance.state.is_coming() || makes_way(instance)) {
+            latest
+        } else {
+            // A backlog that sat out a slow start gets its turn before it is refused.
+            let last_ready = candidates().filter_map(|instance| instance.ready).max().unwrap_or_default();
+            (counted_from.max(last_ready) + patience).min(latest)
+        };
+        self.alarm.reached(now, deadline).then_some(Refusal::PendingTimeout)
+    }
+}

@@ -1,0 +1,34 @@
+//! Remembers when each count of instances was last needed.
+
+use std::time::Duration;
+
+use crate::engine::Time;
+use crate::engine::time::Alarm;
+
+/// Level `k` is needed while the load calls for `k` instances or more.
+#[derive(Debug, Default)]
+pub(super) struct Levels {
+    needed: usize,
+    /// One entry for each level that is kept. Those below `needed` are stale.
+    last_needed: Vec<Time>,
+}
+
+impl Levels {
+    /// The highest level that is needed, or was within its `hold`.
+    pub fn keep(&mut self, now: Time, want: u32, hold: impl Fn(u32) -> Duration, alarm: &mut Alarm) -> u32 {
+        let want = want as usize;
+        if want > self.last_needed.len() {
+            self.last_needed.resize(want, now);
+        }
+        if want < self.needed {
+            self.last_needed[want..self.needed].fill(now);
+        }
+        self.needed = want;
+        while let Some(&since) = self.last_needed[want..].last()
+            && alarm.reached(now, since + hold(self.last_needed.len() as u32))
+        {
+            self.last_needed.pop();
+        }
+        self.last_needed.len() as u32
+    }
+}

@@ -1,0 +1,5 @@
+mod invariants;
+mod lifecycle;
+mod queues;
+mod scaling;
+mod world;

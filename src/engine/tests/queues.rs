@@ -1,0 +1,85 @@
+use super::world::{Fate, World};
+use crate::engine::*;
+
+#[test]
+fn the_older_of_the_two_heads_goes_first() {
+    let mut world = World::new("manual_scaling: {instances: 1, max_concurrent_requests: 1}");
+    world.run(200);
+    for seat in [None, Some(0), None, Some(0)] {
+        world.request_to(seat, 100, Outcome::Answered);
+    }
+    world.run(1000);
+    assert_eq!(world.fates, [200, 300, 400, 500].map(|at| Fate::Served(at, 0)));
+}
+
+#[test]
+fn a_full_queue_refuses_at_once_and_a_leaver_frees_a_place() {
+    let mut world = World::new("max_pending_requests: 2");
+    let requests = world.burst(3, 10);
+    assert_eq!(world.fates[requests[2]], Fate::Refused(0, Refusal::QueueFull));
+    world.cancel(requests[0]);
+    let next = world.request(10);
+    world.run(200);
+    assert_eq!(world.fates[next], Fate::Served(100, 1));
+}
+
+#[test]
+fn a_request_waits_ten_seconds_behind_a_busy_pool() {
+    let mut world =
+        World::new("automatic_scaling: {max_instances: 1, max_concurrent_requests: 1, min_pending_latency: 2s}");
+    world.request(60_000);
+    world.run(1000);
+    let late = world.request(10);
+    world.run(20_000);
+    assert_eq!(world.fates[late], Fate::Refused(13_000, Refusal::PendingTimeout));
+}
+
+#[test]
+fn a_backlog_outlasts_a_slow_start() {
+    let mut world = World::new("max_concurrent_requests: 1");
+    world.app.boot = Some(40_000);
+    world.burst(2, 500);
+    world.run(50_000);
+    assert_eq!(world.fates, [Fate::Served(40_000, 1), Fate::Served(40_500, 1)]);
+}
+
+#[test]
+fn a_returning_request_keeps_its_age() {
+    let mut world = World::new("max_concurrent_requests: 1\nmax_pending_requests: 1");
+    world.request(500);
+    world.run(200);
+    world.request(10);
+    let again = Arrival { returning_since: Some(Time::ZERO), ..Arrival::default() };
+    let Admission::Queued(ticket) = world.engine.admit(world.now, again) else { panic!("not queued") };
+    assert_eq!(world.engine.queues.head(None), Some(ticket));
+}
+
+#[test]
+fn a_numbered_instance_restarts_in_place_and_keeps_its_queue() {
+    let mut world = World::new("manual_scaling: {instances: 2, max_concurrent_requests: 1}");
+    world.run(200);
+    world.request_to(Some(1), 5000, Outcome::Abandoned);
+    let queued = world.request_to(Some(1), 10, Outcome::Answered);
+    world.crash(world.engine.instances()[1].id);
+    let missing = world.request_to(Some(2), 10, Outcome::Answered);
+    world.run(500);
+    assert_eq!(world.fates[queued], Fate::Served(310, 1));
+    assert_eq!(world.fates[missing], Fate::Refused(200, Refusal::NoSuchInstance));
+}
+
+#[test]
+fn a_worker_gets_the_instance_whose_connection_it_holds() {
+    let mut world = World::new("manual_scaling: {instances: 2, max_concurrent_requests: 1}");
+    world.run(200);
+    let mut serve = |seat, worker| {
+        let Admission::Granted(slot) = world.engine.admit(world.now, Arrival { seat, worker, returning_since: None })
+        else {
+            panic!("no slot")
+        };
+        let instance = slot.instance;
+        world.engine.release(world.now, slot, Outcome::Answered, worker);
+        instance
+    };
+    let held = [serve(Some(0), 0), serve(Some(1), 1)];
+    assert_eq!([serve(None, 0), serve(None, 1)], held);
+}

@@ -1,0 +1,18 @@
+//! A reverse proxy with a scaler built in. `docs/architecture.md` says how the parts fit.
+
+pub mod admin;
+pub mod cli;
+pub mod config;
+pub mod driver;
+pub mod engine;
+pub mod launcher;
+pub mod proxy;
+pub mod routing;
+pub mod server;
+pub mod store;
+pub mod sys;
+pub mod telemetry;
+pub mod upstream;
+
+#[cfg(test)]
+mod testing;

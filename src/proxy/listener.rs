@@ -1,0 +1,84 @@
+//! The sockets that clients connect to.
+
+use std::io;
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::str::FromStr;
+
+use anyhow::Context;
+use socket2::{Domain, Socket, Type};
+
+/// The kernel lowers it to `net.core.somaxconn`.
+const BACKLOG: i32 = 65_535;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ListenAddress {
+    /// Both families, since `localhost` may resolve to either.
+    Loopback(u16),
+    Exact(SocketAddr),
+}
+
+impl FromStr for ListenAddress {
+    type Err = &'static str;
+
+    fn from_str(text: &str) -> Result<Self, Self::Err> {
+        let loopback = text.strip_prefix("localhost:").unwrap_or(text).parse().map(Self::Loopback);
+        loopback
+            .or_else(|_| text.parse().map(Self::Exact))
+            .map_err(|_| "give a port such as 8080, or an address such as 0.0.0.0:80 or [::]:80")
+    }
+}
+
+pub struct Listeners {
+    pub(super) sockets: Vec<TcpListener>,
+    pub addresses: Vec<SocketAddr>,
+}
+
+impl Listeners {
+    pub fn bind(wanted: &[ListenAddress]) -> anyhow::Result<Self> {
+        let mut listeners = Self { sockets: Vec::new(), addresses: Vec::new() };
+        for address in wanted {
+            match *address {
+                ListenAddress::Exact(address) => {
+                    // `[::]` takes IPv4 too, unless that has a listener of its own.
+                    let is_twin = |other: &ListenAddress| matches!(other, ListenAddress::Exact(other) if other.is_ipv4() && other.port() == address.port());
+                    listeners.add(address, wanted.iter().any(is_twin))?;
+                }
+                ListenAddress::Loopback(port) => {
+                    let bound = listeners.add((Ipv4Addr::LOCALHOST, port).into(), false)?;
+                    // Not every machine has IPv6. But if another program has that port, it would get our clients.
+                    if let Err(error) = listeners.add((Ipv6Addr::LOCALHOST, bound.port()).into(), true)
+                        && port != 0
+                        && error
+                            .downcast_ref::<io::Error>()
+                            .is_some_and(|error| error.kind() == io::ErrorKind::AddrInUse)
+                    {
+                        return Err(error);
+                    }
+                }
+            }
+        }
+        Ok(listeners)
+    }
+
+    fn add(&mut self, address: SocketAddr, only_v6: bool) -> anyhow::Result<SocketAddr> {
+        let socket = listen(address, only_v6)
+            .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))?;
+        let bound = socket.local_addr()?;
+        self.sockets.push(socket);
+        self.addresses.push(bound);
+        Ok(bound)
+    }
+}
+
+fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
+    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    socket.set_reuse_address(true)?;
+    // Accepted sockets inherit it, which saves a system call on each.
+    socket.set_tcp_nodelay(true)?;
+    if address.is_ipv6() {
+        socket.set_only_v6(only_v6)?;
+    }
+    socket.bind(&address.into())?;
+    socket.listen(BACKLOG)?;
+    Ok(socket.into())
+}

@@ -1,0 +1,176 @@
+//! Worker threads, each with a runtime of its own, and the spreading of connections among them.
+
+use std::cell::{Cell, RefCell};
+use std::io;
+use std::net::{SocketAddr, TcpListener, TcpStream};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
+use std::task::Waker;
+use std::time::Duration;
+
+use slab::Slab;
+use tokio::io::Interest;
+use tokio::sync::{Notify, mpsc, watch};
+use tokio::task::spawn_local;
+use tokio::time::Instant;
+
+use super::{Listeners, Site, connection};
+
+/// How long to leave the listener alone when the process is out of descriptors or memory.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
+const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
+/// Connections on their way to another worker. When it is full, the accepting worker keeps them.
+const HANDOVER_QUEUE: usize = 1024;
+
+type Accepted = (TcpStream, SocketAddr);
+
+pub struct Workers {
+    /// Set, at shutdown, to when the remaining connections are cut. Each worker holds a receiver until it is done.
+    cutoff: watch::Sender<Option<Instant>>,
+}
+
+/// One thread's view of the proxy.
+pub(super) struct Worker {
+    pub index: usize,
+    pub site: Arc<Site>,
+    pub closing_since: Cell<Option<Instant>>,
+    /// Every open connection, to be woken at shutdown. This costs a request nothing, unlike a channel.
+    connections: RefCell<Slab<Waker>>,
+    load: Arc<Load>,
+    emptied: Notify,
+}
+
+/// Counts a worker's connections, those on their way to it included.
+#[derive(Default)]
+struct Load(AtomicUsize);
+
+#[derive(Clone)]
+struct Colleague {
+    inbox: mpsc::Sender<Accepted>,
+    load: Arc<Load>,
+}
+
+impl Workers {
+    pub fn start(count: usize, listeners: Listeners, site: &Arc<Site>) -> io::Result<Self> {
+        let cutoff = watch::Sender::new(None);
+        let channels = std::iter::repeat_with(|| mpsc::channel(HANDOVER_QUEUE)).take(count);
+        let (team, inboxes): (Vec<_>, Vec<_>) =
+            channels.map(|(inbox, receiver)| (Colleague { inbox, load: Arc::default() }, receiver)).unzip();
+        let loads: Vec<_> = team.iter().map(|colleague| colleague.load.clone()).collect();
+        // One worker accepts for all. Sharing the socket would spread connections by luck.
+        let mut intake = Some((listeners.sockets, team));
+        for (index, (inbox, load)) in inboxes.into_iter().zip(loads).enumerate() {
+            let (site, cutoff, intake) = (site.clone(), cutoff.subscribe(), intake.take());
+            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
+                let worker = Worker {
+                    index,
+                    site,
+                    load,
+                    closing_since: Cell::new(None),
+                    connections: RefCell::default(),
+                    emptied: Notify::new(),
+                };
+                tokio::task::LocalSet::new().block_on(&runtime, Rc::new(worker).run(intake, inbox, cutoff.clone()));
+            })?;
+        }
+        Ok(Self { cutoff })
+    }
+
+    /// Stops accepting, and returns when every connection has ended or been cut after `limit`.
+    pub async fn drain(self, limit: Duration) {
+        self.cutoff.send_replace(Some(Instant::now() + limit + connection::CLOSING_GRACE));
+        self.cutoff.closed().await;
+    }
+}
+
+impl Worker {
+    async fn run(
+        self: Rc<Self>,
+        intake: Option<(Vec<TcpListener>, Vec<Colleague>)>,
+        mut inbox: mpsc::Receiver<Accepted>,
+        cutoff: watch::Receiver<Option<Instant>>,
+    ) {
+        if let Some((sockets, team)) = intake {
+            for socket in sockets {
+                spawn_local(self.clone().accept(socket, team.clone(), cutoff.clone()));
+            }
+        }
+        // The inbox closes when the last listener has.
+        while let Some(accepted) = inbox.recv().await {
+            self.serve(accepted);
+        }
+        self.closing_since.set(Some(Instant::now()));
+        self.connections.borrow().iter().for_each(|(_, waker)| waker.wake_by_ref());
+        let cutoff = cutoff.borrow().unwrap_or_else(Instant::now);
+        while self.load.0.load(Relaxed) > 0 && tokio::time::timeout_at(cutoff, self.emptied.notified()).await.is_ok() {}
+    }
+
+    async fn accept(
+        self: Rc<Self>,
+        socket: TcpListener,
+        team: Vec<Colleague>,
+        mut cutoff: watch::Receiver<Option<Instant>>,
+    ) -> io::Result<()> {
+        let socket = crate::sys::sockets::watch(socket, Interest::READABLE)?;
+        let mut last_complaint: Option<Instant> = None;
+        loop {
+            let accepted = tokio::select! {
+                biased;
+                _ = cutoff.changed() => break,
+                accepted = socket.async_io(Interest::READABLE, accept) => accepted,
+            };
+            match accepted {
+                Ok(accepted) => self.hand_over(accepted, &team),
+                Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
+                Err(error) => {
+                    if last_complaint.is_none_or(|last| last.elapsed() > COMPLAINT_INTERVAL) {
+                        last_complaint = Some(Instant::now());
+                        tracing::warn!("cannot accept connections: {error}");
+                    }
+                    tokio::time::sleep(ACCEPT_PAUSE).await;
+                }
+            }
+        }
+        // These clients think that they are connected, and closing the listener would reset them.
+        while let Ok(accepted) = accept(socket.get_ref()) {
+            self.hand_over(accepted, &team);
+        }
+        Ok(())
+    }
+
+    fn hand_over(self: &Rc<Self>, mut accepted: Accepted, team: &[Colleague]) {
+        let least_busy = team.iter().min_by_key(|colleague| colleague.load.0.load(Relaxed));
+        if let Some(colleague) = least_busy.filter(|colleague| !Arc::ptr_eq(&colleague.load, &self.load)) {
+            colleague.load.0.fetch_add(1, Relaxed);
+            let Err(refused) = colleague.inbox.try_send(accepted) else { return };
+            colleague.load.0.fetch_sub(1, Relaxed);
+            accepted = refused.into_inner();
+        }
+        self.load.0.fetch_add(1, Relaxed);
+        self.serve(accepted);
+    }
+
+    fn serve(self: &Rc<Self>, (stream, peer): Accepted) {
+        let worker = self.clone();
+        spawn_local(async move {
+            let waker = std::future::poll_fn(|cx| cx.waker().clone().into()).await;
+            let key = worker.connections.borrow_mut().insert(waker);
+            if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
+                connection::serve(&worker, stream, peer).await;
+            }
+            worker.connections.borrow_mut().remove(key);
+            if worker.load.0.fetch_sub(1, Relaxed) == 1 {
+                worker.emptied.notify_waiters();
+            }
+        });
+    }
+}
+
+/// Non-blocking from the start, which saves a system call.
+fn accept(listener: &std::os::fd::OwnedFd) -> io::Result<Accepted> {
+    use rustix::net::SocketFlags;
+    let (socket, peer) = rustix::net::acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
+    Ok((socket.into(), peer.ok_or(io::ErrorKind::ConnectionAborted)?.try_into()?))
+}

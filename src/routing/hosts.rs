@@ -1,0 +1,231 @@
+//! `[i-dot-][v-dot-][s-dot-]BASE` to a version, and perhaps one instance of it.
+
+use std::borrow::Cow;
+use std::collections::HashMap;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+
+use crate::config::{Name, Project, Service};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Client {
+    /// From loopback, with no forwarding header.
+    Local,
+    Remote,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// An index into the project's services.
+    pub service: usize,
+    pub instance: Option<u32>,
+}
+
+/// An immutable snapshot of how a project is addressed.
+pub struct Router {
+    project: Name,
+    services: Vec<Arc<Service>>,
+    by_name: HashMap<Name, usize>,
+    by_host: HashMap<String, usize>,
+    default: Option<usize>,
+    /// Longest first, so that a specific domain beats its parent.
+    domains: Vec<String>,
+}
+
+impl Router {
+    pub fn new(project: &Project) -> Self {
+        let services = || project.services.iter().enumerate();
+        let by_name: HashMap<_, _> = services().map(|(index, service)| (service.id.service.clone(), index)).collect();
+        let hosts = services().flat_map(|(index, service)| service.hosts.iter().map(move |host| (host.clone(), index)));
+        let mut domains: Vec<_> = project.domains.iter().map(|domain| dotted(domain).into_owned()).collect();
+        domains.sort_by_key(|domain| std::cmp::Reverse(domain.len()));
+        Self {
+            project: project.name.clone(),
+            services: project.services.clone(),
+            default: by_name.get(&Name::default_service()).copied(),
+            by_name,
+            by_host: hosts.collect(),
+            domains,
+        }
+    }
+
+    /// `host` is normalised, or empty for an HTTP/1.0 request that named none.
+    pub fn resolve(&self, host: &str, client: Client) -> Option<Target> {
+        let target = self.locate(host, client)?;
+        (client == Client::Local || !self.services[target.service].internal).then_some(target)
+    }
+
+    fn locate(&self, host: &str, client: Client) -> Option<Target> {
+        if let Some(&service) = self.by_host.get(host) {
+            return Some(Target { service, instance: None });
+        }
+        let host = &*dotted(host);
+        let listed = self.domains.iter().find_map(|domain| self.under(host, domain));
+        listed.or_else(|| {
+            if host.is_empty() || host.starts_with('[') || host.parse::<Ipv4Addr>().is_ok() {
+                self.named("").filter(|_| self.domains.is_empty())
+            } else if client == Client::Local {
+                self.under_local_base(host)
+            } else {
+                None
+            }
+        })
+    }
+
+    fn under(&self, host: &str, base: &str) -> Option<Target> {
+        let names = strip_labels(host, base)?;
+        // Google sends unknown names to the default service; on other domains they are 404.
+        self.named(names).or_else(|| self.named("").filter(|_| base.ends_with(".appspot.com")))
+    }
+
+    fn under_local_base(&self, host: &str) -> Option<Target> {
+        if let Some(names) = strip_labels(host, "localhost") {
+            return self.named(names).or_else(|| self.under(names, self.project.as_str()));
+        }
+        let rest = strip_labels(host, "appspot.com")?;
+        let regional = strip_labels(rest, "r").and_then(|rest| rest.rsplit_once('.')).map(|(rest, _region)| rest);
+        let names = [regional, Some(rest)].into_iter().find_map(|rest| strip_labels(rest?, self.project.as_str()))?;
+        self.named(names).or_else(|| self.named(""))
+    }
+
+    /// Reads the labels before the base from the right: a service, a version, an instance, each optional.
+    fn named(&self, names: &str) -> Option<Target> {
+        let mut labels = names.rsplit('.').filter(|_| !names.is_empty()).peekable();
+        let index = match labels.peek().and_then(|label| self.by_name.get(*label)) {
+            Some(&index) => labels.next().map(|_| index),
+            None => self.default,
+        }?;
+        let service = &self.services[index];
+        labels.next_if_eq(&service.id.version.as_str());
+        let instance = match labels.next() {
+            Some(label) => Some(instance_number(label, service)?),
+            None => None,
+        };
+        labels.next().is_none().then_some(Target { service: index, instance })
+    }
+}
+
+fn instance_number(label: &str, service: &Service) -> Option<u32> {
+    label.parse().ok().filter(|_| service.scaling.is_numbered())
+}
+
+fn dotted(host: &str) -> Cow<'_, str> {
+    if host.as_bytes().contains(&b'-') && host.contains("-dot-") {
+        host.replace("-dot-", ".").into()
+    } else {
+        host.into()
+    }
+}
+
+/// What stands before `base`, if `host` ends in it at a label boundary.
+fn strip_labels<'a>(host: &'a str, base: &str) -> Option<&'a str> {
+    match host.strip_suffix(base)? {
+        "" => Some(""),
+        rest => rest.strip_suffix('.').filter(|rest| !rest.is_empty()),
+    }
+}
+
+/// The host that a service's users type.
+pub fn public_host(project: &Project, service: &Service) -> String {
+    let base = project.domains.first().filter(|_| !service.internal).map_or("localhost", String::as_str);
+    match service.hosts.first() {
+        Some(host) => host.clone(),
+        None if service.id.service == Name::default_service() => base.to_owned(),
+        None => format!("{}.{base}", service.id.service),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::normalize_host;
+    use crate::testing::project;
+
+    const SERVICES: &str = "
+project: shop
+services:
+  default: {entrypoint: x, version: blue, manual_scaling: {instances: 2}}
+  api: {entrypoint: x, basic_scaling: {max_instances: 3}, hosts: [API.example.net.]}
+  auto: {entrypoint: x}
+  secret: {entrypoint: x, internal: true}
+";
+
+    fn resolver(yaml: &str) -> impl Fn(&str, Client) -> Option<(String, Option<u32>)> + use<> {
+        let project = project(yaml).unwrap();
+        let router = Router::new(&project);
+        move |host, client| {
+            let target = router.resolve(&normalize_host(host)?, client)?;
+            Some((project.services[target.service].id.service.to_string(), target.instance))
+        }
+    }
+
+    #[test]
+    fn every_form_works_under_every_base() {
+        let resolve = resolver(&format!("{SERVICES}domains: [example.org]"));
+        let forms = [
+            ("", "default", None),
+            ("blue.", "default", None),
+            ("1.blue.", "default", Some(1)),
+            ("1.", "default", Some(1)),
+            ("api.", "api", None),
+            ("v1.api.", "api", None),
+            ("2.api.", "api", Some(2)),
+            ("0.v1.api.", "api", Some(0)),
+        ];
+        for base in ["localhost", "shop.localhost", "shop.appspot.com", "shop.uc.r.appspot.com", "example.org"] {
+            for (names, service, instance) in forms {
+                let one_label = names.replace('.', "-dot-");
+                let shared_label = names.replacen('.', "-dot-", names.matches('.').count().saturating_sub(1));
+                for names in [names, &one_label, &shared_label] {
+                    for host in [format!("{names}{base}"), format!("{names}{base}.:8080").to_uppercase()] {
+                        assert_eq!(resolve(&host, Client::Local), Some((service.into(), instance)), "{host}");
+                    }
+                }
+            }
+        }
+    }
+
+    #[test]
+    fn unknown_names_reach_nothing_except_under_appspot() {
+        let resolve = resolver(SERVICES);
+        for host in [
+            "nope.localhost",
+            "v2.api.localhost",
+            "0.auto.localhost",
+            "x.0.v1.api.localhost",
+            "xlocalhost",
+            ".localhost",
+            "other.appspot.com",
+        ] {
+            assert_eq!(resolve(host, Client::Local), None, "{host}");
+        }
+        assert_eq!(resolve("nope-dot-shop.appspot.com", Client::Local), Some(("default".into(), None)));
+    }
+
+    #[test]
+    fn remote_clients_get_only_public_names() {
+        let resolve = resolver(&format!("{SERVICES}domains: [example.org]"));
+        for host in ["localhost", "api.localhost", "shop.appspot.com", "secret.example.org"] {
+            assert!(resolve(host, Client::Local).is_some(), "{host}");
+            assert_eq!(resolve(host, Client::Remote), None, "{host}");
+        }
+        assert_eq!(resolve("api.example.net:443", Client::Remote), Some(("api".into(), None)));
+        let listed = resolver(&format!("{SERVICES}domains: [shop.appspot.com]"));
+        assert_eq!(listed("api-dot-shop.appspot.com", Client::Remote), Some(("api".into(), None)));
+    }
+
+    #[test]
+    fn an_address_reaches_default_unless_domains_are_set() {
+        for host in ["192.0.2.1:80", "[::1]:8080", "[2001:DB8::1]"] {
+            assert_eq!(resolver(SERVICES)(host, Client::Remote), Some(("default".into(), None)));
+            assert_eq!(resolver(&format!("{SERVICES}domains: [example.org]"))(host, Client::Local), None);
+        }
+    }
+
+    #[test]
+    fn a_service_wins_over_a_version_and_the_project() {
+        let resolve = resolver(&format!("{SERVICES}  blue: {{entrypoint: x}}\n  shop: {{entrypoint: x}}"));
+        assert_eq!(resolve("blue.localhost", Client::Local), Some(("blue".into(), None)));
+        assert_eq!(resolve("shop.localhost", Client::Local), Some(("shop".into(), None)));
+    }
+}

@@ -1,0 +1,88 @@
+//! The state folder: its place, its lock and what lies in it.
+
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::io;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, bail};
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::config::Name;
+
+pub struct StateFolder {
+    path: PathBuf,
+    handle: File,
+}
+
+impl StateFolder {
+    pub fn open(path: &Path) -> io::Result<Self> {
+        Ok(Self { path: std::path::absolute(path)?, handle: File::open(path)? })
+    }
+
+    /// Makes the folder if need be, and keeps other proxies out of it for as long as we live.
+    pub fn claim(path: &Path) -> anyhow::Result<Self> {
+        let made = DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| Self::open(path));
+        let folder = made.with_context(|| {
+            format!("cannot make the state folder {} (choose another with --state)", path.display())
+        })?;
+        match folder.handle.try_lock() {
+            Ok(()) => Ok(folder),
+            Err(TryLockError::WouldBlock) => {
+                bail!("another proxy is using {}; stop it, or give this one its own --state", path.display())
+            }
+            Err(TryLockError::Error(error)) => Err(error).context("cannot lock the state folder"),
+        }
+    }
+
+    /// Named by the project's folder alone, so that renaming the project does not strand its data.
+    pub fn default_for(project_folder: &Path) -> anyhow::Result<PathBuf> {
+        // FNV-1a: the name is stored, so the hash must never change.
+        let bytes = project_folder.as_os_str().as_encoded_bytes().iter();
+        let hash = bytes.fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193));
+        Self::default_named(&format!("{}-{hash:08x}", Name::of_folder(project_folder)))
+    }
+
+    pub fn default_named(name: &str) -> anyhow::Result<PathBuf> {
+        Ok(root()?.join(name))
+    }
+
+    /// This user's default folders, whether a proxy runs in them or not.
+    pub fn all_defaults() -> anyhow::Result<impl Iterator<Item = Self>> {
+        Ok(root()?.read_dir().into_iter().flatten().flatten().filter_map(|entry| Self::open(&entry.path()).ok()))
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn data_folder(&self) -> PathBuf {
+        self.path.join("data")
+    }
+
+    /// By way of the open folder, since a socket's path can hold only 107 bytes.
+    pub fn admin_socket(&self) -> PathBuf {
+        format!("/proc/self/fd/{}/admin.sock", self.handle.as_raw_fd()).into()
+    }
+
+    pub fn bind_admin_socket(&self) -> io::Result<tokio::net::UnixListener> {
+        self.remove_admin_socket();
+        let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+        socket.bind(&SockAddr::unix(self.admin_socket())?)?;
+        // Before listening, so that nobody else can ever connect, even in a folder that is open to all.
+        fs::set_permissions(self.admin_socket(), Permissions::from_mode(0o600))?;
+        socket.listen(128)?;
+        tokio::net::UnixListener::from_std(socket.into())
+    }
+
+    pub fn remove_admin_socket(&self) {
+        let _ = fs::remove_file(self.admin_socket());
+    }
+}
+
+fn root() -> anyhow::Result<PathBuf> {
+    let configured = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    let home = configured.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
+    Ok(home.context("there is no home folder to keep state in; name a folder with --state")?.join("idlewake"))
+}

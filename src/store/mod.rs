@@ -1,0 +1,5 @@
+//! What a proxy keeps on disk.
+
+mod folder;
+
+pub use folder::StateFolder;

@@ -1,0 +1,67 @@
+//! One line of the log.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use jiff::Timestamp;
+use jiff::tz::TimeZone;
+use serde::{Deserialize, Serialize};
+
+use crate::config::VersionId;
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Entry {
+    pub time: Timestamp,
+    #[serde(flatten)]
+    pub version: VersionId,
+    pub instance: Option<u32>,
+    pub kind: Kind,
+    pub message: String,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Kind {
+    /// A line that the app printed.
+    Output,
+    RequestFailed,
+    Command,
+    Starting,
+    LifecycleRequest,
+    Ready,
+    Unreachable,
+    Retiring,
+    Failed,
+    Ended,
+}
+
+impl Entry {
+    pub fn now(version: &VersionId, instance: Option<u32>, kind: Kind, message: &str) -> Self {
+        Self { time: Timestamp::now(), version: version.clone(), instance, kind, message: printable(message) }
+    }
+}
+
+impl fmt::Display for Entry {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        static ZONE: LazyLock<TimeZone> = LazyLock::new(TimeZone::system);
+        write!(f, "{:.3} {}", ZONE.to_datetime(self.time).time(), self.version)?;
+        if let Some(instance) = self.instance {
+            write!(f, "#{instance}")?;
+        }
+        write!(f, " {} {}", if self.kind == Kind::Output { '|' } else { '*' }, self.message)
+    }
+}
+
+/// Text with nothing in it that could drive a terminal or forge a line.
+pub fn printable(text: &str) -> String {
+    let visible = anstream::adapter::strip_str(text).flat_map(str::chars);
+    visible.map(|c| if c.is_control() && c != '\t' { ' ' } else { c }).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn text_stays_text() {
+        assert_eq!(super::printable("\x1b[31mred\x1b[0m\x1b]0;title\x07\ta\r\nb é"), "red\ta  b é");
+    }
+}

@@ -1,0 +1,34 @@
+//! Shared by unit tests.
+
+use proptest::test_runner::{Config, RngSeed};
+
+use crate::config::{Problems, Project, Service};
+
+/// Loads text as an `idlewake.yaml`.
+pub fn project(yaml: &str) -> Result<Project, Problems> {
+    folder(&[("idlewake.yaml", yaml)])
+}
+
+/// Loads a folder with these files.
+pub fn folder(files: &[(&str, &str)]) -> Result<Project, Problems> {
+    let folder = tempfile::tempdir().unwrap();
+    for (name, text) in files {
+        let path = folder.path().join(name);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, text).unwrap();
+    }
+    Project::load(folder.path())
+}
+
+/// Loads an `app.yaml` with an entrypoint and these lines.
+pub fn service(lines: &str) -> Service {
+    let project = folder(&[("app.yaml", &format!("entrypoint: app\n{lines}"))]).unwrap();
+    Service::clone(&project.services[0])
+}
+
+/// The same cases on every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` explore further.
+pub fn seeded() -> Config {
+    let default = Config::default();
+    let rng_seed = if default.rng_seed == RngSeed::Random { RngSeed::Fixed(2027) } else { default.rng_seed };
+    Config { rng_seed, failure_persistence: None, ..default }
+}

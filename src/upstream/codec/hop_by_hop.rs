@@ -1,0 +1,26 @@
+//! Headers that describe one connection, and so are never passed on (RFC 9110, 7.6.1).
+
+use http::HeaderName;
+
+pub fn is_hop_by_hop(name: &HeaderName) -> bool {
+    matches!(
+        name.as_str(),
+        "connection"
+            | "keep-alive"
+            | "proxy-connection"
+            | "proxy-authenticate"
+            | "proxy-authorization"
+            | "te"
+            | "transfer-encoding"
+            | "upgrade"
+    )
+}
+
+/// The items of a comma-separated header value.
+pub fn tokens(value: &[u8]) -> impl Iterator<Item = &[u8]> {
+    value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
+}
+
+pub fn has_token(value: &[u8], token: &str) -> bool {
+    tokens(value).any(|item| item.eq_ignore_ascii_case(token.as_bytes()))
+}

@@ -1,0 +1,61 @@
+//! Requests to bytes.
+
+use std::io::Write;
+
+use http::Method;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum BodyLength {
+    Absent,
+    Known(u64),
+    Unknown,
+}
+
+/// Writes a head. The framing headers are its own, so they always agree with the body.
+pub struct RequestHead<'a>(&'a mut Vec<u8>);
+
+impl<'a> RequestHead<'a> {
+    pub fn begin(buffer: &'a mut Vec<u8>, method: &Method, target: &str) -> Self {
+        buffer.clear();
+        buffer.extend_from_slice(method.as_str().as_bytes());
+        buffer.push(b' ');
+        // An absolute URL may have a query and no path.
+        if target.starts_with('?') {
+            buffer.push(b'/');
+        }
+        buffer.extend_from_slice(target.as_bytes());
+        buffer.extend_from_slice(b" HTTP/1.1\r\n");
+        Self(buffer)
+    }
+
+    /// Both parts come from parsed headers or from us, so neither holds a line break.
+    #[inline]
+    pub fn header(&mut self, name: &str, value: &[u8]) {
+        self.0.extend_from_slice(name.as_bytes());
+        self.0.extend_from_slice(b": ");
+        self.0.extend_from_slice(value);
+        self.0.extend_from_slice(b"\r\n");
+    }
+
+    pub fn finish(mut self, length: BodyLength) {
+        match length {
+            BodyLength::Absent => {}
+            BodyLength::Known(length) => self.header("content-length", itoa::Buffer::new().format(length).as_bytes()),
+            BodyLength::Unknown => self.header("transfer-encoding", b"chunked"),
+        }
+        self.0.extend_from_slice(b"\r\n");
+    }
+}
+
+/// Writes what goes before `length` bytes of a chunked body, and returns what goes after them.
+pub fn frame_chunk(prefix: &mut Vec<u8>, length: usize, is_last: bool) -> &'static [u8] {
+    if length > 0 {
+        let _ = write!(prefix, "{length:x}\r\n");
+    }
+    match (length > 0, is_last) {
+        (true, true) => b"\r\n0\r\n\r\n",
+        (true, false) => b"\r\n",
+        (false, true) => b"0\r\n\r\n",
+        (false, false) => b"",
+    }
+}

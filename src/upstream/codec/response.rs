@@ -1,0 +1,138 @@
+//! Bytes to a response head, and the framing that it declares (RFC 9112, 6.3).
+
+use std::mem::MaybeUninit;
+use std::ops::Range;
+
+use bytes::{Buf, BytesMut};
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+
+use super::{BodyDecoder, MAX_HEAD_BYTES, MAX_HEADERS, ProtocolError, is_hop_by_hop, tokens};
+
+pub struct ResponseHead {
+    pub status: StatusCode,
+    pub body: BodyDecoder,
+    pub keep_alive: bool,
+}
+
+#[derive(Default)]
+pub struct HeadParser {
+    /// How much of an incomplete head was seen, so that a trickle is parsed once a line, not once a byte.
+    seen: usize,
+    /// The headers to pass on, and where their values lie. Kept for its allocation.
+    fields: Vec<(HeaderName, Range<usize>)>,
+}
+
+/// What the headers say about the connection and the body.
+#[derive(Default)]
+struct Framing {
+    length: Option<u64>,
+    chunked: bool,
+    close: bool,
+    keep_alive: bool,
+    /// Headers that `Connection` names as its own.
+    listed: Vec<HeaderName>,
+}
+
+impl HeadParser {
+    /// Takes a final head off the front of `received`, passing over interim ones. Its end-to-end
+    /// headers replace the contents of `headers`. `Content-Length` is among them only where it
+    /// describes a body that is not sent.
+    pub fn parse(
+        &mut self,
+        received: &mut BytesMut,
+        answers_head: bool,
+        headers: &mut HeaderMap,
+    ) -> Result<Option<ResponseHead>, ProtocolError> {
+        loop {
+            let mut slots = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+            let mut parsed = httparse::Response::new(&mut []);
+            let status = match self.seen == 0 || received[self.seen..].contains(&b'\n') {
+                true => httparse::ParserConfig::default().parse_response_with_uninit_headers(
+                    &mut parsed,
+                    received,
+                    &mut slots,
+                )?,
+                false => httparse::Status::Partial,
+            };
+            let length = if let httparse::Status::Complete(length) = status { length } else { received.len() };
+            if length > MAX_HEAD_BYTES {
+                return Err(ProtocolError::HeadTooLarge);
+            }
+            self.seen = if status.is_partial() { length } else { 0 };
+            if status.is_partial() {
+                return Ok(None);
+            }
+            let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(httparse::Error::Status)?;
+            if status == StatusCode::SWITCHING_PROTOCOLS {
+                return Err(ProtocolError::UnexpectedUpgrade);
+            }
+            if status.is_informational() {
+                received.advance(length);
+                continue;
+            }
+
+            let is_http11 = parsed.version == Some(1);
+            let framing = self.sort_headers(parsed.headers, received)?;
+            if framing.chunked && (framing.length.is_some() || !is_http11) {
+                return Err(ProtocolError::TransferEncoding);
+            }
+            let head = received.split_to(length).freeze();
+            headers.clear();
+            for (name, range) in self.fields.drain(..).filter(|(name, _)| !framing.listed.contains(name)) {
+                headers.append(
+                    name,
+                    HeaderValue::from_maybe_shared(head.slice(range)).map_err(|_| httparse::Error::HeaderValue)?,
+                );
+            }
+            let describes_unsent_body = answers_head || status == StatusCode::NOT_MODIFIED;
+            let body = match framing.length {
+                Some(length) if describes_unsent_body => {
+                    headers.insert(CONTENT_LENGTH, length.into());
+                    BodyDecoder::Length(0)
+                }
+                _ if describes_unsent_body || status == StatusCode::NO_CONTENT => BodyDecoder::Length(0),
+                Some(length) => BodyDecoder::Length(length),
+                None if framing.chunked => BodyDecoder::ChunkSize,
+                None => BodyDecoder::UntilClose,
+            };
+            let keep_alive = !framing.close && (is_http11 || framing.keep_alive) && body != BodyDecoder::UntilClose;
+            return Ok(Some(ResponseHead { status, body, keep_alive }));
+        }
+    }
+
+    fn sort_headers(&mut self, parsed: &[httparse::Header<'_>], head: &[u8]) -> Result<Framing, ProtocolError> {
+        let mut framing = Framing::default();
+        for &httparse::Header { name, value } in parsed {
+            let name = HeaderName::from_bytes(name.as_bytes()).map_err(|_| httparse::Error::HeaderName)?;
+            if name == CONTENT_LENGTH {
+                for item in tokens(value) {
+                    let length = decimal(item).filter(|length| framing.length.is_none_or(|earlier| earlier == *length));
+                    framing.length = Some(length.ok_or(ProtocolError::ContentLength)?);
+                }
+            } else if name == TRANSFER_ENCODING {
+                if std::mem::replace(&mut framing.chunked, true) || !value.eq_ignore_ascii_case(b"chunked") {
+                    return Err(ProtocolError::TransferEncoding);
+                }
+            } else if name == CONNECTION {
+                for token in tokens(value) {
+                    match token {
+                        _ if token.eq_ignore_ascii_case(b"keep-alive") => framing.keep_alive = true,
+                        _ if token.eq_ignore_ascii_case(b"close") => framing.close = true,
+                        _ => framing.listed.extend(HeaderName::from_bytes(token)),
+                    }
+                }
+            } else if !is_hop_by_hop(&name) {
+                let start = value.first().and_then(|first| head.element_offset(first)).unwrap_or(0);
+                self.fields.push((name, start..start + value.len()));
+            }
+        }
+        Ok(framing)
+    }
+}
+
+/// Digits only: no sign, no space.
+fn decimal(text: &[u8]) -> Option<u64> {
+    let digits = (1..=18).contains(&text.len()) && text.iter().all(u8::is_ascii_digit);
+    digits.then(|| text.iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0')))
+}

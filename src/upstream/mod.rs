@@ -1,0 +1,17 @@
+//! HTTP/1.1 to an app.
+//!
+//! This is the one piece of protocol that we write ourselves. hyper's client costs a task and two
+//! channels for each request, and its connections cannot move between workers.
+
+pub mod codec;
+mod connection;
+mod exchange;
+mod idle;
+mod timer;
+mod upload;
+
+pub use connection::Connection;
+pub use exchange::{Delivery, Exchange, ExchangeError};
+pub use idle::IdleConnections;
+pub use timer::LazyTimer;
+pub use upload::RequestBody;

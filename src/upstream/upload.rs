@@ -1,0 +1,108 @@
+//! Writing a request to an app, as its body arrives.
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::task::{Context, Poll, ready};
+
+use bytes::{Buf, Bytes};
+use hyper::body::{Body, Incoming};
+use tokio::io::AsyncWrite;
+
+use super::Connection;
+use super::codec::{self, BodyLength};
+
+pub enum RequestBody {
+    Absent,
+    Buffered(Bytes),
+    Streaming(Incoming),
+}
+
+impl RequestBody {
+    pub(super) fn length(&self) -> BodyLength {
+        match self {
+            Self::Absent => BodyLength::Absent,
+            Self::Buffered(bytes) => BodyLength::Known(bytes.len() as u64),
+            Self::Streaming(body) => body.size_hint().exact().map_or(BodyLength::Unknown, BodyLength::Known),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Progress {
+    /// Nothing has been written, so the body is untouched.
+    Unstarted,
+    WaitingForApp,
+    WaitingForClient,
+    Complete,
+}
+
+pub(super) enum UploadError {
+    Client,
+    App,
+}
+
+pub(super) struct Upload {
+    pub body: RequestBody,
+    pub progress: Progress,
+    pub written: u64,
+    chunked: bool,
+    more_to_come: bool,
+    /// Three parts go out in one write: the connection's buffer from here on, the data, and a chunk's ending.
+    prefix_at: usize,
+    data: Bytes,
+    suffix: &'static [u8],
+}
+
+impl Upload {
+    /// The head is already in the connection's buffer.
+    pub fn new(body: RequestBody) -> Self {
+        Self {
+            progress: Progress::Unstarted,
+            written: 0,
+            chunked: body.length() == BodyLength::Unknown,
+            more_to_come: matches!(body, RequestBody::Streaming(_)),
+            prefix_at: 0,
+            data: if let RequestBody::Buffered(bytes) = &body { bytes.clone() } else { Bytes::new() },
+            suffix: &[],
+            body,
+        }
+    }
+
+    pub fn poll(&mut self, cx: &mut Context<'_>, connection: &mut Connection) -> Poll<Result<(), UploadError>> {
+        loop {
+            ready!(self.poll_write(cx, connection)).map_err(|_| UploadError::App)?;
+            let (RequestBody::Streaming(body), true) = (&mut self.body, self.more_to_come) else {
+                self.progress = Progress::Complete;
+                return Poll::Ready(Ok(()));
+            };
+            self.progress = Progress::WaitingForClient;
+            let frame = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose().map_err(|_| UploadError::Client)?;
+            self.progress = Progress::WaitingForApp;
+            self.more_to_come = frame.is_some() && !body.is_end_stream();
+            // Trailers are dropped: they would be a way round the rules for headers.
+            self.data = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+            connection.outgoing.clear();
+            self.prefix_at = 0;
+            if self.chunked {
+                self.suffix = codec::frame_chunk(&mut connection.outgoing, self.data.len(), !self.more_to_come);
+            }
+        }
+    }
+
+    fn poll_write(&mut self, cx: &mut Context<'_>, connection: &mut Connection) -> Poll<io::Result<()>> {
+        loop {
+            let prefix = &connection.outgoing[self.prefix_at..];
+            let stream = Pin::new(&mut connection.stream);
+            let count = ready!(match (prefix, &self.data[..], self.suffix) {
+                ([], [], []) => return Poll::Ready(Ok(())),
+                (only, [], []) | ([], only, []) => stream.poll_write(cx, only),
+                (prefix, data, suffix) => stream.poll_write_vectored(cx, &[prefix, data, suffix].map(IoSlice::new)),
+            })?;
+            self.progress = Progress::WaitingForApp;
+            self.written += count as u64;
+            let of_prefix = count.min(prefix.len());
+            self.prefix_at += of_prefix;
+            (&mut self.data).chain(&mut self.suffix).advance(count - of_prefix);
+        }
+    }
+}

@@ -1,0 +1,139 @@
+//! The test app's answers. By default it sends back the request's head and body as it read them.
+
+use std::collections::HashMap;
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{TcpListener, TcpStream};
+use std::path::Path;
+use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
+use std::time::Duration;
+
+use super::{FLAGS, note, pause, wait_for};
+
+static BUSY: AtomicUsize = AtomicUsize::new(0);
+static PEAK: AtomicUsize = AtomicUsize::new(0);
+
+/// Counts a request until just before its last byte, when its slot may go to another.
+struct Busy;
+
+impl Busy {
+    fn begin() -> Self {
+        PEAK.fetch_max(BUSY.fetch_add(1, SeqCst) + 1, SeqCst);
+        Self
+    }
+}
+
+impl Drop for Busy {
+    fn drop(&mut self) {
+        BUSY.fetch_sub(1, SeqCst);
+    }
+}
+
+/// Answers the warmup request, having closed the listener first.
+pub fn look_ready(listener: TcpListener) {
+    let asks = |stream: &TcpStream| stream.peek(&mut [0]).is_ok_and(|count| count > 0);
+    let stream = listener.incoming().flatten().find(asks).unwrap();
+    drop(listener);
+    serve(stream, 0);
+}
+
+pub fn serve(stream: TcpStream, serial: usize) {
+    stream.set_nodelay(true).unwrap();
+    stream.set_read_timeout(FLAGS.keep_alive.map(Duration::from_millis)).unwrap();
+    let mut reader = BufReader::new(&stream);
+    while answer(&mut reader, &stream, serial).unwrap_or(false) {}
+}
+
+/// Returns whether to keep the connection.
+fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::Result<bool> {
+    let mut head = String::new();
+    while !head.ends_with("\r\n\r\n") {
+        if reader.read_line(&mut head)? == 0 {
+            return Ok(false);
+        }
+    }
+    let busy = Busy::begin();
+    let header = |name: &str| head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
+    let (method, target) = head.split_once(" HTTP/").and_then(|(line, _)| line.split_once(' ')).unwrap();
+    let query = match target {
+        "/_ah/start" | "/_ah/warmup" => &FLAGS.on_start,
+        "/_ah/stop" => &FLAGS.on_stop,
+        _ => target.split_once('?').map_or("", |(_, query)| query),
+    };
+    let query: HashMap<String, String> = serde_urlencoded::from_str(query).unwrap();
+    let number = |name: &str| query.get(name).map(|value| value.parse::<u64>().unwrap());
+    let gate = |name: &str| query.get(name).map(|file| wait_for(Path::new(file)));
+    let chunk = |data: &[u8]| [format!("{:x}\r\n", data.len()).as_bytes(), data, b"\r\n"].concat();
+
+    let mut fields = format!(
+        "HTTP/1.1 {} X\r\nx-pid: {}\r\nx-connection: {serial}\r\nx-peak: {}\r\n",
+        number("status").unwrap_or(200),
+        std::process::id(),
+        PEAK.load(SeqCst),
+    );
+    fields.extend(query.get("headers").map(|lines| lines.replace('|', "\r\n") + "\r\n"));
+    let chunked_head = format!("{fields}transfer-encoding: chunked\r\n\r\n");
+    if query.contains_key("duplex") {
+        out.write_all(chunked_head.as_bytes())?;
+        read_chunks(reader, |data| out.write_all(&chunk(data)))?;
+        return out.write_all(&chunk(b"")).map(|()| true);
+    }
+
+    let mut body = Vec::new();
+    if header("transfer-encoding").is_some() {
+        read_chunks(reader, |data| body.write_all(data))?;
+    } else {
+        reader.take(header("content-length").map_or(0, |length| length.parse().unwrap())).read_to_end(&mut body)?;
+    }
+    note(&format!("{method} {target}"));
+    if target.starts_with("/_ah/") {
+        note(&format!("host {}", header("host").unwrap_or_default()));
+    }
+    pause(number("sleep").unwrap_or(0));
+    gate("gate");
+    if query.contains_key("crash") {
+        std::process::exit(9);
+    }
+    if query.contains_key("drop") {
+        return Ok(false);
+    }
+    if let Some(raw) = query.get("raw") {
+        return out.write_all(raw.replace('|', "\r\n").as_bytes()).map(|()| false);
+    }
+    if let Some(count) = number("stream") {
+        out.write_all(chunked_head.as_bytes())?;
+        for _ in 0..count {
+            out.write_all(&chunk(b"tick\n")).inspect_err(|_| note("client left"))?;
+            pause(number("gap").unwrap_or(0));
+        }
+        gate("end_gate");
+        drop(busy);
+        return out.write_all(&chunk(b"")).map(|()| true);
+    }
+
+    let body = match target.split('?').next() {
+        Some("/env") => std::env::vars().map(|(name, value)| format!("{name}={value}\n")).collect::<String>().into(),
+        Some("/body") => body,
+        _ => [head.as_bytes(), &body].concat(),
+    };
+    drop(busy);
+    // Head and body go separately, as many servers send them.
+    out.write_all(format!("{fields}content-length: {}\r\n\r\n", body.len()).as_bytes())?;
+    if method != "HEAD" {
+        out.write_all(&body)?;
+    }
+    Ok(header("connection") != Some("close"))
+}
+
+fn read_chunks(reader: &mut impl BufRead, mut each: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {
+    loop {
+        let mut line = String::new();
+        reader.read_line(&mut line)?;
+        let size = usize::from_str_radix(line.trim(), 16).map_err(io::Error::other)?;
+        let mut data = vec![0; size + 2];
+        reader.read_exact(&mut data)?;
+        if size == 0 {
+            return Ok(());
+        }
+        each(&data[..size])?;
+    }
+}

@@ -1,0 +1,115 @@
+//! An app that misbehaves on request. Flags set how it lives and dies; a request's query sets how it answers.
+//!
+//! It appends what happens to the file `journal` in its folder, for tests to read.
+#![allow(clippy::unwrap_used)]
+
+mod http;
+
+use std::fs::OpenOptions;
+use std::io::{Read, Write};
+use std::net::TcpListener;
+use std::path::{Path, PathBuf};
+use std::sync::LazyLock;
+use std::thread::{sleep, spawn};
+use std::time::Duration;
+
+use clap::Parser;
+use tokio::signal::unix::{SignalKind, signal};
+
+#[derive(Parser)]
+struct Flags {
+    #[arg(long, env = "PORT")]
+    port: u16,
+    #[arg(long, default_value = "127.0.0.1")]
+    bind: String,
+    /// Milliseconds before it listens.
+    #[arg(long, default_value_t = 0)]
+    boot: u64,
+    /// It does not listen until this file exists.
+    #[arg(long)]
+    boot_gate: Option<PathBuf>,
+    /// It exits with status 3 unless this file exists.
+    #[arg(long)]
+    needs: Option<PathBuf>,
+    /// Milliseconds for which it refuses connections, after it first looked ready.
+    #[arg(long)]
+    flap: Option<u64>,
+    /// One connection at a time.
+    #[arg(long)]
+    single_threaded: bool,
+    /// Milliseconds after which it closes an idle connection.
+    #[arg(long)]
+    keep_alive: Option<u64>,
+    /// Milliseconds from SIGTERM to its exit.
+    #[arg(long, default_value_t = 0)]
+    exit_delay: u64,
+    /// Prints 10 MB with no line break before it listens.
+    #[arg(long)]
+    noisy: bool,
+    #[arg(long)]
+    exit_at_end_of_input: bool,
+    /// The query that it assumes on a lifecycle request.
+    #[arg(long, default_value = "")]
+    on_start: String,
+    #[arg(long, default_value = "")]
+    on_stop: String,
+}
+
+static FLAGS: LazyLock<Flags> = LazyLock::new(Flags::parse);
+
+fn note(event: &str) {
+    let mut journal = OpenOptions::new().create(true).append(true).open("journal").unwrap();
+    journal.write_all(format!("{} {event}\n", std::process::id()).as_bytes()).unwrap();
+}
+
+fn pause(millis: u64) {
+    sleep(Duration::from_millis(millis));
+}
+
+fn wait_for(file: &Path) {
+    while !file.exists() {
+        pause(2);
+    }
+}
+
+fn main() {
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let mut terminated = runtime.block_on(async { signal(SignalKind::terminate()) }).unwrap();
+    note("booting");
+    spawn(move || {
+        runtime.block_on(terminated.recv());
+        note("terminated");
+        pause(FLAGS.exit_delay);
+        note("exiting");
+        std::process::exit(0);
+    });
+    if FLAGS.needs.as_ref().is_some_and(|file| !file.exists()) {
+        eprintln!("fatal: the secret sauce is missing");
+        std::process::exit(3);
+    }
+    if FLAGS.exit_at_end_of_input {
+        spawn(|| std::process::exit(std::io::stdin().read(&mut [0]).map_or(1, |_| 0)));
+    }
+    if FLAGS.noisy {
+        let noise = b"noise \xff\xfe".repeat(10 << 17);
+        std::io::stdout().write_all(&noise).unwrap();
+        std::io::stderr().write_all(&noise).unwrap();
+    }
+    pause(FLAGS.boot);
+    FLAGS.boot_gate.as_deref().map(wait_for);
+
+    let listen = || TcpListener::bind((FLAGS.bind.as_str(), FLAGS.port)).unwrap();
+    if let Some(millis) = FLAGS.flap {
+        http::look_ready(listen());
+        pause(millis);
+    }
+    let listener = listen();
+    println!("listening");
+    for (serial, stream) in listener.incoming().flatten().enumerate() {
+        if FLAGS.single_threaded {
+            http::serve(stream, serial);
+        } else {
+            spawn(move || http::serve(stream, serial));
+        }
+    }
+}

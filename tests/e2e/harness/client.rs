@@ -1,0 +1,128 @@
+//! An HTTP/1.1 client that sends exactly the bytes it is given.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::net::{SocketAddr, TcpStream};
+
+use super::PATIENCE;
+
+pub struct Client(BufReader<TcpStream>);
+
+#[derive(Debug)]
+pub struct Reply {
+    pub status: u16,
+    pub headers: Vec<(String, String)>,
+    pub body: Vec<u8>,
+}
+
+impl Reply {
+    pub fn header(&self, name: &str) -> Option<&str> {
+        self.headers.iter().find(|(found, _)| found == name).map(|(_, value)| value.as_str())
+    }
+
+    pub fn text(&self) -> String {
+        String::from_utf8_lossy(&self.body).into()
+    }
+
+    #[track_caller]
+    pub fn ok(self) -> Self {
+        assert_eq!(self.status, 200, "{}", self.text());
+        self
+    }
+
+    /// The process that answered with 200.
+    #[track_caller]
+    pub fn pid(&self) -> u32 {
+        assert_eq!(self.status, 200, "{}", self.text());
+        self.header("x-pid").unwrap().parse().unwrap()
+    }
+
+    pub fn refusal(&self) -> (u16, &str) {
+        (self.status, self.header("idlewake-reason").unwrap_or("none"))
+    }
+}
+
+impl Client {
+    pub fn connect(address: SocketAddr) -> Self {
+        let stream = TcpStream::connect(address).unwrap();
+        stream.set_nodelay(true).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        Self(BufReader::new(stream))
+    }
+
+    pub fn socket(&self) -> &TcpStream {
+        self.0.get_ref()
+    }
+
+    pub fn write(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
+        self.0.get_mut().write_all(bytes.as_ref()).unwrap();
+        self
+    }
+
+    /// `line` is the method and target. The host is `localhost` unless `headers` has one.
+    pub fn send(&mut self, line: &str, headers: &[&str]) -> &mut Self {
+        let host = (!headers.iter().any(|header| header.starts_with("Host:"))).then_some(&"Host: localhost");
+        let headers: String = host.into_iter().chain(headers).map(|header| format!("{header}\r\n")).collect();
+        self.write(format!("{line} HTTP/1.1\r\n{headers}\r\n"))
+    }
+
+    pub fn get(&mut self, target: &str) -> Reply {
+        self.send(&format!("GET {target}"), &[]).reply()
+    }
+
+    pub fn post(&mut self, target: &str, body: &[u8]) -> Reply {
+        self.send(&format!("POST {target}"), &[&format!("Content-Length: {}", body.len())]).write(body).reply()
+    }
+
+    pub fn head(&mut self) -> Reply {
+        let line = self.line().unwrap();
+        let status = line.split(' ').nth(1).unwrap().parse().unwrap();
+        let lines = std::iter::repeat_with(|| self.line().unwrap()).take_while(|line| !line.is_empty());
+        let field = |line: String| {
+            line.split_once(':').map(|(name, value)| (name.to_lowercase(), value.trim().to_owned())).unwrap()
+        };
+        Reply { status, headers: lines.map(field).collect(), body: Vec::new() }
+    }
+
+    pub fn reply(&mut self) -> Reply {
+        let mut reply = self.head();
+        self.read_body(&mut reply).unwrap();
+        reply
+    }
+
+    pub fn read_body(&mut self, reply: &mut Reply) -> io::Result<()> {
+        if let Some(length) = reply.header("content-length") {
+            reply.body = self.bytes(length.parse().unwrap())?;
+        } else if reply.header("transfer-encoding").is_some() {
+            while let Some(chunk) = self.chunk()? {
+                reply.body.extend(chunk);
+            }
+        } else if !matches!(reply.status, 204 | 304) {
+            self.0.read_to_end(&mut reply.body)?;
+        }
+        Ok(())
+    }
+
+    pub fn bytes(&mut self, count: usize) -> io::Result<Vec<u8>> {
+        let mut bytes = vec![0; count];
+        self.0.read_exact(&mut bytes).map(|()| bytes)
+    }
+
+    /// `None` at the clean end of the body.
+    pub fn chunk(&mut self) -> io::Result<Option<Vec<u8>>> {
+        let size = usize::from_str_radix(&self.line()?, 16).unwrap();
+        let data = self.bytes(size)?;
+        self.line()?;
+        Ok((size > 0).then_some(data))
+    }
+
+    /// Waits for the other end to close.
+    pub fn is_closed(&mut self) -> bool {
+        self.0.read(&mut [0]).map_or_else(|error| error.kind() == io::ErrorKind::ConnectionReset, |count| count == 0)
+    }
+
+    fn line(&mut self) -> io::Result<String> {
+        let mut line = String::new();
+        self.0.read_line(&mut line)?;
+        Ok(line.strip_suffix("\r\n").ok_or(io::ErrorKind::UnexpectedEof)?.to_owned())
+    }
+}

@@ -1,0 +1,57 @@
+mod client;
+mod proxy;
+
+use std::time::{Duration, Instant};
+
+pub use client::{Client, Reply};
+pub use proxy::{Proxy, Setup, binary};
+
+/// Generous, since a busy machine must not fail a test; only a real failure waits it out.
+pub const PATIENCE: Duration = Duration::from_secs(30);
+
+#[track_caller]
+pub fn eventually(what: &str, mut condition: impl FnMut() -> bool) {
+    let deadline = Instant::now() + PATIENCE;
+    while !condition() {
+        assert!(Instant::now() < deadline, "gave up waiting until {what}");
+        std::thread::sleep(Duration::from_millis(5));
+    }
+}
+
+#[track_caller]
+pub fn holds_for(millis: u64, what: &str, mut condition: impl FnMut() -> bool) {
+    let end = Instant::now() + Duration::from_millis(millis);
+    eventually(what, || {
+        assert!(condition(), "it stopped being true that {what}");
+        Instant::now() >= end
+    });
+}
+
+/// Spaces out requests where their timing is the thing under test. Never a way to wait for a result.
+pub fn pace(millis: u64) {
+    std::thread::sleep(Duration::from_millis(millis));
+}
+
+pub fn in_parallel<T: Send>(count: usize, work: impl Fn(usize) -> T + Sync) -> Vec<T> {
+    std::thread::scope(|scope| {
+        let work = &work;
+        let threads: Vec<_> = (0..count).map(|index| scope.spawn(move || work(index))).collect();
+        threads.into_iter().map(|thread| thread.join().unwrap()).collect()
+    })
+}
+
+/// A zombie counts as existing.
+pub fn exists(pid: u32) -> bool {
+    std::path::Path::new(&format!("/proc/{pid}")).exists()
+}
+
+pub fn signal(pid: u32, signal: rustix::process::Signal) {
+    rustix::process::kill_process(rustix::process::Pid::from_raw(pid.cast_signed()).unwrap(), signal).unwrap();
+}
+
+/// A field of `/proc/PID/status`, such as `PPid` or `VmHWM`, without its unit.
+pub fn process_figure(pid: u32, field: &str) -> u32 {
+    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
+    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
+    value.split_whitespace().next().unwrap().parse().unwrap()
+}

@@ -1,0 +1,221 @@
+//! A proxy in a folder of its own, killed when the test ends.
+
+use std::fs::{self, File};
+use std::net::SocketAddr;
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, ExitStatus, Output, Stdio};
+
+use idlewake::admin::ProjectStatus;
+use idlewake::driver::{Phase, VersionStatus};
+use tempfile::TempDir;
+
+use super::{Client, Reply, eventually};
+
+pub fn binary() -> Command {
+    Command::new(env!("CARGO_BIN_EXE_idlewake"))
+}
+
+fn test_app() -> PathBuf {
+    let path = Path::new(env!("CARGO_BIN_EXE_idlewake")).with_file_name("examples/test-app");
+    assert!(path.exists(), "run plain `cargo test`, which also builds the test app");
+    path
+}
+
+pub struct Setup {
+    folder: TempDir,
+    pub command: Command,
+}
+
+impl Setup {
+    /// In `yaml`, `./app` is the test app.
+    pub fn new(file: &str, yaml: &str) -> Self {
+        let setup = Self::running("serve");
+        setup.file(file, yaml)
+    }
+
+    /// One service, whose app has these flags.
+    pub fn app(flags: &str, yaml: &str) -> Self {
+        Self::new("app.yaml", &format!("entrypoint: ./app {flags}\n{yaml}"))
+    }
+
+    pub fn running(verb: &str) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        std::os::unix::fs::symlink(test_app(), folder.path().join("app")).unwrap();
+        let mut command = binary();
+        let console = File::create(folder.path().join("console")).unwrap();
+        command.args([verb, "--state", "state", "--listen", "127.0.0.1:0", "--workers", "2"]).current_dir(&folder);
+        command.stdin(Stdio::null()).stdout(console.try_clone().unwrap()).stderr(console);
+        Self { folder, command }
+    }
+
+    pub fn file(self, name: &str, text: &str) -> Self {
+        fs::write(self.folder.path().join(name), text).unwrap();
+        self
+    }
+
+    pub fn with(mut self, change: impl FnOnce(&mut Command) -> &mut Command) -> Self {
+        change(&mut self.command);
+        self
+    }
+
+    pub fn start(mut self) -> Proxy {
+        let child = self.command.spawn().unwrap();
+        let mut proxy = Proxy { child, setup: self, address: ([0; 4], 0).into() };
+        proxy.wait_until_up();
+        proxy
+    }
+}
+
+pub struct Proxy {
+    child: Child,
+    setup: Setup,
+    pub address: SocketAddr,
+}
+
+impl Proxy {
+    pub fn app(flags: &str, yaml: &str) -> Self {
+        Setup::app(flags, yaml).start()
+    }
+
+    pub fn project(yaml: &str) -> Self {
+        Setup::new("idlewake.yaml", yaml).start()
+    }
+
+    fn wait_until_up(&mut self) {
+        eventually("the proxy is up", || {
+            assert!(self.child.try_wait().unwrap().is_none(), "the proxy exited");
+            self.try_cli("status").status.success()
+        });
+        self.address = self.status().listeners[0];
+    }
+
+    pub fn restart(&mut self) {
+        self.child = self.setup.command.spawn().unwrap();
+        self.wait_until_up();
+    }
+
+    pub fn pid(&self) -> u32 {
+        self.child.id()
+    }
+
+    pub fn wait_for_exit(&mut self) -> ExitStatus {
+        eventually("the proxy exits", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap()
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.setup.folder.path().join(name)
+    }
+
+    /// Lets through whatever waits at this gate in the test app.
+    pub fn open(&self, gate: &str) {
+        fs::write(self.path(gate), "").unwrap();
+    }
+
+    pub fn connect(&self) -> Client {
+        Client::connect(self.address)
+    }
+
+    /// Sends a GET, and leaves its reply to be read later.
+    pub fn begin(&self, target: &str) -> Client {
+        let mut client = self.connect();
+        client.send(&format!("GET {target}"), &[]);
+        client
+    }
+
+    pub fn get(&self, target: &str) -> Reply {
+        self.begin(target).reply()
+    }
+
+    pub fn get_from(&self, host: &str, target: &str) -> Reply {
+        self.connect().send(&format!("GET {target}"), &[&format!("Host: {host}")]).reply()
+    }
+
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = binary();
+        command.args(["--state", "state"]).args(arguments.split(' ')).current_dir(&self.setup.folder);
+        command
+    }
+
+    pub fn try_cli(&self, arguments: &str) -> Output {
+        self.command(arguments).output().unwrap()
+    }
+
+    #[track_caller]
+    pub fn cli(&self, arguments: &str) -> String {
+        let output = self.try_cli(arguments);
+        assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+        String::from_utf8(output.stdout).unwrap()
+    }
+
+    #[track_caller]
+    pub fn cli_error(&self, arguments: &str) -> String {
+        let output = self.try_cli(arguments);
+        assert_eq!(output.status.code(), Some(1), "{}", String::from_utf8_lossy(&output.stdout));
+        String::from_utf8(output.stderr).unwrap()
+    }
+
+    pub fn status(&self) -> ProjectStatus {
+        serde_json::from_str(&self.cli("status --json")).unwrap()
+    }
+
+    /// The first service's.
+    pub fn version(&self) -> VersionStatus {
+        self.status().versions.remove(0)
+    }
+
+    pub fn count(&self, phase: Phase) -> usize {
+        self.version().instances.iter().filter(|instance| instance.state == phase).count()
+    }
+
+    pub fn in_flight(&self) -> u32 {
+        self.version().instances.iter().map(|instance| instance.in_flight).sum()
+    }
+
+    #[track_caller]
+    pub fn wait_for_zero(&self) {
+        eventually("no instance is left", || self.version().instances.is_empty());
+    }
+
+    #[track_caller]
+    pub fn wait_for_pending(&self, count: usize) {
+        eventually("the queue has the right length", || self.version().pending == count);
+    }
+
+    /// What the test apps noted, with the process that noted it.
+    pub fn journal(&self) -> Vec<(u32, String)> {
+        let text = fs::read_to_string(self.path("journal")).unwrap_or_default();
+        text.lines()
+            .filter_map(|line| line.split_once(' '))
+            .map(|(pid, event)| (pid.parse().unwrap(), event.into()))
+            .collect()
+    }
+
+    pub fn story(&self) -> Vec<String> {
+        self.journal().into_iter().map(|(_, event)| event).filter(|event| !event.starts_with("host ")).collect()
+    }
+
+    pub fn noted(&self, event: &str) -> usize {
+        self.journal().iter().filter(|(_, noted)| noted == event).count()
+    }
+
+    #[track_caller]
+    pub fn wait_for(&self, event: &str, count: usize) {
+        eventually(event, || self.noted(event) >= count);
+    }
+
+    pub fn console(&self) -> String {
+        fs::read_to_string(self.path("console")).unwrap()
+    }
+}
+
+impl Drop for Proxy {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        if std::thread::panicking() {
+            let console = self.console();
+            eprintln!("{}", &console[console.floor_char_boundary(console.len().saturating_sub(6000))..]);
+        }
+    }
+}

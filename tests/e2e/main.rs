@@ -1,0 +1,15 @@
+//! The real binary, with real child processes, on loopback.
+#![allow(clippy::unwrap_used)]
+
+mod addressing;
+mod cold_start;
+mod commands;
+mod harness;
+mod http;
+mod lifecycle;
+mod processes;
+mod queues;
+mod real_apps;
+mod reuse;
+mod scaling;
+mod shutdown;

@@ -1,0 +1,81 @@
+use std::process::Stdio;
+
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+/// The server as a grandchild, in a session of its own, and beside a daemon that ignores SIGTERM.
+const TREES: [&str; 3] =
+    ["sh -c './app; true'; true", "setsid ./app & wait", "(setsid ./app --port 0 --exit-delay 600000 &); ./app"];
+
+fn start_tree(entrypoint: &str, yaml: &str) -> (Proxy, Vec<u32>) {
+    let proxy = Setup::new("app.yaml", &format!("entrypoint: |\n  {entrypoint}\nstop_grace: 300ms\n{yaml}")).start();
+    let mut held = proxy.begin("/?gate=go");
+    proxy.wait_for("booting", entrypoint.matches("./app").count());
+    proxy.open("go");
+    held.reply().ok();
+    let pids = proxy.journal().into_iter().map(|(pid, _)| pid).collect();
+    (proxy, pids)
+}
+
+#[test]
+fn no_descendant_outlives_its_instance() {
+    for entrypoint in TREES {
+        let (proxy, pids) = start_tree(entrypoint, "idle_timeout: 50ms");
+        proxy.wait_for_zero();
+        assert!(!pids.into_iter().any(exists), "{entrypoint}");
+        assert_eq!(proxy.noted("terminated"), proxy.noted("booting"), "{entrypoint}");
+    }
+}
+
+#[test]
+fn nothing_outlives_a_killed_proxy_and_the_next_one_starts_clean() {
+    for entrypoint in TREES {
+        let (mut proxy, pids) = start_tree(entrypoint, "");
+        signal(proxy.pid(), Signal::KILL);
+        proxy.wait_for_exit();
+        eventually("the tree is gone", || !pids.iter().copied().any(exists));
+        proxy.restart();
+        proxy.get("/").ok();
+    }
+}
+
+#[test]
+fn the_spawner_sweeps_up_after_a_killed_keeper() {
+    let (proxy, pids) = start_tree(TREES[2], "");
+    signal(process_figure(proxy.version().instances[0].pid.unwrap(), "PPid"), Signal::KILL);
+    proxy.wait_for_zero();
+    assert!(!pids.into_iter().any(exists));
+    proxy.get("/").ok();
+}
+
+#[test]
+fn a_killed_spawner_is_replaced_and_harms_no_instance() {
+    let proxy = Proxy::app("", "");
+    let app = proxy.get("/").pid();
+    let spawner = process_figure(process_figure(app, "PPid"), "PPid");
+    signal(spawner, Signal::KILL);
+    eventually("it is reaped", || !exists(spawner));
+    assert_eq!(proxy.get("/").pid(), app);
+    proxy.cli("sleep default");
+    assert_ne!(proxy.get("/").pid(), app);
+}
+
+/// A parent-death signal would fire when an idle runtime thread retires, after 10 s.
+#[test]
+fn a_quiet_instance_keeps_its_process_and_its_input_stays_open() {
+    let proxy = Proxy::app("--exit-at-end-of-input", "");
+    let app = proxy.get("/").pid();
+    holds_for(11_000, "the app lives", || exists(app));
+    assert_eq!(proxy.get("/").pid(), app);
+}
+
+#[test]
+fn a_flood_of_output_that_nobody_reads_blocks_nothing() {
+    let proxy = Setup::app("--noisy", "").with(|command| command.stdout(Stdio::piped())).start();
+    proxy.cli("status");
+    let before = process_figure(proxy.pid(), "VmHWM");
+    proxy.get("/").ok();
+    assert!(process_figure(proxy.pid(), "VmHWM") - before < 16 * 1024);
+    assert!(proxy.cli("logs -n 5").contains("default/v1#1 | "));
+}

@@ -11,6 +11,9 @@ use crate::common::{IDLEWAKE, Idlewake, Program, free_address, on_cores, wait_fo
 pub const PROXY_CORE: &str = "0";
 pub const LOAD_CORE: &str = "1";
 
+/// A peer's file, given where it listens and where the app does.
+type Configuration = fn(SocketAddr, SocketAddr) -> String;
+
 pub struct Proxy {
     pub name: &'static str,
     pub pid: Pid,
@@ -37,7 +40,7 @@ impl Lineup {
         let app = idlewake.status()?.versions[0].instances[0].address.context("the app has no address")?;
 
         let mut peers = Vec::new();
-        let configurations: [(_, fn(_, _) -> _, &[&str]); 2] =
+        let configurations: [(_, Configuration, &[&str]); 2] =
             [("nginx", nginx, &["-e", "stderr", "-p", ".", "-c"]), ("haproxy", haproxy, &["-db", "-f"])];
         for (name, configuration, flags) in configurations {
             let (address, file) = (free_address()?, folder.path().join(name));

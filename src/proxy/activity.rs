@@ -104,7 +104,7 @@ impl AsyncWrite for Watched {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let result = Pin::new(&mut self.stream).poll_write_vectored(cx, parts);
+        let result = crate::sys::tcp::poll_write_parts(&mut self.stream, cx, parts);
         self.note_write(result)
     }
 

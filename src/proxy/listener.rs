@@ -5,7 +5,6 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::str::FromStr;
 
 use anyhow::Context;
-use socket2::{Domain, Socket, Type};
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -71,10 +70,8 @@ impl Listeners {
 }
 
 fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
-    let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
+    let socket = crate::sys::tcp::socket(address)?;
     socket.set_reuse_address(true)?;
-    // Accepted sockets inherit it, which saves a system call on each.
-    socket.set_tcp_nodelay(true)?;
     if address.is_ipv6() {
         socket.set_only_v6(only_v6)?;
     }

@@ -62,7 +62,7 @@ impl Workers {
         let mut intake = Some((listeners.sockets, team));
         for (index, (inbox, load)) in inboxes.into_iter().zip(loads).enumerate() {
             let (site, cutoff, intake) = (site.clone(), cutoff.subscribe(), intake.take());
-            let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
+            let (started, outcome) = std::sync::mpsc::channel();
             std::thread::Builder::new().name(format!("worker-{index}")).spawn(move || {
                 let worker = Worker {
                     index,
@@ -72,8 +72,17 @@ impl Workers {
                     connections: RefCell::default(),
                     emptied: Notify::new(),
                 };
-                tokio::task::LocalSet::new().block_on(&runtime, Rc::new(worker).run(intake, inbox, cutoff.clone()));
+                let runtime =
+                    tokio::runtime::Builder::new_current_thread().enable_all().build_local(Default::default());
+                match runtime {
+                    Ok(runtime) => {
+                        let _ = started.send(Ok(()));
+                        runtime.block_on(Rc::new(worker).run(intake, inbox, cutoff.clone()));
+                    }
+                    Err(error) => _ = started.send(Err(error)),
+                }
             })?;
+            outcome.recv().map_err(io::Error::other)??;
         }
         Ok(Self { cutoff })
     }

@@ -7,7 +7,7 @@ use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
 use tokio::io::AsyncReadExt;
-use tokio::net::TcpStream;
+use tokio::net::{TcpSocket, TcpStream};
 
 use super::LazyTimer;
 use super::codec::HeadParser;
@@ -28,9 +28,8 @@ pub struct Connection {
 
 impl Connection {
     pub async fn open(address: SocketAddr, worker: usize) -> io::Result<Box<Self>> {
-        let stream = TcpStream::connect(address).await?;
-        stream.set_nodelay(true)?;
-        Ok(Self::new(stream, worker))
+        let socket = TcpSocket::from_std_stream(crate::sys::tcp::socket(address)?.into());
+        Ok(Self::new(socket.connect(address).await?, worker))
     }
 
     pub(super) fn new(stream: TcpStream, worker: usize) -> Box<Self> {

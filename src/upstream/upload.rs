@@ -6,7 +6,6 @@ use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
 use hyper::body::{Body, Incoming};
-use tokio::io::AsyncWrite;
 
 use super::Connection;
 use super::codec::{self, BodyLength};
@@ -92,12 +91,11 @@ impl Upload {
     fn poll_write(&mut self, cx: &mut Context<'_>, connection: &mut Connection) -> Poll<io::Result<()>> {
         loop {
             let prefix = &connection.outgoing[self.prefix_at..];
-            let stream = Pin::new(&mut connection.stream);
-            let count = ready!(match (prefix, &self.data[..], self.suffix) {
-                ([], [], []) => return Poll::Ready(Ok(())),
-                (only, [], []) | ([], only, []) => stream.poll_write(cx, only),
-                (prefix, data, suffix) => stream.poll_write_vectored(cx, &[prefix, data, suffix].map(IoSlice::new)),
-            })?;
+            let parts = [prefix, &self.data, self.suffix].map(IoSlice::new);
+            if parts.iter().all(|part| part.is_empty()) {
+                return Poll::Ready(Ok(()));
+            }
+            let count = ready!(crate::sys::tcp::poll_write_parts(&mut connection.stream, cx, &parts))?;
             self.progress = Progress::WaitingForApp;
             self.written += count as u64;
             let of_prefix = count.min(prefix.len());

@@ -113,7 +113,8 @@ fn trailers(received: &mut BytesMut) -> Result<Option<HeaderMap>, ProtocolError>
         let httparse::Status::Complete((parsed, fields)) = httparse::parse_headers(&block, &mut slots)? else {
             return Err(ProtocolError::Chunk);
         };
-        if parsed != length {
+        // httparse takes a bare line feed as the end of a line; chunked framing does not.
+        if parsed != length || block.windows(2).any(|pair| pair[1] == b'\n' && pair[0] != b'\r') {
             return Err(ProtocolError::Chunk);
         }
         for field in fields {

@@ -47,7 +47,8 @@ pub fn idle() -> Result<()> {
         let threads = pids.iter().flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/task"))).flatten().flatten();
         threads.map(|thread| figure(&format!("{}/status", thread.path().display()), "voluntary_ctxt_switches")).sum()
     };
-    std::thread::sleep(Duration::from_secs(3));
+    // The timer that was set for the instance's stop_grace still fires, once.
+    std::thread::sleep(Duration::from_secs(11));
     let before = wake_ups()?;
     std::thread::sleep(Duration::from_secs(10));
     let resident = pids.iter().map(|pid| figure(&format!("/proc/{pid}/status"), "VmRSS")).sum::<Result<f64>>()?;

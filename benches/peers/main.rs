@@ -11,7 +11,8 @@ use anyhow::{Context, Result, ensure};
 use common::{Cpu, cpu, is_selected, median, on_cores, output};
 use proxies::{LOAD_CORE, Lineup};
 
-const ROUNDS: usize = 5;
+/// Many short rounds: a shared machine drifts by a fifth within seconds.
+const ROUNDS: usize = 21;
 
 struct Scenario {
     name: &'static str,
@@ -74,7 +75,7 @@ fn compare(scenario: &Scenario) -> Result<()> {
         // Each round starts with another proxy, so that drift favours none.
         for index in (0..proxies.len()).map(|turn| (turn + round) % proxies.len()) {
             let before = cpu(proxies[index].pid)?;
-            let requests = scenario.load(proxies[index].address, 3)?;
+            let requests = scenario.load(proxies[index].address, 1)?;
             let after = cpu(proxies[index].pid)?;
             runs[index].push(Cpu {
                 user: (after.user - before.user) / requests,

@@ -4,7 +4,7 @@ use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use super::error::{Place, Problem, Result};
-use super::yaml::{Entry, Node, Value};
+use super::yaml::{Entry, NO_BREAK_SPACE, Node, Value, no_break_space};
 use super::{Name, duration};
 
 /// A map whose keys are all known.
@@ -100,6 +100,12 @@ impl<'a> Field<'a> {
             Value::Null => Ok(""),
             _ => Err(self.problem("must be a single value", "put it in quotes if it has brackets or braces")),
         }
+    }
+
+    /// A shell command.
+    pub fn command(self) -> Result<&'a str> {
+        let text = self.text()?;
+        if text.contains(NO_BREAK_SPACE) { Err(no_break_space(self.place)) } else { Ok(text.trim()) }
     }
 
     pub fn is(self, word: &str) -> bool {

@@ -64,7 +64,7 @@ impl Service {
             (Some(field), _) => field.name()?,
             (None, listed) => listed.unwrap_or_else(Name::default_service),
         };
-        let entrypoint = keys.read("entrypoint", Field::text)?.map(str::trim).filter(|text| !text.is_empty());
+        let entrypoint = keys.read("entrypoint", Field::command)?.filter(|text| !text.is_empty());
         let entrypoint = entrypoint.ok_or_else(|| {
             let remedy = "add the command that starts it, such as `entrypoint: gunicorn -b :$PORT main:app`";
             keys.place.problem(format!("service `{name}` has no entrypoint"), remedy)

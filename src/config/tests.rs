@@ -28,6 +28,8 @@ fn errors_name_line_cause_and_remedy() {
     let cases = [
         ("entrypont: x", 1, "unknown key `entrypont`; did you mean `entrypoint`?"),
         ("Entrypoint: x", 1, "did you mean `entrypoint`?"),
+        ("entrypoint: a\u{a0}b", 1, "no-break space"),
+        ("runtime: go122\nentrypoint:\u{a0}a", 2, "no-break space"),
         ("runtime: go122", 1, "has no entrypoint"),
         ("entrypoint: x\nentrypoint: y", 2, "`entrypoint` is given twice"),
         ("entrypoint: x\nautomatic_scaling:\n  max_instance: 3", 3, "did you mean `max_instances`?"),

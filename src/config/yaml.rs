@@ -7,7 +7,7 @@ use std::path::Path;
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
-use super::error::{Place, Result};
+use super::error::{Place, Problem, Result};
 
 const MAX_BYTES: u64 = 4 << 20;
 const MAX_DEPTH: usize = 32;
@@ -45,8 +45,19 @@ pub(super) fn read(path: &Path) -> Result<Node> {
     if text.len() as u64 > MAX_BYTES {
         return Err(place.problem("the file is over 4 MB", "move services into files of their own"));
     }
+    let misleads = |line: &str| line.trim_start_matches(' ').starts_with(NO_BREAK_SPACE) || line.contains(":\u{a0}");
+    if let Some(index) = text.lines().position(|line| misleads(line.split('#').next().unwrap_or_default())) {
+        return Err(no_break_space(&place.at_line(index + 1)));
+    }
     let mut builder = Builder { parser: Parser::new_from_str(&text), file: place, anchors: HashMap::new(), weight: 0 };
     builder.document()
+}
+
+/// Text copied from a web page has them, and they look just like spaces.
+pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
+
+pub(super) fn no_break_space(place: &Place) -> Problem {
+    place.problem("this has a no-break space (U+00A0) where a plain space is meant", "type the spaces again")
 }
 
 struct Builder<'a> {

@@ -5,16 +5,17 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::routing::{get, post};
-use axum::{Json, Router};
 use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::Selector;
-use crate::config::{Name, Project, closest};
+use crate::config::{Name, Project, closest, normalize_host};
 use crate::driver::{Pool, VersionStatus};
 use crate::engine::Command;
+use crate::routing::{Client, Router};
 use crate::telemetry::{Entry, Page, Telemetry};
 
 /// How long a follower's request is held when nothing is logged.
@@ -55,8 +56,10 @@ pub struct JournalQuery {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Targeted {
+pub(super) struct StatusQuery {
     pub target: Option<Selector>,
+    /// Chooses the version that a local request with this host would reach.
+    pub host: Option<String>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -68,7 +71,7 @@ pub(super) struct Operation {
 
 impl Admin {
     pub async fn serve(self, socket: tokio::net::UnixListener) {
-        let routes = Router::new()
+        let routes = axum::Router::new()
             .route("/status", get(status))
             .route("/commands", post(operate))
             .route("/{journal}", get(journal));
@@ -87,10 +90,20 @@ impl Admin {
     }
 }
 
-async fn status(State(admin): State<Arc<Admin>>, Query(Targeted { target }): Query<Targeted>) -> Answer<ProjectStatus> {
-    let pools = match &target {
-        Some(target) => std::slice::from_ref(admin.find(target)?),
-        None => &admin.pools,
+async fn status(
+    State(admin): State<Arc<Admin>>,
+    Query(StatusQuery { target, host }): Query<StatusQuery>,
+) -> Answer<ProjectStatus> {
+    let pools = match (&target, host) {
+        (Some(target), _) => std::slice::from_ref(admin.find(target)?),
+        (None, Some(host)) => {
+            let found =
+                normalize_host(&host).and_then(|host| Router::new(&admin.project).resolve(&host, Client::Local));
+            std::slice::from_ref(
+                &admin.pools[found.ok_or((StatusCode::NOT_FOUND, "no service has this host name".into()))?.service],
+            )
+        }
+        (None, None) => &admin.pools,
     };
     Ok(Json(ProjectStatus {
         project: admin.project.name.clone(),

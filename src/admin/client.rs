@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::api::{Operation, Targeted};
+use super::api::{Operation, StatusQuery};
 use super::{JournalName, JournalQuery, ProjectStatus, Selector};
 use crate::driver::VersionStatus;
 use crate::engine::Command;
@@ -55,7 +55,11 @@ impl AdminClient {
     }
 
     pub async fn status(&self, target: Option<Selector>) -> anyhow::Result<ProjectStatus> {
-        self.get("status", &Targeted { target }).await
+        self.get("status", &StatusQuery { target, host: None }).await
+    }
+
+    pub async fn status_of_host(&self, host: &str) -> anyhow::Result<ProjectStatus> {
+        self.get("status", &StatusQuery { target: None, host: Some(host.into()) }).await
     }
 
     pub async fn journal(&self, name: JournalName, query: &JournalQuery) -> anyhow::Result<Page> {

@@ -39,6 +39,12 @@ impl TryFrom<String> for Selector {
     }
 }
 
+impl From<VersionId> for Selector {
+    fn from(id: VersionId) -> Self {
+        Self { service: id.service, version: Some(id.version) }
+    }
+}
+
 impl From<Selector> for String {
     fn from(selector: Selector) -> Self {
         selector.to_string()

@@ -26,7 +26,9 @@ Try these in another terminal, and watch this one:
   # The first request starts the app; the second finds it running.
   curl http://localhost:{port}/
   # Load adds instances. After 20 quiet seconds they are gone.
-  curl --parallel --parallel-immediate 'http://localhost:{port}/?sleep=2s&n=[1-12]'
+  {idlewake} load http://localhost:{port}/ --rate 400 --duration 5s
+  # Where does a cold start go?
+  {idlewake} coldstart default --runs 5
   # Basic and manual instances have numbers.
   curl http://2-dot-v1-dot-reports.localhost:{port}/
   {idlewake} scale counter 3

@@ -1,13 +1,18 @@
 //! The command line, with a file for each command or family of commands.
 
+mod arrivals;
 mod check;
+mod coldstart;
+mod compare;
 mod demo;
 mod journal;
+mod load;
+mod measure;
 mod operate;
 mod sample_app;
 mod serve;
 mod status;
-mod table;
+mod values;
 
 use std::io;
 use std::path::PathBuf;
@@ -58,6 +63,12 @@ enum Verb {
         #[arg(value_name = "N")]
         instances: u32,
     },
+    /// Send load to any HTTP server, and report its latency
+    Load(Box<load::Args>),
+    /// Wake a service from zero again and again, and show where the time goes
+    Coldstart(coldstart::Args),
+    /// Compare two saved runs, with confidence intervals
+    Compare(compare::Args),
     /// Run the small app that the demo and the benchmarks serve
     SampleApp(sample_app::Args),
 }
@@ -104,6 +115,9 @@ impl Cli {
             Verb::Scale { target, instances } => {
                 operate::run(target, Command::Scale { instances }, &admin.await?).await?
             }
+            Verb::Load(args) => return load::run(*args, state).await,
+            Verb::Coldstart(args) => return coldstart::run(args, admin.await?).await,
+            Verb::Compare(args) => compare::run(&args)?,
             Verb::SampleApp(args) => sample_app::run(args).await?,
         }
         Ok(ExitCode::SUCCESS)

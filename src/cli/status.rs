@@ -3,7 +3,8 @@
 use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
-use super::table;
+use idlewake_loadgen::report::table;
+
 use crate::admin::{AdminClient, Selector};
 use crate::config::duration::show;
 use crate::driver::{InstanceStatus, VersionState, VersionStatus};

@@ -16,7 +16,7 @@ pub use names::{Name, VersionId, normalize_host};
 pub use project::Project;
 pub use scaling::{Automatic, Basic, Scaling, ScalingKind};
 pub use section::closest;
-pub use service::Service;
+pub use service::{Audience, Service};
 
 #[cfg(test)]
 mod tests;

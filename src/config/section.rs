@@ -118,6 +118,11 @@ impl<'a> Field<'a> {
         word.copied().ok_or_else(|| self.problem(format!("cannot be `{text}`"), suggest(text, words)))
     }
 
+    /// One of an enum's variants, by name.
+    pub fn choice<T: std::str::FromStr + strum::VariantNames>(self) -> Result<T> {
+        self.one_of(T::VARIANTS)?.parse().map_err(|_| self.problem("is not understood", suggest("", T::VARIANTS)))
+    }
+
     pub fn flag(self) -> Result<bool> {
         let word = self.one_of(&["true", "false", "yes", "no", "on", "off"])?;
         Ok(matches!(word, "true" | "yes" | "on"))

@@ -7,8 +7,17 @@ use super::error::{Place, Result};
 use super::section::{Field, Section};
 use super::{Lifecycle, Limits, Name, Scaling, VersionId, lifecycle, normalize_host, scaling};
 
-const KEYS: &[&str] =
-    &["service", "version", "runtime", "entrypoint", "env_variables", "hosts", "internal", "exclusive"];
+const KEYS: &[&str] = &[
+    "service",
+    "version",
+    "runtime",
+    "entrypoint",
+    "env_variables",
+    "hosts",
+    "internal",
+    "exclusive",
+    "server_timing",
+];
 
 /// Set for each instance, so a file cannot set them.
 const RESERVED_VARIABLES: &[&str] = &[
@@ -42,6 +51,16 @@ pub struct Service {
     pub slots: u32,
     pub lifecycle: Lifecycle,
     pub limits: Limits,
+    /// Who is told the phases of a cold start.
+    pub server_timing: Audience,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Audience {
+    Local,
+    Always,
+    Never,
 }
 
 pub(super) fn keys() -> Vec<&'static str> {
@@ -83,6 +102,7 @@ impl Service {
             hosts: keys.read("hosts", |field| field.list(host))?.unwrap_or_default(),
             internal: keys.read("internal", Field::flag)?.unwrap_or(false),
             exclusive,
+            server_timing: keys.read("server_timing", Field::choice)?.unwrap_or(Audience::Local),
             lifecycle: Lifecycle::read(keys, &scaling)?,
             limits: Limits::read(keys, &scaling)?,
             scaling,

@@ -7,7 +7,6 @@ use std::sync::Arc;
 
 use http::uri::PathAndQuery;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
-use tokio::time::Instant;
 
 use super::pool::Link;
 use super::{FailureRecord, Pool, environment, lifecycle_request};
@@ -24,7 +23,6 @@ struct Follower {
     id: InstanceId,
     name: u32,
     log: Arc<InstanceLog>,
-    launched: Instant,
     address: Option<SocketAddr>,
     errand: Errand,
     has_served: bool,
@@ -32,15 +30,20 @@ struct Follower {
     ending: Option<Ending>,
 }
 
-pub(super) async fn run(pool: Arc<Pool>, id: InstanceId, name: u32, why: String, mut orders: UnboundedReceiver<Order>) {
-    let log = Arc::new(InstanceLog::new(pool.context.telemetry.clone(), pool.service.id.clone(), name));
+pub(super) async fn run(
+    pool: Arc<Pool>,
+    id: InstanceId,
+    name: u32,
+    log: Arc<InstanceLog>,
+    why: String,
+    mut orders: UnboundedReceiver<Order>,
+) {
     log.event(Kind::Starting, &format!("starting: {why}"));
     let mut follower = Follower {
         pool,
         id,
         name,
         log,
-        launched: Instant::now(),
         address: None,
         errand: Box::pin(pending()),
         has_served: false,
@@ -67,10 +70,10 @@ impl Follower {
                 biased;
                 Some(order) = orders.recv() => self.obey(order, Some(&process.signals)),
                 news = process.news.recv() => match news {
-                    Some(News::Spawned { pid }) => self.edit_link(|link| link.pid = Some(pid)),
+                    Some(News::Spawned { pid }) => self.edit_link(|link| (link.pid, link.milestones.spawned) = (Some(pid), self.pool.now())),
                     Some(News::Listening(address)) => {
                         self.address = Some(address);
-                        self.edit_link(|link| link.address = Some(address));
+                        self.edit_link(|link| (link.address, link.milestones.listening) = (Some(address), self.pool.now()));
                         self.pool.report(self.id, Report::Listening);
                     }
                     Some(News::Ended(ending)) => return ending,
@@ -108,7 +111,10 @@ impl Follower {
             Order::Serve if self.has_served => self.log.event(Kind::Ready, "accepts connections again"),
             Order::Serve => {
                 self.has_served = true;
-                self.log.event(Kind::Ready, &format!("ready after {}", show(self.launched.elapsed())));
+                let start = self.pool.state.lock().links.get(&self.id).map(|link| link.milestones);
+                if let Some(phases) = start.and_then(|start| start.phases(start.launched, start.ready?)) {
+                    self.log.timed_event(Kind::Ready, "ready", &phases);
+                }
             }
             Order::Probe => {
                 self.log.event(Kind::Unreachable, "refused a connection; probing until it accepts one");

@@ -10,6 +10,7 @@ use tokio::time::Instant;
 use super::Pool;
 use super::pool::PoolState;
 use crate::engine::{Admission, Arrival, Outcome, Refusal, Slot, Ticket, Time};
+use crate::telemetry::{InstanceLog, Kind, Phases};
 use crate::upstream::Connection;
 
 /// One try at getting a request to an instance.
@@ -31,6 +32,13 @@ pub struct Lease {
     pub connection: Option<Box<Connection>>,
     pub arrived: Time,
     pub granted: Instant,
+    /// Only where the request is the instance's first, or waited for its start.
+    cold: Option<Box<Cold>>,
+}
+
+struct Cold {
+    waited: Option<Phases>,
+    log_as_first: Option<Arc<InstanceLog>>,
 }
 
 /// Holds a place in a queue. Dropping it gives up the place, or the slot that has just come.
@@ -61,7 +69,12 @@ impl Pool {
 
     fn lease(self: &Arc<Self>, state: &mut PoolState, now: Time, slot: Slot, attempt: Attempt) -> Lease {
         let worker = attempt.arrival.worker;
-        let link = state.links.get_mut(&slot.instance);
+        let mut link = state.links.get_mut(&slot.instance);
+        let cold = link.as_mut().and_then(|link| {
+            let log_as_first = (!std::mem::replace(&mut link.first_is_taken, true)).then(|| link.log.clone());
+            let waited = link.milestones.phases(slot.arrived, now);
+            (waited.is_some() || log_as_first.is_some()).then(|| Box::new(Cold { waited, log_as_first }))
+        });
         Lease {
             pool: self.clone(),
             worker,
@@ -70,6 +83,7 @@ impl Pool {
             arrived: slot.arrived,
             granted: self.instant(now),
             slot: Some(slot),
+            cold,
         }
     }
 }
@@ -97,6 +111,20 @@ impl Drop for Place<'_> {
 }
 
 impl Lease {
+    /// Notes that the response head has come. Returns the phases of the start that the request waited for, if it did.
+    pub fn response_began(&mut self) -> Option<Phases> {
+        let Cold { waited, log_as_first } = *self.cold.take()?;
+        let app = Some(self.granted.elapsed());
+        if let Some(log) = log_as_first {
+            let phases = Phases { app, ..waited.unwrap_or_default() };
+            self.pool
+                .context
+                .control
+                .spawn(async move { log.timed_event(Kind::FirstResponse, "first response", &phases) });
+        }
+        waited.map(|phases| Phases { app, ..phases })
+    }
+
     /// Frees the slot. The connection goes back in the same step, so the next holder finds it.
     pub fn finish(&mut self, outcome: Outcome, reusable: Option<Box<Connection>>) {
         let Some(slot) = self.slot.take() else { return };

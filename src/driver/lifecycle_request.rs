@@ -11,8 +11,8 @@ use tokio::time::{Instant, sleep};
 use crate::config::duration::show;
 use crate::engine::Report;
 use crate::telemetry::{InstanceLog, Kind};
-use crate::upstream::codec::RequestHead;
 use crate::upstream::{Connection, Exchange, ExchangeError, RequestBody};
+use idlewake_http1::RequestHead;
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(2);
 /// A worker's start request may rightly never be answered.

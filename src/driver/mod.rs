@@ -7,6 +7,7 @@ mod environment;
 mod instance;
 mod lease;
 mod lifecycle_request;
+mod milestones;
 mod operate;
 mod pool;
 mod status;

@@ -10,10 +10,11 @@ use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
+use super::milestones::Milestones;
 use super::{Context, FailureRecord, instance};
 use crate::config::Service;
 use crate::engine::{Action, Engine, InstanceId, Order, Refusal, Report, Slot, StartReason, Ticket, Time};
-use crate::telemetry::{Entry, Kind};
+use crate::telemetry::{Entry, InstanceLog, Kind};
 use crate::upstream::IdleConnections;
 
 pub struct Pool {
@@ -45,6 +46,10 @@ pub(super) struct Link {
     pub address: Option<SocketAddr>,
     /// Present while it serves. Otherwise a connection could block a single-threaded app's stop request.
     pub idle: Option<IdleConnections>,
+    pub milestones: Milestones,
+    pub log: Arc<InstanceLog>,
+    /// Whether a request has yet been chosen to have its response logged as the first.
+    pub first_is_taken: bool,
     orders: UnboundedSender<Order>,
 }
 
@@ -102,7 +107,7 @@ impl Pool {
         let now = self.now();
         let result = change(&mut state, now);
         while let Some(action) = state.engine.next_action() {
-            self.carry_out(&mut state, action, request);
+            self.carry_out(&mut state, now, action, request);
         }
         let deadline = state.engine.deadline();
         self.wake_by(&mut state, deadline);
@@ -122,7 +127,7 @@ impl Pool {
         }
     }
 
-    fn carry_out(self: &Arc<Self>, state: &mut PoolState, action: Action, request: Option<&dyn Display>) {
+    fn carry_out(self: &Arc<Self>, state: &mut PoolState, now: Time, action: Action, request: Option<&dyn Display>) {
         // A waiter takes itself off the list before it stops listening, so these sends arrive.
         let mut answer = |ticket, answer| _ = state.waiters.remove(&ticket).map(|waiter| waiter.send(answer));
         match action {
@@ -136,12 +141,29 @@ impl Pool {
                     _ => reason.to_string(),
                 };
                 let (orders, inbox) = unbounded_channel();
-                state.links.insert(id, Link { name, pid: None, address: None, idle: None, orders });
-                self.context.control.spawn(instance::run(self.clone(), id, name, why, inbox));
+                let log = Arc::new(InstanceLog::new(self.context.telemetry.clone(), self.service.id.clone(), name));
+                let milestones = Milestones::new(now);
+                state.links.insert(
+                    id,
+                    Link {
+                        name,
+                        pid: None,
+                        address: None,
+                        idle: None,
+                        milestones,
+                        log: log.clone(),
+                        first_is_taken: false,
+                        orders,
+                    },
+                );
+                self.context.control.spawn(instance::run(self.clone(), id, name, log, why, inbox));
             }
             Action::Order(id, order) => {
                 if let Some(link) = state.links.get_mut(&id) {
                     link.idle = (order == Order::Serve).then(IdleConnections::default);
+                    if order == Order::Serve {
+                        link.milestones.ready.get_or_insert(now);
+                    }
                     let _ = link.orders.send(order);
                 }
             }

@@ -14,8 +14,10 @@ use super::body::ResponseBody;
 use super::connection::Peer;
 use super::error::ProxyError;
 use super::headers;
+use crate::config::Audience;
 use crate::driver::{Attempt, Entrance, Lease, Place, Pool};
 use crate::engine::{Arrival, Outcome};
+use crate::routing::Client;
 use crate::upstream::{Connection, Delivery, Exchange, ExchangeError, RequestBody};
 
 /// A dying process closes its sockets one by one. The pause keeps the one retry off its listener.
@@ -25,6 +27,7 @@ pub(super) async fn forward(
     peer: &Peer<'_>,
     pool: &Arc<Pool>,
     seat: Option<u32>,
+    client: Client,
     mut head: Parts,
     mut body: RequestBody,
 ) -> Result<Response<ResponseBody>, ProxyError> {
@@ -63,6 +66,13 @@ pub(super) async fn forward(
         // The request's header map is reused for the response.
         let error = match poll_fn(|cx| exchange.poll_head(cx, &mut head.headers, deadline)).await {
             Ok(status) => {
+                if let Some(phases) = lease.response_began()
+                    && (pool.service.server_timing == Audience::Always
+                        || (pool.service.server_timing, client) == (Audience::Local, Client::Local))
+                    && let Ok(value) = phases.server_timing().try_into()
+                {
+                    head.headers.append("server-timing", value);
+                }
                 let mut response =
                     Response::new(ResponseBody::from_app(exchange, lease, serving, limits.stream_idle_timeout));
                 *response.status_mut() = status;

@@ -25,7 +25,7 @@ pub(super) async fn handle(peer: &Peer<'_>, request: Request<Incoming>) -> Respo
     let result = async {
         let (route, seat) = route(peer, &head, client)?;
         let body = receive(&head, body).await?;
-        forward::forward(peer, &route.pool, seat, head, body).await
+        forward::forward(peer, &route.pool, seat, client, head, body).await
     };
     result.await.unwrap_or_else(|error| error.response(&peer.worker.site, client))
 }

@@ -5,7 +5,7 @@ use http::header::{CONNECTION, CONTENT_LENGTH, HOST};
 use http::request::Parts;
 
 use super::connection::Peer;
-use crate::upstream::codec::{RequestHead, has_token, is_hop_by_hop};
+use idlewake_http1::{RequestHead, has_token, is_hop_by_hop};
 
 const FORWARDING: [&str; 3] = ["x-forwarded-", "x-real-ip", "forwarded"];
 /// Apps trust these to come from the platform.

@@ -1,5 +1,6 @@
 //! One line of the log.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::LazyLock;
 
@@ -17,6 +18,8 @@ pub struct Entry {
     pub instance: Option<u32>,
     pub kind: Kind,
     pub message: String,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub phases_ms: BTreeMap<String, f64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +32,7 @@ pub enum Kind {
     Starting,
     LifecycleRequest,
     Ready,
+    FirstResponse,
     Unreachable,
     Retiring,
     Failed,
@@ -37,7 +41,14 @@ pub enum Kind {
 
 impl Entry {
     pub fn now(version: &VersionId, instance: Option<u32>, kind: Kind, message: &str) -> Self {
-        Self { time: Timestamp::now(), version: version.clone(), instance, kind, message: printable(message) }
+        Self {
+            time: Timestamp::now(),
+            version: version.clone(),
+            instance,
+            kind,
+            message: printable(message),
+            phases_ms: BTreeMap::new(),
+        }
     }
 }
 

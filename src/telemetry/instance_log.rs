@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Entry, Kind, Telemetry};
+use super::{Entry, Kind, Phases, Telemetry};
 use crate::config::VersionId;
 
 /// A longer line is cut into several.
@@ -26,6 +26,11 @@ impl InstanceLog {
 
     pub fn event(&self, kind: Kind, message: &str) {
         self.telemetry.record(Entry::now(&self.version, Some(self.name), kind, message));
+    }
+
+    pub fn timed_event(&self, kind: Kind, what: &str, phases: &Phases) {
+        let entry = Entry::now(&self.version, Some(self.name), kind, &format!("{what} after {phases}"));
+        self.telemetry.record(Entry { phases_ms: phases.in_millis(), ..entry });
     }
 
     pub fn last_output(&self) -> Vec<String> {

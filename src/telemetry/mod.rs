@@ -4,11 +4,13 @@ mod console;
 mod entry;
 mod instance_log;
 mod journal;
+mod phases;
 
 pub use console::Console;
 pub use entry::{Entry, Kind, printable};
 pub use instance_log::{InstanceLog, LineSplitter};
 pub use journal::{Journal, Page};
+pub use phases::Phases;
 
 const LOG_BYTES: usize = 4 << 20;
 const EVENT_BYTES: usize = 2 << 20;

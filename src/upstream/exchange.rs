@@ -8,9 +8,9 @@ use http::{HeaderMap, Method, StatusCode};
 use hyper::body::Frame;
 use tokio::time::Instant;
 
-use super::codec::{BodyDecoder, Decoded, ProtocolError, RequestHead};
 use super::upload::{Progress, Upload, UploadError};
 use super::{Connection, RequestBody};
+use idlewake_http1::{BodyDecoder, Decoded, ProtocolError, RequestHead};
 
 /// How long a client may send nothing of its body while it holds a slot.
 const UPLOAD_SILENCE: Duration = Duration::from_secs(60);

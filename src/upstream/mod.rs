@@ -3,7 +3,6 @@
 //! This is the one piece of protocol that we write ourselves. hyper's client costs a task and two
 //! channels for each request, and its connections cannot move between workers.
 
-pub mod codec;
 mod connection;
 mod exchange;
 mod idle;

@@ -8,7 +8,7 @@ use bytes::{Buf, Bytes};
 use hyper::body::{Body, Incoming};
 
 use super::Connection;
-use super::codec::{self, BodyLength};
+use idlewake_http1::{BodyLength, frame_chunk};
 
 pub enum RequestBody {
     Absent,
@@ -83,7 +83,7 @@ impl Upload {
             connection.outgoing.clear();
             self.prefix_at = 0;
             if self.chunked {
-                self.suffix = codec::frame_chunk(&mut connection.outgoing, self.data.len(), !self.more_to_come);
+                self.suffix = frame_chunk(&mut connection.outgoing, self.data.len(), !self.more_to_come);
             }
         }
     }

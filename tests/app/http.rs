@@ -10,6 +10,7 @@ use std::time::Duration;
 use super::{FLAGS, note, pause, wait_for};
 
 static BUSY: AtomicUsize = AtomicUsize::new(0);
+static LOADED: std::sync::Once = std::sync::Once::new();
 static PEAK: AtomicUsize = AtomicUsize::new(0);
 
 /// Counts a request until just before its last byte, when its slot may go to another.
@@ -90,6 +91,8 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
     }
     pause(number("sleep").unwrap_or(0));
     gate("gate");
+    // As gunicorn does, it may listen before it has loaded.
+    LOADED.call_once(|| pause(FLAGS.load));
     if query.contains_key("crash") {
         std::process::exit(9);
     }

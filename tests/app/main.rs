@@ -25,6 +25,9 @@ struct Flags {
     /// Milliseconds before it listens.
     #[arg(long, default_value_t = 0)]
     boot: u64,
+    /// Milliseconds that its first request takes.
+    #[arg(long, default_value_t = 0)]
+    load: u64,
     /// It does not listen until this file exists.
     #[arg(long)]
     boot_gate: Option<PathBuf>,

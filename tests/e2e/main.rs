@@ -7,6 +7,7 @@ mod commands;
 mod harness;
 mod http;
 mod lifecycle;
+mod loadgen;
 mod processes;
 mod queues;
 mod real_apps;

@@ -28,3 +28,12 @@ fn flask_under_gunicorn_scales_out_and_back() {
 fn node_scales_out_and_back() {
     scales_out_and_back("node");
 }
+
+#[test]
+#[ignore = "needs flask and gunicorn"]
+fn a_slow_import_under_gunicorn_shows_as_loading() {
+    let app = "import flask, time\ntime.sleep(1)\napp = flask.Flask('slow')\napp.get('/')(lambda: 'hi')\n";
+    let proxy = Setup::new("app.yaml", "entrypoint: gunicorn -b :$PORT main:app").file("main.py", app).start();
+    let run: serde_json::Value = serde_json::from_str(&proxy.cli("coldstart default --runs 1 --json")).unwrap();
+    assert!(run["phases_ms"]["load"]["p50"].as_f64().unwrap() > 900.0, "{run}");
+}

@@ -10,10 +10,10 @@ use hyper::body::Incoming;
 use hyper_util::rt::TokioIo;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
+use proptest::test_runner::RngSeed;
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::*;
-use crate::testing::seeded;
 
 #[derive(Debug, Default, PartialEq)]
 struct Message {
@@ -132,7 +132,7 @@ fn cuts() -> impl Strategy<Value = Vec<usize>> {
 }
 
 proptest! {
-    #![proptest_config(seeded())]
+    #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(2027), failure_persistence: None, ..ProptestConfig::default() })]
 
     #[test]
     fn valid_responses_read_as_hyper_reads_them((wire, is_head) in response(), cuts in cuts()) {

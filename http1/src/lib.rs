@@ -1,4 +1,6 @@
 //! HTTP/1.1 messages to and from bytes. Pure, and strict: what could be read two ways is an error.
+//!
+//! The client side only. The proxy uses it toward apps, and the load generator toward its target.
 
 mod body;
 mod hop_by_hop;

@@ -1,0 +1,30 @@
+//! A load generator that never hides a stall, and that can say where a cold start goes.
+//!
+//! It knows HTTP, and of a proxy only what [`Control`] offers.
+
+pub mod arrivals;
+pub mod client;
+pub mod coldstart;
+pub mod compare;
+pub mod load;
+pub mod report;
+mod server_timing;
+mod spread;
+pub mod threshold;
+
+use serde::Serialize;
+
+pub use spread::Spread;
+
+/// The proxy's side of a measurement, for one service.
+pub trait Control {
+    /// Returns when no instance is running.
+    fn sleep(&self) -> impl Future<Output = anyhow::Result<()>>;
+    fn gauges(&self) -> impl Future<Output = anyhow::Result<Gauges>>;
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Gauges {
+    pub instances: usize,
+    pub queued: usize,
+}

@@ -1,0 +1,143 @@
+//! Sending requests in an open or a closed loop.
+
+use std::cell::{Cell, RefCell};
+use std::rc::Rc;
+use std::time::{Duration, Instant};
+
+use tokio::sync::{Notify, mpsc};
+use tokio::task::{JoinSet, spawn_local};
+
+use super::recorder::Recorder;
+use super::{Pace, Summary};
+use crate::arrivals::Arrivals;
+use crate::client::{Client, ErrorKind, Lane};
+
+/// Keeps a closed loop from spinning on a server that is down.
+const FAILURE_PAUSE: Duration = Duration::from_millis(10);
+/// Arrivals that are due and not yet sent. Later ones are made when there is room, with their true times.
+const DUE_QUEUE: usize = 1024;
+/// Sending later than this, for over 1% of requests, is worth a warning.
+const NOTABLE_LAG_MS: f64 = 10.0;
+
+pub(super) struct Run {
+    pub began: Instant,
+    pub recorder: RefCell<Recorder>,
+    pub stopping: Cell<bool>,
+    client: Client,
+    timeout: Duration,
+    idle: RefCell<Vec<Lane>>,
+    in_flight: Cell<usize>,
+    one_ended: Notify,
+    hit_limit: Cell<bool>,
+}
+
+impl Run {
+    pub fn new(client: Client, first_lane: Lane, recorder: RefCell<Recorder>, timeout: Duration) -> Self {
+        Self {
+            began: Instant::now(),
+            recorder,
+            stopping: Cell::new(false),
+            client,
+            timeout,
+            idle: RefCell::new(vec![first_lane]),
+            in_flight: Cell::new(0),
+            one_ended: Notify::new(),
+            hit_limit: Cell::new(false),
+        }
+    }
+
+    pub async fn send(self: Rc<Self>, pace: Pace, concurrency: usize) {
+        match pace {
+            Pace::Open(arrivals) => self.open_loop(arrivals, concurrency).await,
+            Pace::Closed(span) => {
+                let mut lanes = JoinSet::new();
+                for _ in 0..concurrency {
+                    lanes.spawn_local(self.clone().closed_loop(self.began + span));
+                }
+                lanes.join_all().await;
+            }
+        }
+    }
+
+    async fn closed_loop(self: Rc<Self>, end: Instant) {
+        let (mut lane, mut now) = (self.idle.borrow_mut().pop(), Instant::now());
+        while now < end && !self.stopping.get() {
+            self.in_flight.update(|count| count + 1);
+            if !self.request(&mut lane, &mut now).await {
+                tokio::time::sleep(FAILURE_PAUSE).await;
+                now = Instant::now();
+            }
+        }
+    }
+
+    async fn open_loop(self: Rc<Self>, arrivals: Arrivals, concurrency: usize) {
+        let (announce, mut due_times) = mpsc::channel(DUE_QUEUE);
+        let began = self.began;
+        // A thread's sleep is good to some microseconds. tokio's would add a millisecond to every latency.
+        std::thread::spawn(move || {
+            let wait_for = |offset| std::thread::sleep((began + offset).saturating_duration_since(Instant::now()));
+            for offset in arrivals.times {
+                wait_for(offset);
+                if announce.blocking_send(began + offset).is_err() {
+                    return;
+                }
+            }
+            wait_for(arrivals.span);
+        });
+        while let Some(mut due) = due_times.recv().await {
+            while self.in_flight.get() >= concurrency {
+                self.hit_limit.set(true);
+                self.one_ended.notified().await;
+            }
+            if self.stopping.get() {
+                break;
+            }
+            self.in_flight.update(|count| count + 1);
+            let run = self.clone();
+            spawn_local(async move {
+                run.recorder.borrow_mut().lag(due.elapsed());
+                let mut lane = run.idle.borrow_mut().pop();
+                run.request(&mut lane, &mut due).await;
+                run.idle.borrow_mut().extend(lane);
+            });
+        }
+        self.until_quiet().await;
+    }
+
+    /// Times a request from `clock`, and moves `clock` to its end. Returns whether it was answered.
+    async fn request(&self, lane: &mut Option<Lane>, clock: &mut Instant) -> bool {
+        let result = tokio::time::timeout_at((*clock + self.timeout).into(), self.client.send(lane))
+            .await
+            .unwrap_or(Err(ErrorKind::Timeout));
+        let due = std::mem::replace(clock, Instant::now());
+        self.recorder.borrow_mut().record(due - self.began, *clock - due, result);
+        self.in_flight.update(|count| count - 1);
+        self.one_ended.notify_waiters();
+        result.is_ok()
+    }
+
+    pub async fn until_quiet(&self) {
+        while self.in_flight.get() > 0 {
+            self.one_ended.notified().await;
+        }
+    }
+
+    pub fn warnings(&self, summary: &Summary, concurrency: usize) -> Vec<String> {
+        let mut warnings = Vec::new();
+        if self.stopping.get() {
+            warnings.push(format!(
+                "interrupted; {} requests were still in flight, and are not counted",
+                self.in_flight.get()
+            ));
+        }
+        let lag = summary.send_lag_ms.p99;
+        if lag > NOTABLE_LAG_MS {
+            let cause = match self.hit_limit.get() {
+                true => format!("it reached its limit of {concurrency} requests at once; raise --connections"),
+                false => "it was short of CPU; lower the rate, or give it a core of its own".into(),
+            };
+            warnings.push(format!("the generator could not keep up: 1% of requests left {lag:.0} ms late or more, which the latencies include; {cause}"));
+        }
+        warnings
+    }
+}

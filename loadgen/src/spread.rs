@@ -1,0 +1,101 @@
+//! Percentiles of a time.
+
+use std::time::Duration;
+
+use hdrhistogram::Histogram;
+use serde::Serialize;
+
+const LONGEST_MICROS: u64 = 86_400_000_000;
+
+/// Times to three significant figures, in a fixed amount of memory.
+#[derive(Clone)]
+pub(crate) struct Times(Histogram<u64>);
+
+/// In milliseconds. All zero if the count is.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Spread {
+    pub count: u64,
+    pub min: f64,
+    pub mean: f64,
+    pub p50: f64,
+    pub p90: f64,
+    pub p95: f64,
+    pub p99: f64,
+    #[serde(rename = "p99.9")]
+    pub p99_9: f64,
+    pub max: f64,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Bar {
+    pub up_to_ms: f64,
+    pub count: u64,
+}
+
+impl Default for Times {
+    fn default() -> Self {
+        Self(Histogram::new_with_max(LONGEST_MICROS, 3).expect("the bounds are constant and valid"))
+    }
+}
+
+impl Times {
+    pub fn record(&mut self, time: Duration) {
+        self.0.saturating_record(time.as_micros() as u64);
+    }
+
+    pub fn clear(&mut self) {
+        self.0.reset();
+    }
+
+    pub fn spread(&self) -> Spread {
+        let at = |quantile| self.0.value_at_quantile(quantile) as f64 / 1e3;
+        Spread {
+            count: self.0.len(),
+            min: self.0.min() as f64 / 1e3,
+            mean: self.0.mean().round() / 1e3,
+            p50: at(0.5),
+            p90: at(0.9),
+            p95: at(0.95),
+            p99: at(0.99),
+            p99_9: at(0.999),
+            max: at(1.0),
+        }
+    }
+
+    /// Counts in bins that end at 1, 2 and 5 times the powers of ten, from the first used to the last.
+    pub fn bars(&self) -> Vec<Bar> {
+        let bounds = (1..12).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
+        let mut counted = 0;
+        let bars = bounds.map_while(|bound| {
+            let before = std::mem::replace(&mut counted, self.0.count_between(0, bound));
+            (before < self.0.len()).then_some(Bar { up_to_ms: bound as f64 / 1e3, count: counted - before })
+        });
+        bars.skip_while(|bar| bar.count == 0).collect()
+    }
+}
+
+impl Spread {
+    /// Of values in milliseconds.
+    pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
+        let mut times = Times::default();
+        values.into_iter().for_each(|millis| times.0.saturating_record((millis * 1e3).round() as u64));
+        times.spread()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn percentiles_and_bars_match_known_values() {
+        let mut times = Times::default();
+        (1..=1000).for_each(|millis| times.record(Duration::from_millis(millis)));
+        let Spread { p50, p99, p99_9, max, mean, .. } = times.spread();
+        for (found, expected) in [(p50, 500.0), (p99, 990.0), (p99_9, 999.0), (max, 1000.0), (mean, 500.5)] {
+            assert!((found / expected - 1.0f64).abs() < 0.002, "{found} for {expected}");
+        }
+        let counts: Vec<_> = times.bars().iter().map(|bar| bar.count).collect();
+        assert_eq!(counts, [1, 1, 3, 5, 10, 30, 50, 100, 300, 500]);
+    }
+}

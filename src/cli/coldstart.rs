@@ -1,0 +1,66 @@
+//! `idlewake coldstart`
+
+use std::io;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::process::ExitCode;
+use std::time::Duration;
+
+use anyhow::Context;
+use idlewake_loadgen::client::Target;
+use idlewake_loadgen::coldstart::{self, Plan};
+use idlewake_loadgen::report::terminal;
+
+use super::measure::{RequestArgs, ServiceControl, VerdictArgs, interrupt};
+use super::values::positive_duration;
+use crate::admin::{AdminClient, Selector};
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(value_name = "SERVICE[/VERSION]")]
+    target: Selector,
+    /// How many times to put it to sleep and wake it
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
+    runs: u16,
+    /// Requests sent together in each run
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u16).range(1..=10_000))]
+    burst: u16,
+    /// The path and query to ask for
+    #[arg(long, default_value = "/")]
+    path: String,
+    /// Give up on a request after this long
+    #[arg(long, value_name = "D", default_value = "2m", value_parser = positive_duration)]
+    timeout: Duration,
+    #[command(flatten)]
+    request: RequestArgs,
+    #[command(flatten)]
+    verdict: VerdictArgs,
+}
+
+pub async fn run(args: Args, admin: AdminClient) -> anyhow::Result<ExitCode> {
+    crate::sys::process::set_descriptor_limit(None)?;
+    let status = admin.status(Some(args.target.clone())).await?;
+    let url = &status.versions.first().context("the service has no version")?.url;
+    let mut target: Target =
+        format!("{url}/{}", args.path.trim_start_matches('/')).parse().context("--path is not a path")?;
+    // Only a local client is told the phases.
+    let listener = status.listeners.iter().copied().map(reachable).min_by_key(|address| !address.ip().is_loopback());
+    target.connect_to(listener.context("the proxy has no listener")?);
+
+    let plan = Plan {
+        call: args.request.call(target)?,
+        runs: args.runs.into(),
+        burst: args.burst.into(),
+        timeout: args.timeout,
+    };
+    let summary = coldstart::run(plan, &ServiceControl { admin, service: args.target }, interrupt()).await?;
+    match args.verdict.json {
+        true => super::print_json(&summary)?,
+        false => terminal::coldstart(&mut io::stdout(), &summary)?,
+    }
+    Ok(args.verdict.judge(&summary.figures(), summary.requests > 0, &summary.warnings))
+}
+
+/// Where to connect to reach a listener.
+pub(super) fn reachable(listener: SocketAddr) -> SocketAddr {
+    if listener.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listener.port()).into() } else { listener }
+}

@@ -1,0 +1,226 @@
+//! Times here have lower bounds only, which a busy machine cannot break. `benches/loadgen.rs` measures the accuracy.
+
+use std::convert::Infallible;
+use std::net::{SocketAddr, TcpListener};
+use std::process::Stdio;
+use std::sync::Arc;
+
+use http_body_util::Full;
+use hyper::server::conn::{http1, http2};
+use hyper_util::rt::{TokioExecutor, TokioIo};
+use rustix::process::Signal;
+use serde_json::Value;
+
+use crate::harness::*;
+
+fn json(proxy: &Proxy, arguments: &str) -> Value {
+    serde_json::from_str(&proxy.cli(&format!("{arguments} --json"))).unwrap()
+}
+
+fn url(proxy: &Proxy, target: &str) -> String {
+    format!("http://default.localhost:{}{target}", proxy.address.port())
+}
+
+fn number(value: &Value, pointer: &str) -> f64 {
+    value.pointer(pointer).and_then(Value::as_f64).unwrap_or_else(|| panic!("no {pointer} in {value}"))
+}
+
+#[test]
+fn a_stall_is_never_hidden_even_by_a_lack_of_connections() {
+    for limit in ["", " --connections 1"] {
+        let proxy = Proxy::app("--load 1000", "max_concurrent_requests: 1000");
+        let run = json(&proxy, &format!("load {} --rate 200 --duration 2s{limit}", url(&proxy, "/")));
+        assert_eq!((number(&run, "/requests"), number(&run, "/errors")), (400.0, 0.0));
+        assert!(
+            number(&run, "/latency_ms/p99") >= 975.0 && number(&run, "/latency_ms/p90") >= 795.0,
+            "{}",
+            run["latency_ms"]
+        );
+        assert_eq!(run["warnings"].to_string().contains("raise --connections"), !limit.is_empty());
+    }
+}
+
+#[test]
+fn a_closed_loop_keeps_to_its_connections_and_sends_what_it_is_told() {
+    let proxy = Proxy::app("", "");
+    let run = json(
+        &proxy,
+        &format!("load {} -c 3 -d 500ms -X put -H X-A:1 --body hello --csv rows.csv", url(&proxy, "/body?sleep=20")),
+    );
+    let requests = proxy.noted("PUT /body?sleep=20") as f64;
+    assert_eq!(
+        (number(&run, "/requests"), number(&run, "/statuses/200"), number(&run, "/bytes")),
+        (requests, requests, requests * 5.0)
+    );
+    assert!(number(&run, "/latency_ms/min") >= 20.0 && number(&run, "/cold_ms/count") >= 1.0);
+    assert_eq!(proxy.get("/").header("x-peak"), Some("3"));
+    // The rows are themselves a trace.
+    assert_eq!(
+        number(&json(&proxy, &format!("load {} --trace rows.csv --speed 5", url(&proxy, "/"))), "/requests"),
+        requests
+    );
+}
+
+#[test]
+fn errors_are_counted_by_kind_and_thresholds_set_the_exit_status() {
+    let proxy = Proxy::app("", "");
+    proxy.cli("wake default");
+    let load = |target, more| format!("load {} --rate 20 -d 200ms {more}", url(&proxy, target));
+    assert_eq!(number(&json(&proxy, &load("/?status=503", "--fail-if errors>4")), "/errors_by_kind/status_5xx"), 4.0);
+    assert!(proxy.cli_error(&load("/?sleep=30", "--fail-if p50>25ms")).contains("failed: p50>25ms"));
+    for (target, more, kind) in [
+        ("/?gate=never", "--timeout 50ms", "timeout: 4"),
+        ("/?raw=HTTP/1.1+200+X%7CContent-Length:9%7C%7Cx", "--http1", "truncated: 4"),
+    ] {
+        let output = proxy.try_cli(&load(target, more));
+        assert!(!output.status.success() && String::from_utf8_lossy(&output.stdout).contains(kind), "{output:?}");
+    }
+}
+
+#[test]
+fn mistakes_get_a_clear_message() {
+    let folder = tempfile::tempdir().unwrap();
+    std::fs::write(folder.path().join("bad.csv"), "offset_s\n1\nx\n").unwrap();
+    // Bound and not listening, so that nothing else can take the port.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = format!("http://{}/", closed.local_addr().unwrap());
+    for (arguments, message) in [
+        (closed.clone(), "check that the server is running"),
+        ("ftp://localhost/".into(), "only http and https"),
+        ("http://localhost:99999/".into(), "port"),
+        (format!("{closed} --trace bad.csv"), "bad.csv:3: offset_s cannot be `x`"),
+        (format!("{closed} --rate 5 --peak-rate 9"), "needs --shape spike"),
+        (format!("{closed} --fail-if p99>200"), "give the time a unit"),
+    ] {
+        let output = binary().arg("load").args(arguments.split(' ')).current_dir(&folder).output().unwrap();
+        assert!(
+            !output.status.success() && String::from_utf8_lossy(&output.stderr).contains(message),
+            "{arguments}: {output:?}"
+        );
+    }
+}
+
+#[test]
+fn an_interrupted_run_still_reports_and_plots_the_pool() {
+    let proxy = Proxy::app("", "");
+    let load = proxy
+        .command(&format!("load {} --rate 100 -d 1h --json --html page.html", url(&proxy, "/")))
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    proxy.wait_for("GET /", 20);
+    signal(load.id(), Signal::INT);
+    let run: Value = serde_json::from_slice(&load.wait_with_output().unwrap().stdout).unwrap();
+    assert!(number(&run, "/requests") >= 19.0 && run["warnings"].to_string().contains("interrupted"));
+    let page = std::fs::read_to_string(proxy.path("page.html")).unwrap();
+    assert!(["Requests a second", "Latency", "Queue length", "<h2>Instances"].iter().all(|title| page.contains(title)));
+}
+
+/// Answers with a status that tells the protocol: 201 for HTTP/1.1, 202 for HTTP/2.
+fn other_server(tls: Option<rustls::ServerConfig>) -> SocketAddr {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (address, tls) =
+        (listener.local_addr().unwrap(), tls.map(|config| tokio_rustls::TlsAcceptor::from(Arc::new(config))));
+    let answer = |status| {
+        hyper::service::service_fn(move |_| async move {
+            Ok::<_, Infallible>(http::Response::builder().status(status).body(Full::new(&b"hi"[..])).unwrap())
+        })
+    };
+    listener.set_nonblocking(true).unwrap();
+    let serve = async move {
+        let listener = tokio::net::TcpListener::from_std(listener).unwrap();
+        while let Ok((socket, _)) = listener.accept().await {
+            let (tls, http2) = (tls.clone(), http2::Builder::new(TokioExecutor::new()));
+            tokio::spawn(async move {
+                let Some(tls) = tls else {
+                    return http2.serve_connection(TokioIo::new(socket), answer(202)).await.ok();
+                };
+                let stream = tls.accept(socket).await.ok()?;
+                match stream.get_ref().1.alpn_protocol() {
+                    Some(b"h2") => http2.serve_connection(TokioIo::new(stream), answer(202)).await.ok(),
+                    _ => http1::Builder::new().serve_connection(TokioIo::new(stream), answer(201)).await.ok(),
+                }
+            });
+        }
+    };
+    std::thread::spawn(|| tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(serve));
+    address
+}
+
+#[test]
+fn it_speaks_http2_and_https() {
+    let identity = rcgen::generate_simple_self_signed(["localhost".into()]).unwrap();
+    let pem = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&pem, identity.cert.pem()).unwrap();
+    let key = rustls::pki_types::PrivateKeyDer::try_from(identity.signing_key.serialize_der()).unwrap();
+    let mut config = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into()).with_safe_default_protocol_versions().unwrap()
+        .with_no_client_auth()
+        .with_single_cert(vec![identity.cert.der().clone()], key)
+        .unwrap();
+    config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+    let (plain, secure) =
+        (format!("http://{}", other_server(None)), format!("https://localhost:{}", other_server(Some(config)).port()));
+    let load = |arguments: &str| {
+        binary().args(["load", "--rate", "100", "-d", "100ms", "--json"]).args(arguments.split(' ')).output().unwrap()
+    };
+    for (arguments, status) in [
+        (format!("{plain} --http2 --streams 4"), 202),
+        (format!("{secure} --cacert {}", pem.path().display()), 202),
+        (format!("{secure} --insecure --http1"), 201),
+    ] {
+        let run: Value = serde_json::from_slice(&load(&arguments).stdout).unwrap();
+        assert_eq!((number(&run, &format!("/statuses/{status}")), number(&run, "/bytes")), (10.0, 20.0), "{arguments}");
+    }
+    assert!(String::from_utf8_lossy(&load(&secure).stderr).contains("--cacert"));
+}
+
+#[test]
+fn a_cold_start_is_split_into_phases_that_add_up() {
+    let proxy = Proxy::app("--boot 300 --on-start sleep=100 --load 50", "inbound_services: [warmup]");
+    let run = json(&proxy, "coldstart default --runs 2 --burst 2 --path /x?sleep=20");
+    assert_eq!((proxy.noted("booting"), run["each_ms"].as_array().unwrap().len()), (2, 4));
+    for phases in run["each_ms"].as_array().unwrap() {
+        let parts = ["queued", "spawn", "boot", "prepare", "load", "response", "proxy"]
+            .map(|phase| phases[phase].as_f64().unwrap());
+        assert!(
+            (parts.iter().sum::<f64>() - number(phases, "/total")).abs() < 0.01
+                && parts.iter().all(|part| *part >= 0.0),
+            "{phases}"
+        );
+        assert!(parts[3] >= 150.0 && parts[5] >= 20.0, "{phases}");
+    }
+    assert!(number(&run, "/phases_ms/spawn/max") + number(&run, "/phases_ms/boot/max") >= 300.0);
+    let events = proxy.cli("events");
+    assert!(
+        events.contains("ready after") && events.contains("first response after") && events.contains(", boot "),
+        "{events}"
+    );
+
+    std::fs::write(proxy.path("run.json"), run.to_string()).unwrap();
+    assert!(proxy.cli("compare run.json run.json").contains("no clear difference"));
+}
+
+#[test]
+fn coldstart_says_when_no_process_can_start() {
+    let proxy = Proxy::project(
+        "services:\n  kept: {entrypoint: ./app, automatic_scaling: {min_instances: 1}}\n  free: {entrypoint: ./app}",
+    );
+    assert!(proxy.cli_error("coldstart kept").contains("its minimum of 1 keeps it running"));
+    assert!(proxy.cli_error("coldstart free --path /_ah/stop").contains("no process started"));
+}
+
+#[test]
+fn phases_are_told_to_local_clients_unless_configured() {
+    for (setting, local, remote) in
+        [("", true, false), ("server_timing: always", true, true), ("server_timing: never", false, false)]
+    {
+        let proxy = Proxy::app("", &format!("hosts: [example.org]\n{setting}"));
+        let is_told = |header| {
+            proxy.connect().send("GET /", &["Host: example.org", header]).reply().ok().header("server-timing").is_some()
+        };
+        assert_eq!((is_told("A: b"), is_told("A: b")), (local, false), "{setting}");
+        proxy.cli("sleep default");
+        assert_eq!(is_told("X-Forwarded-For: 192.0.2.1"), remote, "{setting}");
+    }
+}

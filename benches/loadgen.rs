@@ -32,17 +32,7 @@ fn app(flags: &[&str]) -> Result<(Program, String)> {
 
 /// Seconds of CPU used by the children that have ended.
 fn spent_by_children() -> Result<f64> {
-    let stat = std::fs::read_to_string("/proc/self/stat")?;
-    let ticks: f64 = stat
-        .rsplit(')')
-        .next()
-        .unwrap_or_default()
-        .split_whitespace()
-        .skip(13)
-        .take(2)
-        .flat_map(str::parse::<f64>)
-        .sum();
-    Ok(ticks / rustix::param::clock_ticks_per_second() as f64)
+    Ok(idlewake::sys::usage::stat(rustix::process::getpid()).context("no figures")?.reaped.as_secs_f64())
 }
 
 fn cost() -> Result<()> {

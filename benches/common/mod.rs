@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use idlewake::admin::ProjectStatus;
 use idlewake::sys::process::children;
+use idlewake::sys::usage::{field, stat};
 use rustix::process::{Pid, Signal, kill_process};
 
 pub const IDLEWAKE: &str = env!("CARGO_BIN_EXE_idlewake");
@@ -104,22 +105,16 @@ pub struct Cpu {
 pub fn cpu(pid: Pid) -> Result<Cpu> {
     let mut cpu = Cpu::default();
     for pid in children(pid).into_iter().chain([pid]) {
-        let stat = std::fs::read_to_string(format!("/proc/{}/stat", pid.as_raw_pid()))?;
-        let fields: Vec<_> = stat.rsplit(')').next().unwrap_or_default().split_whitespace().collect();
-        let seconds = |index: usize| {
-            fields[index].parse().map(|ticks: f64| ticks / rustix::param::clock_ticks_per_second() as f64)
-        };
-        cpu.user += seconds(11)?;
-        cpu.total += seconds(11)? + seconds(12)?;
+        let stat = stat(pid).context("the process has gone")?;
+        cpu.user += stat.user.as_secs_f64();
+        cpu.total += (stat.user + stat.system).as_secs_f64();
     }
     Ok(cpu)
 }
 
 /// A figure from one of a process's files of `Name: value` lines, such as `status`.
 pub fn figure(file: &str, name: &str) -> Result<f64> {
-    let text = std::fs::read_to_string(file)?;
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next());
-    Ok(value.with_context(|| format!("{file} has no {name}"))?.parse()?)
+    Ok(field(file, name).with_context(|| format!("{file} has no {name}"))? as f64)
 }
 
 pub fn percentile(values: impl IntoIterator<Item = f64>, percent: f64) -> f64 {

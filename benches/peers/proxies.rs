@@ -2,7 +2,8 @@
 
 use std::net::SocketAddr;
 
-use anyhow::{Context, Result};
+use anyhow::{Result, bail};
+use idlewake::upstream::Address;
 use rustix::process::Pid;
 use tempfile::TempDir;
 
@@ -37,7 +38,9 @@ impl Lineup {
         );
         let idlewake = Idlewake::serve(on_cores(PROXY_CORE, IDLEWAKE), folder.path(), &project)?;
         idlewake.cli(&["wake", "app"])?;
-        let app = idlewake.status()?.versions[0].instances[0].address.context("the app has no address")?;
+        let Some(Address::Tcp(app)) = idlewake.status()?.versions[0].instances[0].address else {
+            bail!("the app has no address")
+        };
 
         let mut peers = Vec::new();
         let configurations: [(_, Configuration, &[&str]); 2] =

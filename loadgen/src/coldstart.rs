@@ -12,7 +12,7 @@ use crate::compare::Samples;
 use crate::report::progress_bar;
 use crate::server_timing::ColdTiming;
 use crate::threshold::Figures;
-use crate::{Control, Spread};
+use crate::{Control, Spread, Wake};
 
 /// Their median is what a warm response costs.
 const WARM_REQUESTS: usize = 3;
@@ -23,6 +23,8 @@ pub struct Plan {
     /// Requests sent together in each run.
     pub burst: usize,
     pub timeout: Duration,
+    /// Whether to measure thaws as well.
+    pub has_standby: bool,
 }
 
 /// The parts of a cold request's time to its response head, which add up to `total`.
@@ -50,9 +52,18 @@ pub struct Summary {
     pub latency_ms: Spread,
     pub warm_ms: Spread,
     pub phases_ms: Phases<Spread>,
+    /// Measured apart from all the above, for a service with standby.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub thaw: Option<Thaws>,
     pub warnings: Vec<String>,
     pub samples: Samples,
     pub each_ms: Vec<Phases<f64>>,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Thaws {
+    pub latency_ms: Spread,
+    pub warm_ms: Spread,
 }
 
 impl<T: Copy> Phases<T> {
@@ -115,15 +126,21 @@ struct Findings {
 }
 
 pub async fn run(plan: Plan, proxy: &impl Control, interrupt: impl Future<Output = ()>) -> anyhow::Result<Summary> {
-    let Plan { call, runs, burst, timeout } = plan;
+    let Plan { call, runs, burst, timeout, has_standby } = plan;
     let target = format!("{} {}", call.method, call.target.uri());
     let client = Rc::new(Client::connect(call).await?.0);
-    let (mut findings, began, bar) = (Findings::default(), Instant::now(), progress_bar(runs as u64));
+    let (mut findings, mut thaws) = (Findings::default(), Findings::default());
+    let (began, bar) = (Instant::now(), progress_bar(runs as u64 * (1 + u64::from(has_standby))));
     let measure = async {
-        for run in 1..=runs {
-            proxy.sleep().await.context("no run can start a process")?;
-            findings.measure(&client, burst, timeout).await.with_context(|| format!("run {run}"))?;
-            bar.inc(1);
+        // Thaws last, which leaves the reserve as it was found.
+        for (wake, findings) in
+            [(Wake::Cold, &mut findings), (Wake::Thaw, &mut thaws)].into_iter().take(1 + usize::from(has_standby))
+        {
+            for run in 1..=runs {
+                proxy.sleep(wake).await.context("no run can start a process")?;
+                findings.measure(&client, wake, burst, timeout).await.with_context(|| format!("run {run}"))?;
+                bar.inc(1);
+            }
         }
         anyhow::Ok(None)
     };
@@ -132,7 +149,8 @@ pub async fn run(plan: Plan, proxy: &impl Control, interrupt: impl Future<Output
         finished = tasks.run_until(measure) => finished?,
         () = interrupt => Some("interrupted".to_owned()),
     };
-    let Findings { each, latencies, warm, samples, error_statuses } = findings;
+    let Findings { each, latencies, warm, mut samples, error_statuses } = findings;
+    samples.extend(thaws.samples.remove("total_ms").map(|times| ("thaw_ms".into(), times)));
     let odd_status =
         error_statuses.first().map(|status| format!("the app answered {status}; choose another request with --path"));
     Ok(Summary {
@@ -144,6 +162,7 @@ pub async fn run(plan: Plan, proxy: &impl Control, interrupt: impl Future<Output
         latency_ms: Spread::of(latencies),
         warm_ms: Spread::of(warm),
         phases_ms: Phases::spreads(&each),
+        thaw: has_standby.then(|| Thaws { latency_ms: Spread::of(thaws.latencies), warm_ms: Spread::of(thaws.warm) }),
         warnings: interrupted.into_iter().chain(odd_status).collect(),
         samples,
         each_ms: each,
@@ -151,7 +170,13 @@ pub async fn run(plan: Plan, proxy: &impl Control, interrupt: impl Future<Output
 }
 
 impl Findings {
-    async fn measure(&mut self, client: &Rc<Client>, burst: usize, timeout: Duration) -> anyhow::Result<()> {
+    async fn measure(
+        &mut self,
+        client: &Rc<Client>,
+        wake: Wake,
+        burst: usize,
+        timeout: Duration,
+    ) -> anyhow::Result<()> {
         // Connecting is the client's time, not the cold start's.
         let mut lanes = Vec::new();
         for _ in 0..burst {
@@ -164,7 +189,9 @@ impl Findings {
         }
         let answers = requests.join_all().await.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
         ensure!(
-            answers.iter().any(|(_, answer)| answer.cold.is_some()),
+            answers
+                .iter()
+                .any(|(_, answer)| answer.cold.is_some_and(|(timing, _)| timing.thawed == (wake == Wake::Thaw))),
             "it was answered with {}, and no process started for it. The start failed (see `idlewake status`), other traffic woke \
              the service first, the proxy answers this path itself (choose another with --path), or server_timing is `never`",
             answers[0].1.status

@@ -18,9 +18,16 @@ pub use spread::Spread;
 
 /// The proxy's side of a measurement, for one service.
 pub trait Control {
-    /// Returns when no instance is running.
-    fn sleep(&self) -> impl Future<Output = anyhow::Result<()>>;
+    /// Returns when no instance is running, and the next request would wake one in this way.
+    fn sleep(&self, wake: Wake) -> impl Future<Output = anyhow::Result<()>>;
     fn gauges(&self) -> impl Future<Output = anyhow::Result<Gauges>>;
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wake {
+    Cold,
+    /// From standby.
+    Thaw,
 }
 
 #[derive(Clone, Copy, Debug, Serialize)]

@@ -13,6 +13,7 @@ use idlewake_loadgen::report::terminal;
 use super::measure::{RequestArgs, ServiceControl, VerdictArgs, interrupt};
 use super::values::positive_duration;
 use crate::admin::{AdminClient, Selector};
+use crate::driver::VersionStatus;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -39,7 +40,7 @@ pub struct Args {
 pub async fn run(args: Args, admin: AdminClient) -> anyhow::Result<ExitCode> {
     crate::sys::process::set_descriptor_limit(None)?;
     let status = admin.status(Some(args.target.clone())).await?;
-    let url = &status.versions.first().context("the service has no version")?.url;
+    let VersionStatus { url, standby, .. } = status.versions.first().context("the service has no version")?;
     let mut target: Target =
         format!("{url}/{}", args.path.trim_start_matches('/')).parse().context("--path is not a path")?;
     // Only a local client is told the phases.
@@ -51,6 +52,7 @@ pub async fn run(args: Args, admin: AdminClient) -> anyhow::Result<ExitCode> {
         runs: args.runs.into(),
         burst: args.burst.into(),
         timeout: args.timeout,
+        has_standby: *standby > 0,
     };
     let summary = coldstart::run(plan, &ServiceControl { admin, service: args.target }, interrupt()).await?;
     match args.verdict.json {

@@ -1,17 +1,23 @@
 //! What `load` and `coldstart` share: the request, the verdict, and the link to the proxy.
 
 use std::process::ExitCode;
+use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use http::Method;
 use idlewake_loadgen::client::{Call, Target};
 use idlewake_loadgen::threshold::{Figures, Threshold};
-use idlewake_loadgen::{Control, Gauges};
+use idlewake_loadgen::{Control, Gauges, Wake};
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::values::threshold;
 use crate::admin::{AdminClient, Selector};
+use crate::driver::{Phase, VersionState};
 use crate::engine::Command;
+
+const POLL_INTERVAL: Duration = Duration::from_millis(10);
+/// A refill begins well within this, unless the memory budget forbids it.
+const REFILL_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Request")]
@@ -76,8 +82,24 @@ pub struct ServiceControl {
 }
 
 impl Control for ServiceControl {
-    async fn sleep(&self) -> anyhow::Result<()> {
-        self.admin.operate(self.service.clone(), Command::Sleep).await.map(drop)
+    async fn sleep(&self, wake: Wake) -> anyhow::Result<()> {
+        let mut status = self.admin.operate(self.service.clone(), Command::Sleep { all: wake == Wake::Cold }).await?;
+        let asked = Instant::now();
+        // A refill that is still booting would take CPU from the measurement.
+        while wake == Wake::Thaw
+            && !(status.state == VersionState::Standby
+                && status.instances.iter().all(|instance| instance.state == Phase::Frozen))
+        {
+            let is_filling = matches!(status.state, VersionState::Standby | VersionState::Starting);
+            ensure!(
+                is_filling || (status.state == VersionState::Asleep && asked.elapsed() < REFILL_PATIENCE),
+                "nothing is on standby: the version is {}",
+                status.state
+            );
+            tokio::time::sleep(POLL_INTERVAL).await;
+            status = self.admin.status(Some(self.service.clone())).await?.versions.remove(0);
+        }
+        Ok(())
     }
 
     async fn gauges(&self) -> anyhow::Result<Gauges> {
@@ -85,7 +107,7 @@ impl Control for ServiceControl {
         let instances = || versions.iter().flat_map(|version| &version.instances);
         let pending: usize = versions.iter().map(|version| version.pending).sum();
         Ok(Gauges {
-            instances: instances().count(),
+            instances: instances().filter(|instance| instance.state != Phase::Frozen).count(),
             queued: pending + instances().map(|instance| instance.queued).sum::<usize>(),
         })
     }

@@ -49,7 +49,13 @@ enum Verb {
     /// Show why instances started and stopped
     Events(journal::Args),
     /// Take a version to zero until its next request
-    Sleep(Target),
+    Sleep {
+        #[command(flatten)]
+        target: Target,
+        /// End the standby instances too, so that the next request meets a true cold start
+        #[arg(long)]
+        all: bool,
+    },
     /// Start a version now, without a request
     Wake(Target),
     /// Take a version down, and refuse its requests, until it is started
@@ -108,7 +114,7 @@ impl Cli {
             Verb::Status(args) => status::run(args, &admin.await?).await?,
             Verb::Logs(args) => journal::run(JournalName::Logs, args, &admin.await?).await?,
             Verb::Events(args) => journal::run(JournalName::Events, args, &admin.await?).await?,
-            Verb::Sleep(target) => operate::run(target, Command::Sleep, &admin.await?).await?,
+            Verb::Sleep { target, all } => operate::run(target, Command::Sleep { all }, &admin.await?).await?,
             Verb::Wake(target) => operate::run(target, Command::Wake, &admin.await?).await?,
             Verb::Stop(target) => operate::run(target, Command::Stop, &admin.await?).await?,
             Verb::Start(target) => operate::run(target, Command::Start, &admin.await?).await?,

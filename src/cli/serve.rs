@@ -3,7 +3,7 @@
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
-use crate::config::Project;
+use crate::config::{Problems, Project};
 use crate::proxy::ListenAddress;
 use crate::server::{self, Options};
 use crate::store::StateFolder;
@@ -42,6 +42,22 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<()> {
     for warning in &project.warnings {
         eprintln!("warning: {warning}");
     }
+    if rustix::process::geteuid().is_root() && args.listen.listen.iter().any(ListenAddress::is_public) {
+        refuse_unstated_root(&project)?;
+    }
     let state = state.map_or_else(|| StateFolder::default_for(&project.folder), |path| Ok(path.to_owned()))?;
     server::run(project, StateFolder::claim(&state)?, args.listen.into()).await
+}
+
+fn refuse_unstated_root(project: &Project) -> Result<(), Problems> {
+    let unstated = project.services.iter().filter(|service| service.containment.user.is_none());
+    let problems: Vec<_> = unstated
+        .map(|service| {
+            service.place.problem(
+                format!("service `{}` would face the network as root", service.id.service),
+                "add `user: NAME`, or `user: root` if you mean it",
+            )
+        })
+        .collect();
+    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
 }

@@ -37,7 +37,11 @@ pub async fn run(args: Args, admin: &AdminClient) -> anyhow::Result<()> {
     let mut instances = instances.peekable();
     if instances.peek().is_some() {
         writeln!(out)?;
-        table::print(out, ["INSTANCE", "STATE", "PID", "SLOTS", "QUEUED", "ANSWERED", "UP"], instances)?;
+        table::print(
+            out,
+            ["INSTANCE", "STATE", "PID", "SLOTS", "QUEUED", "ANSWERED", "CPU", "MEMORY", "UP"],
+            instances,
+        )?;
     }
     for version in status.versions.iter().filter(|version| version.state == VersionState::Failing) {
         if let Some(failure) = &version.last_failure {
@@ -58,7 +62,7 @@ fn version_row(version: &VersionStatus) -> [String; 6] {
     ]
 }
 
-fn instance_row(version: &VersionStatus, instance: &InstanceStatus) -> [String; 7] {
+fn instance_row(version: &VersionStatus, instance: &InstanceStatus) -> [String; 9] {
     [
         format!("{}#{}", version.id, instance.instance),
         instance.state.to_string(),
@@ -66,6 +70,8 @@ fn instance_row(version: &VersionStatus, instance: &InstanceStatus) -> [String; 
         format!("{}/{}", instance.in_flight, version.slots),
         instance.queued.to_string(),
         instance.answered.to_string(),
+        instance.cpu.map_or("-".into(), |cores| format!("{:.0}%", cores * 100.0)),
+        instance.memory_bytes.map_or("-".into(), crate::config::size::show),
         show(Duration::from_secs_f64(instance.uptime_s)),
     ]
 }

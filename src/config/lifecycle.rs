@@ -4,9 +4,9 @@ use std::time::Duration;
 
 use http::uri::PathAndQuery;
 
-use super::Scaling;
 use super::error::Result;
 use super::section::{Field, Section};
+use super::{Health, Scaling};
 
 pub(super) const KEYS: &[&str] = &[
     "inbound_services",
@@ -73,10 +73,11 @@ impl Lifecycle {
         [START, WARMUP, STOP].into_iter().chain(configured.map(PathAndQuery::path))
     }
 
-    pub(super) fn read(service: &Section<'_>, scaling: &Scaling) -> Result<Self> {
+    pub(super) fn read(service: &Section<'_>, scaling: &Scaling, standby: u32, health: &Health) -> Result<Self> {
         let inbound = service.read("inbound_services", |field| field.list(|item| item.one_of(&["warmup"])))?;
-        let warmup_field =
-            service.get("warmup_path").or(inbound.filter(|list| !list.is_empty()).and(service.get("inbound_services")));
+        // Listening is not enough to be frozen: gunicorn loads the app only afterwards.
+        let warms_up =
+            service.get("warmup_path").is_some() || inbound.is_some_and(|list| !list.is_empty()) || standby > 0;
         let path_or = |key, default| Ok(service.read(key, path)?.unwrap_or(PathAndQuery::from_static(default)));
         let (preparation, stop_path) = if scaling.is_numbered() {
             if let Some(field) = service.get("warmup_path") {
@@ -88,7 +89,7 @@ impl Lifecycle {
                 return Err(field.problem("applies only to basic and manual scaling", "use warmup_path"));
             }
             let warmup = Preparation::Warmup(path_or("warmup_path", WARMUP)?);
-            (warmup_field.map(|_| warmup), service.read("stop_path", path)?)
+            (warms_up.then_some(warmup), service.read("stop_path", path)?)
         };
         if let (Some(field), None) = (service.get("stop_timeout"), &stop_path) {
             return Err(field.problem("limits a stop request, and none is sent", "add stop_path, or use stop_grace"));
@@ -97,7 +98,10 @@ impl Lifecycle {
         Ok(Self {
             preparation,
             stop_path,
-            start_timeout: seconds_or(service, "start_timeout", Field::positive_duration, 60)?,
+            start_timeout: service
+                .read("start_timeout", Field::positive_duration)?
+                .or(health.app_start_timeout)
+                .unwrap_or(Duration::from_secs(60)),
             drain_timeout: seconds_or(service, "drain_timeout", Field::duration, 30)?,
             stop_timeout: seconds_or(service, "stop_timeout", Field::positive_duration, 30)?,
             stop_grace: seconds_or(service, "stop_grace", Field::duration, grace)?,
@@ -129,12 +133,12 @@ fn seconds_or<'a>(
 }
 
 fn path(field: Field<'_>) -> Result<PathAndQuery> {
-    let text = field.text()?;
-    let path = text
-        .parse::<PathAndQuery>()
-        .ok()
-        .filter(|path| text.starts_with('/') && path.path().contains(|c| c != '/' && c != '.'));
-    path.ok_or_else(|| {
-        field.problem(format!("cannot be `{text}`"), "give a path that clients need not reach, such as /internal/ready")
-    })
+    let path = field.url_path()?;
+    if !path.path().contains(|c| c != '/' && c != '.') {
+        return Err(field.problem(
+            format!("cannot be `{path}`"),
+            "give a path that clients need not reach, such as /internal/ready",
+        ));
+    }
+    Ok(path)
 }

@@ -1,22 +1,31 @@
 //! Files to checked types. The only place that knows YAML.
 
+mod containment;
 pub mod duration;
 mod error;
+mod health;
 mod lifecycle;
 mod names;
 mod project;
 mod scaling;
 mod section;
 mod service;
+pub mod size;
+mod text;
+mod variables;
 mod yaml;
 
+pub use containment::{Containment, Listen};
 pub use error::{Place, Problem, Problems};
+pub use health::{Check, Health};
 pub use lifecycle::{Lifecycle, Limits, Preparation};
 pub use names::{Name, VersionId, normalize_host};
 pub use project::Project;
 pub use scaling::{Automatic, Basic, Scaling, ScalingKind};
 pub use section::closest;
 pub use service::{Audience, Service};
+use text::read_text;
+pub use variables::Variables;
 
 #[cfg(test)]
 mod tests;

@@ -9,7 +9,7 @@ use super::section::Field;
 use super::service::{self, Service};
 use super::{Name, scaling, yaml};
 
-const PROJECT_KEYS: &[&str] = &["project", "domains", "services"];
+const PROJECT_KEYS: &[&str] = &["project", "domains", "services", "memory_budget"];
 
 #[derive(Clone, Debug)]
 pub struct Project {
@@ -17,6 +17,8 @@ pub struct Project {
     /// Absolute.
     pub folder: PathBuf,
     pub domains: Vec<String>,
+    /// In bytes, for all instances together. With none, most of the machine.
+    pub memory_budget: Option<u64>,
     pub services: Vec<Arc<Service>>,
     pub warnings: Vec<Problem>,
 }
@@ -38,7 +40,7 @@ impl Project {
             return Err(Place::file(path).problem(cause, "create an app.yaml with `entrypoint: COMMAND`").into());
         }
         let services = files.iter().map(|file| service_file(&yaml::read(file)?));
-        let mut project = Self::assemble(&path.join("app.yaml"), None, Vec::new(), services)?;
+        let mut project = Self::assemble(&path.join("app.yaml"), services)?;
         for stem in ["dispatch", "cron"] {
             let unread = find(path, stem)?.map(|file| Place::file(&file));
             project.warnings.extend(
@@ -52,7 +54,7 @@ impl Project {
         let root = yaml::read(file)?;
         let lists_services = Field::root(&root).entries()?.iter().any(|field| field.key == "services");
         if !lists_services && !is_named(file, "idlewake") {
-            return Self::assemble(file, None, Vec::new(), [service_file(&root)]);
+            return Self::assemble(file, [service_file(&root)]);
         }
         let keys = Field::root(&root).section(PROJECT_KEYS)?;
         let listed = keys.read("services", Field::entries)?.filter(|listed| !listed.is_empty()).ok_or_else(|| {
@@ -61,16 +63,17 @@ impl Project {
                 "add `services:`, and under it `default: {entrypoint: COMMAND}`",
             )
         })?;
-        let domains = keys.read("domains", |field| field.list(service::host))?.unwrap_or_default();
-        Self::assemble(file, keys.read("project", Field::name)?, domains, listed.into_iter().map(listed_service))
+        let project = Self::assemble(file, listed.into_iter().map(listed_service))?;
+        Ok(Self {
+            name: keys.read("project", Field::name)?.unwrap_or(project.name),
+            domains: keys.read("domains", |field| field.list(service::host))?.unwrap_or_default(),
+            memory_budget: keys.read("memory_budget", Field::size)?,
+            ..project
+        })
     }
 
-    fn assemble(
-        file: &Path,
-        name: Option<Name>,
-        domains: Vec<String>,
-        read: impl IntoIterator<Item = Result<Service>>,
-    ) -> std::result::Result<Self, Problems> {
+    /// A project of these services, with every setting of its own at the default.
+    fn assemble(file: &Path, read: impl IntoIterator<Item = Result<Service>>) -> std::result::Result<Self, Problems> {
         let (mut services, mut problems) = (Vec::new(), Vec::new());
         for service in read {
             match service {
@@ -83,8 +86,15 @@ impl Project {
             return Err(Problems(problems));
         }
         let folder = service::folder_of(file)?;
-        let name = name.unwrap_or_else(|| Name::of_folder(&folder));
-        Ok(Self { name, folder, domains, services, warnings: Vec::new() })
+
+        Ok(Self {
+            name: Name::of_folder(&folder),
+            folder,
+            domains: Vec::new(),
+            memory_budget: None,
+            services,
+            warnings: Vec::new(),
+        })
     }
 }
 
@@ -96,13 +106,7 @@ fn listed_service(entry: Field<'_>) -> Result<Service> {
     let name = entry.key.parse().map_err(|remedy| entry.problem("cannot name a service", format!("{remedy}")))?;
     let over = entry.section(&[&service::keys()[..], &["file"]].concat())?;
     let Some(field) = over.get("file") else { return Service::read(&over, Some(name)) };
-    let file = entry.place.file.with_file_name(field.text()?);
-    if !file.is_file() {
-        return Err(
-            field.problem(format!("`{}` is not a file", file.display()), "give a path relative to the project file")
-        );
-    }
-    let root = yaml::read(&file)?;
+    let root = yaml::read(&field.file()?)?;
     let mut base = Field::root(&root).section(&service::keys())?;
     // Another kind of scaling replaces the file's; the same kind is merged key by key.
     if let Some(block) = scaling::BLOCKS.into_iter().find(|block| over.get(block).is_some()) {

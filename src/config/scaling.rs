@@ -10,6 +10,8 @@ pub(super) const BLOCKS: [&str; 3] = ["automatic_scaling", "basic_scaling", "man
 /// Valid inside a block, and beside it for services that have none.
 pub(super) const LOOSE_KEYS: [&str; 2] = ["max_concurrent_requests", "idle_timeout"];
 
+pub(super) const STANDBY_KEYS: &[&str] = &["standby", "standby_page_out"];
+
 const AUTOMATIC_KEYS: &[&str] = &[
     "min_instances",
     "max_instances",
@@ -17,6 +19,7 @@ const AUTOMATIC_KEYS: &[&str] = &[
     "max_idle_instances",
     "max_concurrent_requests",
     "target_throughput_utilization",
+    "target_cpu_utilization",
     "min_pending_latency",
     "max_pending_latency",
     "idle_timeout",
@@ -47,6 +50,8 @@ pub struct Automatic {
     pub min_idle_instances: u32,
     pub max_idle_instances: Option<u32>,
     pub target_throughput_utilization: f64,
+    /// A share of one core, for each instance.
+    pub target_cpu_utilization: Option<f64>,
     pub min_pending_latency: Duration,
     pub max_pending_latency: Option<Duration>,
     pub idle_timeout: Duration,
@@ -66,6 +71,7 @@ impl Default for Automatic {
             min_idle_instances: 0,
             max_idle_instances: None,
             target_throughput_utilization: 0.6,
+            target_cpu_utilization: None,
             min_pending_latency: Duration::ZERO,
             max_pending_latency: None,
             idle_timeout: Duration::from_secs(15 * 60),
@@ -105,6 +111,8 @@ pub(super) struct Capacity {
     pub scaling: Scaling,
     pub slots: u32,
     pub exclusive: bool,
+    pub standby: u32,
+    pub page_out: bool,
 }
 
 pub(super) fn read(service: &Section<'_>) -> Result<Capacity> {
@@ -137,7 +145,14 @@ pub(super) fn read(service: &Section<'_>) -> Result<Capacity> {
         _ => Scaling::Automatic(automatic(&keys, if single { 1 } else { Automatic::default().max_instances })?),
     };
     let slots = keys.read("max_concurrent_requests", |field| field.number(1..=1000))?;
+    let standby = service.read("standby", |field| standby(field, &scaling))?.unwrap_or(0);
+    let page_out = service.read("standby_page_out", |field| match field.flag()? {
+        true if standby == 0 => Err(field.problem("needs frozen instances", "add `standby: 1`")),
+        flag => Ok(flag),
+    })?;
     Ok(Capacity {
+        standby,
+        page_out: page_out.unwrap_or(false),
         scaling,
         slots: slots.unwrap_or(if single { 100 } else { 10 }),
         exclusive: service.read("exclusive", Field::flag)?.unwrap_or(single),
@@ -146,6 +161,18 @@ pub(super) fn read(service: &Section<'_>) -> Result<Capacity> {
 
 fn count(field: Field<'_>) -> Result<u32> {
     field.number(0..=Scaling::MOST_INSTANCES)
+}
+
+fn standby(field: Field<'_>, scaling: &Scaling) -> Result<u32> {
+    match (count(field)?, scaling.max_instances()) {
+        (1.., _) if scaling.kind() == ScalingKind::Manual => {
+            Err(field.problem("does not apply to manual_scaling", "remove it, or use basic_scaling"))
+        }
+        (standby, max) if standby > max => {
+            Err(field.problem(format!("({standby}) is above max_instances ({max})"), "lower one or raise the other"))
+        }
+        (standby, _) => Ok(standby),
+    }
 }
 
 fn required_count(block: Field<'_>, keys: &Section<'_>, key: &str) -> Result<u32> {
@@ -188,6 +215,7 @@ fn automatic(keys: &Section<'_>, default_max: u32) -> Result<Automatic> {
         target_throughput_utilization: keys
             .read("target_throughput_utilization", |field| field.number(0.05..=1.0))?
             .unwrap_or(default.target_throughput_utilization),
+        target_cpu_utilization: keys.read("target_cpu_utilization", |field| field.number(0.05..=64.0))?,
         min_pending_latency: latency("min_pending_latency")?.unwrap_or(default.min_pending_latency),
         max_pending_latency: latency("max_pending_latency")?,
         idle_timeout: keys.read("idle_timeout", Field::duration)?.unwrap_or(default.idle_timeout),

@@ -1,7 +1,10 @@
 //! Reading the YAML tree as typed values, with errors that name the key and its line.
 
 use std::ops::RangeInclusive;
+use std::path::PathBuf;
 use std::time::Duration;
+
+use http::uri::PathAndQuery;
 
 use super::error::{Place, Problem, Result};
 use super::yaml::{Entry, NO_BREAK_SPACE, Node, Value, no_break_space};
@@ -154,6 +157,31 @@ impl<'a> Field<'a> {
         Ok(duration)
     }
 
+    /// In bytes.
+    pub fn size(self) -> Result<u64> {
+        let text = self.text()?;
+        super::size::parse(text).ok_or_else(|| {
+            self.problem(format!("cannot be `{text}`"), "write a size with its unit, such as 512MB or 1.5GB")
+        })
+    }
+
+    /// A file that exists, named relative to the file that this stands in.
+    pub fn file(self) -> Result<PathBuf> {
+        let path = self.place.file.with_file_name(self.text()?);
+        if !path.is_file() {
+            return Err(
+                self.problem(format!("`{}` is not a file", path.display()), "give a path relative to this file")
+            );
+        }
+        Ok(path)
+    }
+
+    pub fn url_path(self) -> Result<PathAndQuery> {
+        let text = self.text()?;
+        let path = text.parse().ok().filter(|_| text.starts_with('/'));
+        path.ok_or_else(|| self.problem(format!("cannot be `{text}`"), "give a path that starts with a slash"))
+    }
+
     pub fn name(self) -> Result<Name> {
         let text = self.text()?;
         text.parse().map_err(|remedy| self.problem(format!("cannot be `{text}`"), format!("{remedy}")))
@@ -168,7 +196,9 @@ impl<'a> Field<'a> {
 /// The candidate that `word` is most likely a misspelling of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
     let word = word.to_lowercase();
-    let scored = candidates.into_iter().map(|known| (strsim::normalized_damerau_levenshtein(&word, known), known));
+    let scored = candidates
+        .into_iter()
+        .map(|known| (strsim::normalized_damerau_levenshtein(&word, &known.to_lowercase()), known));
     scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
 }
 

@@ -1,37 +1,16 @@
 //! One service: App Engine's `app.yaml`, and our keys.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use super::error::{Place, Result};
 use super::section::{Field, Section};
-use super::{Lifecycle, Limits, Name, Scaling, VersionId, lifecycle, normalize_host, scaling};
+use super::{
+    Containment, Health, Lifecycle, Limits, Name, Scaling, Variables, VersionId, containment, health, lifecycle,
+    normalize_host, scaling, variables,
+};
 
-const KEYS: &[&str] = &[
-    "service",
-    "version",
-    "runtime",
-    "entrypoint",
-    "env_variables",
-    "hosts",
-    "internal",
-    "exclusive",
-    "server_timing",
-];
-
-/// Set for each instance, so a file cannot set them.
-const RESERVED_VARIABLES: &[&str] = &[
-    "PORT",
-    "DATA_DIR",
-    "GAE_APPLICATION",
-    "GAE_DEPLOYMENT_ID",
-    "GAE_ENV",
-    "GAE_INSTANCE",
-    "GAE_MEMORY_MB",
-    "GAE_RUNTIME",
-    "GAE_SERVICE",
-    "GAE_VERSION",
-];
+const KEYS: &[&str] =
+    &["service", "version", "runtime", "entrypoint", "hosts", "internal", "exclusive", "server_timing"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
@@ -41,7 +20,7 @@ pub struct Service {
     pub folder: PathBuf,
     pub runtime: Option<String>,
     pub entrypoint: String,
-    pub env_variables: BTreeMap<String, String>,
+    pub variables: Variables,
     pub hosts: Vec<String>,
     /// Only local clients may reach it.
     pub internal: bool,
@@ -49,6 +28,12 @@ pub struct Service {
     pub exclusive: bool,
     pub scaling: Scaling,
     pub slots: u32,
+    /// How many instances to keep frozen.
+    pub standby: u32,
+    /// Whether a frozen instance's memory is pushed to swap.
+    pub page_out: bool,
+    pub containment: Containment,
+    pub health: Health,
     pub lifecycle: Lifecycle,
     pub limits: Limits,
     /// Who is told the phases of a cold start.
@@ -64,13 +49,25 @@ pub enum Audience {
 }
 
 pub(super) fn keys() -> Vec<&'static str> {
-    [KEYS, &scaling::BLOCKS, &scaling::LOOSE_KEYS, lifecycle::KEYS].concat()
+    [
+        KEYS,
+        &scaling::BLOCKS,
+        &scaling::LOOSE_KEYS,
+        scaling::STANDBY_KEYS,
+        lifecycle::KEYS,
+        variables::KEYS,
+        containment::KEYS,
+        health::KEYS,
+    ]
+    .concat()
 }
 
 impl Service {
-    /// The memory of App Engine's default instance class: F1, or B2 for basic and manual scaling.
+    /// Its limit, or else the memory of App Engine's default instance class: F1, or B2 for basic and manual scaling.
     pub fn memory_mb(&self) -> u64 {
-        if self.scaling.is_numbered() { 768 } else { 384 }
+        self.containment
+            .memory
+            .map_or(if self.scaling.is_numbered() { 768 } else { 384 }, |bytes| bytes / super::size::MEGABYTE)
     }
 
     /// `listed_as` is the service's key in a project file.
@@ -88,7 +85,8 @@ impl Service {
             let remedy = "add the command that starts it, such as `entrypoint: gunicorn -b :$PORT main:app`";
             keys.place.problem(format!("service `{name}` has no entrypoint"), remedy)
         })?;
-        let scaling::Capacity { scaling, slots, exclusive } = scaling::read(keys)?;
+        let scaling::Capacity { scaling, slots, exclusive, standby, page_out } = scaling::read(keys)?;
+        let health = Health::read(keys)?;
         Ok(Self {
             id: VersionId {
                 service: name,
@@ -98,12 +96,16 @@ impl Service {
             folder: folder_of(&keys.place.file)?,
             runtime: keys.read("runtime", Field::text)?.map(str::to_ascii_lowercase),
             entrypoint: entrypoint.to_owned(),
-            env_variables: variables(keys)?,
+            variables: Variables::read(keys)?,
             hosts: keys.read("hosts", |field| field.list(host))?.unwrap_or_default(),
             internal: keys.read("internal", Field::flag)?.unwrap_or(false),
             exclusive,
             server_timing: keys.read("server_timing", Field::choice)?.unwrap_or(Audience::Local),
-            lifecycle: Lifecycle::read(keys, &scaling)?,
+            lifecycle: Lifecycle::read(keys, &scaling, standby, &health)?,
+            containment: Containment::read(keys)?,
+            health,
+            standby,
+            page_out,
             limits: Limits::read(keys, &scaling)?,
             scaling,
             slots,
@@ -127,26 +129,4 @@ pub(super) fn host(field: Field<'_>) -> Result<String> {
         )
     })?;
     Ok(host.into_owned())
-}
-
-fn variables(keys: &Section<'_>) -> Result<BTreeMap<String, String>> {
-    let mut variables = BTreeMap::new();
-    for layer in keys.layers("env_variables") {
-        for field in layer.entries()? {
-            let name = field.key;
-            if name.is_empty()
-                || name.starts_with(|c: char| c.is_ascii_digit())
-                || name.contains(|c: char| !c.is_ascii_alphanumeric() && c != '_')
-            {
-                return Err(
-                    field.problem("is not a variable name", "use letters, digits and underscores, with no digit first")
-                );
-            }
-            if RESERVED_VARIABLES.contains(&name) {
-                return Err(field.problem("is set by idlewake for each instance", "remove it from env_variables"));
-            }
-            variables.insert(name.to_owned(), field.text()?.to_owned());
-        }
-    }
-    Ok(variables)
 }

@@ -30,6 +30,9 @@ fn errors_name_line_cause_and_remedy() {
         ("Entrypoint: x", 1, "did you mean `entrypoint`?"),
         ("entrypoint: a\u{a0}b", 1, "no-break space"),
         ("runtime: go122\nentrypoint:\u{a0}a", 2, "no-break space"),
+        ("entrypoint: x\nstandby: 2", 2, "standby (2) is above max_instances (1)"),
+        ("entrypoint: x\nmemory: 512", 2, "with its unit"),
+        ("entrypoint: x\nenv_file: nope", 2, "is not a file"),
         ("runtime: go122", 1, "has no entrypoint"),
         ("entrypoint: x\nentrypoint: y", 2, "`entrypoint` is given twice"),
         ("entrypoint: x\nautomatic_scaling:\n  max_instance: 3", 3, "did you mean `max_instances`?"),
@@ -64,7 +67,7 @@ fn files_read_the_same_as_people_save_them() {
     let clean = "service: api\nentrypoint: |\n  run it\n  twice\nenv_variables:\n  A: 1.10\n";
     let read = |name, text: &str| {
         let service = folder(&[(name, text)]).unwrap().services.remove(0);
-        (service.id.clone(), service.entrypoint.clone(), service.env_variables.clone())
+        (service.id.clone(), service.entrypoint.clone(), service.variables.values.clone())
     };
     let expected = read("app.yaml", clean);
     assert_eq!(expected.2["A"], "1.10");
@@ -81,7 +84,7 @@ fn the_project_file_is_laid_over_a_service_file() {
         folder(&[("idlewake.yaml", &listing), ("sub/app.yaml", app)]).unwrap().services.remove(0)
     };
     let merged = load("env_variables: {B: over}, automatic_scaling: {max_instances: 7}");
-    assert_eq!(merged.env_variables.values().collect::<Vec<_>>(), ["file", "over"]);
+    assert_eq!(merged.variables.values.values().collect::<Vec<_>>(), ["file", "over"]);
     assert_eq!(
         merged.scaling,
         Scaling::Automatic(Automatic { min_instances: 1, max_instances: 7, ..Automatic::default() })
@@ -108,4 +111,28 @@ fn anchors_merge_but_cannot_explode() {
     let bomb: String = (1..40).map(|level| format!("k{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
     assert!(problem(&format!("k0: &a0 x\n{bomb}")).1.contains("use fewer aliases"));
     assert!(problem(&format!("a: {}{}", "[".repeat(100), "]".repeat(100))).1.contains("levels deep"));
+}
+
+#[test]
+fn memory_comes_from_the_class_unless_it_is_given() {
+    let megabytes = |yaml| service(yaml).containment.memory.map(|bytes| bytes >> 20);
+    assert_eq!(
+        ["", "instance_class: f4", "instance_class: F1\nmemory: 1.5 GiB", "memory: 64m"].map(megabytes),
+        [None, Some(1536), Some(1536), Some(64)]
+    );
+}
+
+#[test]
+fn an_env_file_is_read_as_written_and_never_quoted_in_errors() {
+    let load = |env| folder(&[("app.yaml", "entrypoint: x\nenv_file: .env\nenv_variables: {F: yaml}"), (".env", env)]);
+    let env = "\u{feff}A=pa$$#word # note\r\n\n# note\nexport B = 'x \\n'\nC=\"one\r\ntwo\\n\\\"\" # note\nD=\nPORT=3000\nF=file";
+    let service = load(env).unwrap().services.remove(0);
+    assert_eq!(
+        service.variables.values.values().collect::<Vec<_>>(),
+        ["pa$$#word", "x \\n", "one\ntwo\n\"", "", "yaml"]
+    );
+    for bad in ["A=1\nsecret", "A=1\nB='secret", "A=1\nsecret value=1"] {
+        let message = load(bad).unwrap_err().to_string();
+        assert!(message.contains(".env:2: ") && !message.contains("secret"), "{message}");
+    }
 }

@@ -1,15 +1,12 @@
 //! YAML text to a tree that remembers where each value stood and how it was written.
 
 use std::collections::{HashMap, HashSet};
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 
 use super::error::{Place, Problem, Result};
 
-const MAX_BYTES: u64 = 4 << 20;
 const MAX_DEPTH: usize = 32;
 /// Counted after aliases are expanded, one for each value and for each 64 bytes of text.
 const MAX_WEIGHT: usize = 500_000;
@@ -37,14 +34,7 @@ pub(super) struct Entry {
 }
 
 pub(super) fn read(path: &Path) -> Result<Node> {
-    let place = Place::file(path);
-    let mut text = String::new();
-    File::open(path)
-        .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
-        .map_err(|error| place.problem(format!("cannot read it: {error}"), "give a readable file, saved as UTF-8"))?;
-    if text.len() as u64 > MAX_BYTES {
-        return Err(place.problem("the file is over 4 MB", "move services into files of their own"));
-    }
+    let (place, text) = (Place::file(path), super::read_text(path)?);
     let misleads = |line: &str| line.trim_start_matches(' ').starts_with(NO_BREAK_SPACE) || line.contains(":\u{a0}");
     if let Some(index) = text.lines().position(|line| misleads(line.split('#').next().unwrap_or_default())) {
         return Err(no_break_space(&place.at_line(index + 1)));

@@ -1,19 +1,13 @@
-//! The variables that an instance is given.
+//! The variables that an instance is given, wherever it runs.
 
 use std::collections::BTreeMap;
-
-use anyhow::Context as _;
 
 use super::Context;
 use crate::config::Service;
 
-/// Also makes the service's data folder.
-pub(super) fn prepare(context: &Context, service: &Service, instance: u32) -> anyhow::Result<BTreeMap<String, String>> {
-    let data_folder = context.data_folder.join(service.id.service.as_str());
-    std::fs::create_dir_all(&data_folder).with_context(|| format!("cannot make {}", data_folder.display()))?;
+pub(super) fn variables(context: &Context, service: &Service, instance: u32) -> BTreeMap<String, String> {
     let runtime = service.runtime.as_deref();
     let ours = [
-        ("DATA_DIR", data_folder.display().to_string()),
         ("GAE_APPLICATION", format!("local~{}", context.project)),
         ("GAE_DEPLOYMENT_ID", context.deployment_id.to_string()),
         ("GAE_ENV", "standard".into()),
@@ -26,6 +20,8 @@ pub(super) fn prepare(context: &Context, service: &Service, instance: u32) -> an
         ("IDLEWAKE_BIN", context.program.display().to_string()),
     ];
     let node = runtime.is_some_and(|runtime| runtime.starts_with("nodejs")).then(|| ("NODE_ENV", "production".into()));
-    let ours = ours.into_iter().chain(node).map(|(name, value)| (name.to_owned(), value));
-    Ok(ours.chain(service.env_variables.clone()).collect())
+    // After a thaw, gunicorn would take its workers' long silence for a hang, and kill them.
+    let gunicorn = (service.standby > 0).then(|| ("GUNICORN_CMD_ARGS", "--timeout 0".into()));
+    let ours = ours.into_iter().chain(node).chain(gunicorn).map(|(name, value)| (name.to_owned(), value));
+    ours.chain(service.variables.values.clone()).collect()
 }

@@ -1,31 +1,43 @@
 //! The task that follows one instance: orders from the engine one way, news from the launcher the other.
 
 use std::future::pending;
-use std::net::SocketAddr;
 use std::pin::Pin;
 use std::sync::Arc;
 
 use http::uri::PathAndQuery;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::time::Instant;
 
+use super::checks::Checker;
 use super::pool::Link;
 use super::{FailureRecord, Pool, environment, lifecycle_request};
 use crate::config::duration::show;
 use crate::engine::{Failure, InstanceId, Order, Report};
 use crate::launcher::{Ending, Launch, News, Process, Signal};
 use crate::telemetry::{InstanceLog, Kind};
+use crate::upstream::Address;
 
-/// A lifecycle request or a probe. The next order ends it.
-type Errand = Pin<Box<dyn Future<Output = Report> + Send>>;
+type Task<T> = Pin<Box<dyn Future<Output = T> + Send>>;
+
+fn never<T: Send + 'static>() -> Task<T> {
+    Box::pin(pending())
+}
 
 struct Follower {
     pool: Arc<Pool>,
     id: InstanceId,
     name: u32,
     log: Arc<InstanceLog>,
-    address: Option<SocketAddr>,
-    errand: Errand,
+    signals: UnboundedSender<Signal>,
+    launched: Instant,
+    address: Option<Address>,
+    /// A lifecycle request, or the wait for readiness. The next order ends it.
+    errand: Task<Report>,
+    /// Runs while the instance is in rotation, or withdrawn from it.
+    checks: Option<Task<()>>,
     has_served: bool,
+    /// What may explain why it never listens.
+    wrong_port: Option<String>,
     failure: Option<Failure>,
     ending: Option<Ending>,
 }
@@ -38,124 +50,191 @@ pub(super) async fn run(
     why: String,
     mut orders: UnboundedReceiver<Order>,
 ) {
+    let variables = environment::variables(&pool.context, &pool.service, name);
+    let Process { signals, mut news } =
+        pool.context.launcher.launch(Launch { service: pool.service.clone(), variables, log: log.clone() });
+    // The launcher's task goes first: a request is waiting on it.
+    tokio::task::yield_now().await;
     log.event(Kind::Starting, &format!("starting: {why}"));
     let mut follower = Follower {
         pool,
         id,
         name,
         log,
+        signals,
+        launched: Instant::now(),
         address: None,
-        errand: Box::pin(pending()),
+        errand: never(),
+        checks: None,
         has_served: false,
+        wrong_port: None,
         failure: None,
         ending: None,
     };
-    let ending = match follower.launch() {
-        Ok(process) => follower.follow(process, &mut orders).await,
-        Err(error) => Ending::Error(format!("{error:#}")),
-    };
-    follower.end(ending, orders);
+    while follower.ending.is_none() {
+        let Follower { errand, checks, .. } = &mut follower;
+        tokio::select! {
+            biased;
+            Some(order) = orders.recv() => follower.obey(order),
+            news = news.recv() => follower.hear(news.unwrap_or_else(|| News::Ended(Ending::Error("the launcher lost it".into())))),
+            report = errand => {
+                follower.errand = never();
+                follower.pool.report(id, report);
+            }
+            () = async { checks.as_mut().unwrap_or(&mut never()).await } => {}
+        }
+    }
+    follower.end(orders);
 }
 
 impl Follower {
-    fn launch(&self) -> anyhow::Result<Process> {
-        let Pool { service, context, .. } = &*self.pool;
-        let variables = environment::prepare(context, service, self.name)?;
-        Ok(context.launcher.launch(Launch { service: service.clone(), variables, log: self.log.clone() }))
-    }
-
-    async fn follow(&mut self, mut process: Process, orders: &mut UnboundedReceiver<Order>) -> Ending {
-        loop {
-            tokio::select! {
-                biased;
-                Some(order) = orders.recv() => self.obey(order, Some(&process.signals)),
-                news = process.news.recv() => match news {
-                    Some(News::Spawned { pid }) => self.edit_link(|link| (link.pid, link.milestones.spawned) = (Some(pid), self.pool.now())),
-                    Some(News::Listening(address)) => {
-                        self.address = Some(address);
-                        self.edit_link(|link| (link.address, link.milestones.listening) = (Some(address), self.pool.now()));
-                        self.pool.report(self.id, Report::Listening);
-                    }
-                    Some(News::Ended(ending)) => return ending,
-                    None => return Ending::Error("the launcher lost it".into()),
-                },
-                report = &mut self.errand => {
-                    self.errand = Box::pin(pending());
-                    self.pool.report(self.id, report);
-                }
+    fn hear(&mut self, news: News) {
+        match news {
+            News::Spawned { pid } => {
+                self.edit_link(|link| (link.pid, link.milestones.spawned) = (Some(pid), self.pool.now()))
             }
+            News::Listening(address) => {
+                let is_first = self.address.replace(address.clone()).is_none();
+                self.edit_link(|link| {
+                    link.address = Some(address);
+                    link.idle.iter_mut().for_each(|idle| idle.close_all());
+                    if is_first {
+                        link.milestones.listening = self.pool.now();
+                    }
+                });
+                self.pool.report(self.id, Report::Listening);
+            }
+            News::WrongPort { expected, actual } => {
+                let hint = format!(
+                    "it listens on port {actual}, but $PORT is {expected}; pass it $PORT in the entrypoint (as with --port $PORT), or set `port: {actual}`"
+                );
+                self.log.event(Kind::Notice, self.wrong_port.insert(hint));
+            }
+            News::Notice(text) => self.log.event(Kind::Notice, &text),
+            News::Frozen => self.edit_link(|link| link.freezes_under_way -= 1),
+            News::Measured(usage) => self.pool.report(self.id, Report::Measured(usage)),
+            News::Ended(ending) => self.ending = Some(ending),
         }
     }
 
-    fn end(mut self, ending: Ending, mut orders: UnboundedReceiver<Order>) {
-        self.ending = Some(ending.clone());
-        self.pool.report(self.id, Report::Exited);
+    fn end(mut self, mut orders: UnboundedReceiver<Order>) {
+        self.pool.report(
+            self.id,
+            if matches!(self.ending, Some(Ending::Exhausted(_))) { Report::NotLaunched } else { Report::Exited },
+        );
         self.pool.state.lock().links.remove(&self.id);
         while let Ok(order) = orders.try_recv() {
-            self.obey(order, None);
+            self.obey(order);
         }
         if let Some(failure) = self.failure {
             self.publish(failure);
         }
-        self.log.event(Kind::Ended, &format!("ended: {ending}"));
+        if let Some(ending) = &self.ending {
+            self.log.event(Kind::Ended, &format!("ended: {ending}"));
+        }
     }
 
-    fn obey(&mut self, order: Order, signals: Option<&UnboundedSender<Signal>>) {
-        let signal = |signal| _ = signals.map(|signals| signals.send(signal));
-        let lifecycle = &self.pool.service.lifecycle;
-        self.errand = Box::pin(pending());
+    fn obey(&mut self, order: Order) {
+        let pool = self.pool.clone();
+        let lifecycle = &pool.service.lifecycle;
+        self.errand = never();
+        if !matches!(order, Order::Serve | Order::Withdraw) {
+            self.checks = None;
+        }
         match order {
             Order::Prepare => {
                 self.send(lifecycle.preparation.as_ref().map(|request| request.path().clone()), Report::Prepared)
             }
-            Order::Serve if self.has_served => self.log.event(Kind::Ready, "accepts connections again"),
-            Order::Serve => {
-                self.has_served = true;
-                let start = self.pool.state.lock().links.get(&self.id).map(|link| link.milestones);
-                if let Some(phases) = start.and_then(|start| start.phases(start.launched, start.ready?)) {
-                    self.log.timed_event(Kind::Ready, "ready", &phases);
+            Order::AwaitReadiness => {
+                if let Some(checker) = self.checker() {
+                    self.errand = Box::pin(checker.await_readiness());
                 }
+            }
+            Order::Serve => self.serve(),
+            Order::Withdraw => self.log.event(Kind::Unready, "out of rotation until its readiness check passes"),
+            Order::Freeze => {
+                self.signal(Signal::Freeze);
+                self.log.event(Kind::Frozen, "frozen, on standby");
+            }
+            Order::Thaw => {
+                self.signal(Signal::Thaw);
+                self.begin_checks();
+                let log = self.log.clone();
+                tokio::spawn(async move { log.event(Kind::Thawed, "thawed") });
             }
             Order::Probe => {
-                self.log.event(Kind::Unreachable, "refused a connection; probing until it accepts one");
-                if let Some(address) = self.address {
-                    self.errand = Box::pin(lifecycle_request::probe(address));
-                }
+                self.signal(Signal::Probe);
+                self.log.event(Kind::Unreachable, "refused a connection; out of rotation until it listens again");
             }
-            Order::Drain(reason) => self.log.event(Kind::Retiring, &format!("retiring: {reason}")),
+            Order::Drain(reason) => {
+                self.signal(Signal::Thaw);
+                self.log.event(Kind::Retiring, &format!("retiring: {reason}"));
+            }
             Order::AskToStop => self.send(lifecycle.stop_path.clone(), |_| Report::StopRequestEnded),
-            Order::Terminate => signal(Signal::Terminate),
+            Order::Terminate => self.signal(Signal::Terminate),
             Order::Kill => {
+                self.signal(Signal::Kill);
                 self.log.event(
                     Kind::Retiring,
                     &format!("killing: it outlasted stop_grace ({})", show(lifecycle.stop_grace)),
                 );
-                signal(Signal::Kill);
             }
             Order::Fail { failure, retry_in } => {
                 let ending = self.ending.as_ref().map(|ending| format!(" ({ending})")).unwrap_or_default();
                 let pause =
                     if retry_in.is_zero() { String::new() } else { format!("; no new start for {}", show(retry_in)) };
-                self.log.event(Kind::Failed, &format!("failed: {failure}{ending}{pause}"));
+                self.log.event(Kind::Failed, &format!("failed: {}{ending}{pause}", self.explain(failure)));
                 self.failure = Some(failure);
                 self.publish(failure);
-                self.pool.state.lock().failures += 1;
+                pool.state.lock().failures += 1;
             }
         }
     }
 
+    fn serve(&mut self) {
+        self.begin_checks();
+        if std::mem::replace(&mut self.has_served, true) {
+            return self.log.event(Kind::Ready, "back in rotation");
+        }
+        let start = self.pool.state.lock().links.get(&self.id).map(|link| link.milestones);
+        if let Some(phases) = start.and_then(|start| start.of_start(start.launched, start.ready?)) {
+            self.log.timed_event(Kind::Ready, "ready", &phases);
+        }
+    }
+
+    fn begin_checks(&mut self) {
+        if let (None, Some(checker)) = (&self.checks, self.checker()) {
+            self.checks = Some(Box::pin(checker.keep_checking(self.launched.elapsed())));
+        }
+    }
+
+    fn checker(&self) -> Option<Checker> {
+        Some(Checker { pool: self.pool.clone(), id: self.id, address: self.address.clone()?, log: self.log.clone() })
+    }
+
     fn send(&mut self, path: Option<PathAndQuery>, report: fn(Option<u16>) -> Report) {
-        let (Some(path), Some(address)) = (path, self.address) else { return };
-        let (pool, log) = (self.pool.clone(), self.log.clone());
+        let (Some(path), Some(Checker { pool, address, log, .. })) = (path, self.checker()) else { return };
         self.errand =
-            Box::pin(async move { report(lifecycle_request::send(address, &pool.authority, &path, &log).await) });
+            Box::pin(async move { report(lifecycle_request::send(&address, &pool.authority, &path, &log).await) });
+    }
+
+    fn signal(&self, signal: Signal) {
+        // An instance that has ended needs none.
+        let _ = self.signals.send(signal);
+    }
+
+    fn explain(&self, failure: Failure) -> String {
+        match (failure, &self.wrong_port) {
+            (Failure::NotListening(_), Some(hint)) => format!("{failure}: {hint}"),
+            _ => failure.to_string(),
+        }
     }
 
     fn publish(&self, failure: Failure) {
         self.pool.state.lock().last_failure = Some(FailureRecord {
             time: jiff::Timestamp::now(),
             instance: self.name,
-            cause: failure.to_string(),
+            cause: self.explain(failure),
             ending: self.ending.as_ref().map(Ending::to_string),
             last_output: self.log.last_output(),
         });

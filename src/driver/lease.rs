@@ -1,7 +1,6 @@
 //! A slot as a guard, and the wait for one.
 
 use std::fmt::Display;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use tokio::sync::oneshot;
@@ -11,7 +10,7 @@ use super::Pool;
 use super::pool::PoolState;
 use crate::engine::{Admission, Arrival, Outcome, Refusal, Slot, Ticket, Time};
 use crate::telemetry::{InstanceLog, Kind, Phases};
-use crate::upstream::Connection;
+use crate::upstream::{Address, Connection};
 
 /// One try at getting a request to an instance.
 #[derive(Clone, Copy)]
@@ -26,8 +25,8 @@ pub struct Lease {
     pool: Arc<Pool>,
     slot: Option<Slot>,
     worker: usize,
-    /// `None` if the instance has gone since the slot was granted.
-    pub address: Option<SocketAddr>,
+    /// Where to connect, if no connection came with the slot. `None` also if the instance has gone meanwhile.
+    pub address: Option<Address>,
     /// A kept-alive connection that came with the slot.
     pub connection: Option<Box<Connection>>,
     pub arrived: Time,
@@ -75,11 +74,12 @@ impl Pool {
             let waited = link.milestones.phases(slot.arrived, now);
             (waited.is_some() || log_as_first.is_some()).then(|| Box::new(Cold { waited, log_as_first }))
         });
+        let connection = link.as_mut().and_then(|link| link.idle.as_mut()?.take(now, worker, attempt.repeatable));
         Lease {
             pool: self.clone(),
             worker,
-            address: link.as_ref().and_then(|link| link.address),
-            connection: link.and_then(|link| link.idle.as_mut()?.take(now, worker, attempt.repeatable)),
+            address: link.filter(|_| connection.is_none()).and_then(|link| link.address.clone()),
+            connection,
             arrived: slot.arrived,
             granted: self.instant(now),
             slot: Some(slot),

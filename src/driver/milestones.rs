@@ -9,15 +9,21 @@ pub(super) struct Milestones {
     pub spawned: Time,
     pub listening: Time,
     pub ready: Option<Time>,
+    pub thawed: Option<Time>,
 }
 
 impl Milestones {
     pub fn new(launched: Time) -> Self {
-        Self { launched, spawned: launched, listening: launched, ready: None }
+        Self { launched, spawned: launched, listening: launched, ready: None, thawed: None }
     }
 
     /// The wait from `arrived` to `granted`, in phases that add up to it. `None` if the instance was ready before.
     pub fn phases(&self, arrived: Time, granted: Time) -> Option<Phases> {
+        let thaw = || Phases { thawed: true, queued: granted - arrived, ..Phases::default() };
+        self.of_start(arrived, granted).or_else(|| self.thawed.filter(|thawed| *thawed >= arrived).map(|_| thaw()))
+    }
+
+    pub fn of_start(&self, arrived: Time, granted: Time) -> Option<Phases> {
         let ready = self.ready.filter(|ready| *ready >= arrived)?;
         let part = |from: Time, to: Time| to - from.max(arrived);
         let (spawn, boot, prepare) =
@@ -27,7 +33,7 @@ impl Milestones {
             spawn,
             boot,
             prepare,
-            app: None,
+            ..Phases::default()
         })
     }
 }
@@ -41,7 +47,8 @@ mod tests {
     #[test]
     fn a_request_is_charged_only_for_what_it_waited_through() {
         let at = |millis| Time::ZERO + Duration::from_millis(millis);
-        let start = Milestones { launched: at(10), spawned: at(12), listening: at(112), ready: Some(at(132)) };
+        let start =
+            Milestones { launched: at(10), spawned: at(12), listening: at(112), ready: Some(at(132)), thawed: None };
         let millis = |arrived, granted| {
             start
                 .phases(at(arrived), at(granted))

@@ -3,6 +3,8 @@
 //! Workers call a [`Pool`] directly, under a short lock. Whatever takes time (processes,
 //! lifecycle requests, deadlines) runs in tasks on the control thread.
 
+mod budget;
+mod checks;
 mod environment;
 mod instance;
 mod lease;
@@ -15,6 +17,7 @@ mod status;
 use std::path::PathBuf;
 use std::sync::Arc;
 
+pub use budget::Budget;
 pub use lease::{Attempt, Entrance, Lease, Place};
 pub use operate::OperationError;
 pub use pool::Pool;
@@ -27,8 +30,7 @@ use crate::telemetry::Telemetry;
 /// What all of a project's pools share.
 pub struct Context {
     pub project: Name,
-    /// Holds each service's `DATA_DIR`.
-    pub data_folder: PathBuf,
+    pub budget: Budget,
     /// When this proxy started, in milliseconds since 1970.
     pub deployment_id: i64,
     /// Our own binary, which holds the sample app.

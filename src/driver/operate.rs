@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{FailureRecord, Pool};
 use crate::engine::{Command, CommandError, Goal};
-use crate::telemetry::{Entry, Kind};
+use crate::telemetry::Kind;
 
 #[derive(Debug, thiserror::Error)]
 pub enum OperationError {
@@ -22,12 +22,7 @@ impl Pool {
         let (goal, failures) =
             self.update(|state, now| state.engine.command(now, command).map(|goal| (goal, state.failures)))?;
         if !self.state.lock().engine.has_reached(goal) {
-            self.context.telemetry.record(Entry::now(
-                &self.service.id,
-                None,
-                Kind::Command,
-                &format!("told to {command}"),
-            ));
+            self.note(Kind::Command, &format!("told to {command}"));
         }
         loop {
             let progress = self.progress.notified();

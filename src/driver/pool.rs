@@ -2,20 +2,21 @@
 
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
-use std::net::SocketAddr;
 use std::sync::Arc;
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, oneshot};
 use tokio::time::Instant;
 
+use super::budget::Share;
 use super::milestones::Milestones;
 use super::{Context, FailureRecord, instance};
 use crate::config::Service;
 use crate::engine::{Action, Engine, InstanceId, Order, Refusal, Report, Slot, StartReason, Ticket, Time};
 use crate::telemetry::{Entry, InstanceLog, Kind};
-use crate::upstream::IdleConnections;
+use crate::upstream::{Address, IdleConnections};
 
 pub struct Pool {
     pub service: Arc<Service>,
@@ -33,6 +34,7 @@ pub(super) struct PoolState {
     pub engine: Engine,
     pub waiters: HashMap<Ticket, oneshot::Sender<Result<Slot, Refusal>>>,
     pub links: BTreeMap<InstanceId, Link>,
+    pub share: Share,
     pub failures: u64,
     pub last_failure: Option<FailureRecord>,
     /// When the timer task will next wake.
@@ -43,9 +45,11 @@ pub(super) struct PoolState {
 pub(super) struct Link {
     pub name: u32,
     pub pid: Option<u32>,
-    pub address: Option<SocketAddr>,
+    pub address: Option<Address>,
     /// Present while it serves. Otherwise a connection could block a single-threaded app's stop request.
     pub idle: Option<IdleConnections>,
+    /// Orders to freeze that the launcher has yet to confirm.
+    pub freezes_under_way: u32,
     pub milestones: Milestones,
     pub log: Arc<InstanceLog>,
     /// Whether a request has yet been chosen to have its response logged as the first.
@@ -57,9 +61,10 @@ impl Pool {
     /// Starts the instances that the service always needs.
     pub fn start(service: Arc<Service>, authority: String, context: Arc<Context>) -> Arc<Self> {
         let state = PoolState {
-            engine: Engine::new(service.clone()),
+            engine: Engine::new(service.clone(), Time::ZERO + until_midnight()),
             waiters: HashMap::new(),
             links: BTreeMap::new(),
+            share: Share::default(),
             failures: 0,
             last_failure: None,
             armed: None,
@@ -79,8 +84,21 @@ impl Pool {
         pool
     }
 
-    pub fn note_failed_request(&self, message: &str) {
-        self.context.telemetry.record(Entry::now(&self.service.id, None, Kind::RequestFailed, message));
+    /// Logs something about the version as a whole.
+    pub fn note(&self, kind: Kind, message: &str) {
+        self.context.telemetry.record(Entry::now(&self.service.id, None, kind, message));
+    }
+
+    /// An app that serves no more connections than it has slots could not take the probe's beside ours.
+    pub(super) fn make_way_for_probe(&self, id: InstanceId) {
+        let PoolState { engine, links, .. } = &mut *self.state.lock();
+        let in_flight =
+            engine.instances().iter().find(|instance| instance.id == id).map_or(0, |instance| instance.in_flight);
+        if let Some(idle) = links.get_mut(&id).and_then(|link| link.idle.as_mut())
+            && idle.count() + in_flight as usize >= self.service.slots as usize
+        {
+            idle.close_all();
+        }
     }
 
     pub(super) fn now(&self) -> Time {
@@ -105,17 +123,23 @@ impl Pool {
         let mut state = self.state.lock();
         // Read under the lock, so that the engine never sees time go backwards.
         let now = self.now();
+        let budget = &self.context.budget;
+        state.engine.set_memory_room(budget.room());
         let result = change(&mut state, now);
         while let Some(action) = state.engine.next_action() {
             self.carry_out(&mut state, now, action, request);
         }
+        budget.note_shortage(&mut state);
         let deadline = state.engine.deadline();
         self.wake_by(&mut state, deadline);
         result
     }
 
     pub(super) fn report(self: &Arc<Self>, id: InstanceId, report: Report) {
-        self.update(|state, now| state.engine.report(now, id, report));
+        self.update(|state, now| {
+            state.engine.report(now, id, report);
+            self.context.budget.recount(state);
+        });
         self.progress.notify_waiters();
     }
 
@@ -153,16 +177,21 @@ impl Pool {
                         milestones,
                         log: log.clone(),
                         first_is_taken: false,
+                        freezes_under_way: 0,
                         orders,
                     },
                 );
+                self.context.budget.recount(state);
                 self.context.control.spawn(instance::run(self.clone(), id, name, log, why, inbox));
             }
             Action::Order(id, order) => {
                 if let Some(link) = state.links.get_mut(&id) {
-                    link.idle = (order == Order::Serve).then(IdleConnections::default);
-                    if order == Order::Serve {
-                        link.milestones.ready.get_or_insert(now);
+                    link.idle = matches!(order, Order::Serve | Order::Thaw).then(IdleConnections::default);
+                    match order {
+                        Order::Serve => _ = link.milestones.ready.get_or_insert(now),
+                        Order::Thaw => link.milestones.thawed = Some(now),
+                        Order::Freeze => link.freezes_under_way += 1,
+                        _ => {}
                     }
                     let _ = link.orders.send(order);
                 }
@@ -191,4 +220,9 @@ impl Pool {
             }
         }
     }
+}
+
+/// In UTC, so that every day is as long as the next.
+fn until_midnight() -> Duration {
+    Duration::from_secs((86_400 - jiff::Timestamp::now().as_second().rem_euclid(86_400)).unsigned_abs())
 }

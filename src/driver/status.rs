@@ -1,7 +1,6 @@
 //! A pool as an operator sees it.
 
 use std::fmt;
-use std::net::SocketAddr;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -10,6 +9,7 @@ use strum::Display;
 use super::Pool;
 use crate::config::{ScalingKind, VersionId};
 use crate::engine::State;
+use crate::upstream::Address;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct VersionStatus {
@@ -20,6 +20,7 @@ pub struct VersionStatus {
     pub state: VersionState,
     pub max_instances: u32,
     pub slots: u32,
+    pub standby: u32,
     /// The length of the pending queue.
     pub pending: usize,
     pub instances: Vec<InstanceStatus>,
@@ -31,6 +32,11 @@ pub struct VersionStatus {
 #[strum(serialize_all = "snake_case")]
 pub enum VersionState {
     Asleep,
+    /// Asleep, with a frozen instance to wake.
+    Standby,
+    /// Running, and failing its readiness check.
+    Unready,
+    OverQuota,
     Starting,
     Serving,
     /// Nothing serves, and the last start failed.
@@ -43,11 +49,14 @@ pub struct InstanceStatus {
     pub instance: u32,
     pub state: Phase,
     pub pid: Option<u32>,
-    pub address: Option<SocketAddr>,
+    pub address: Option<Address>,
     pub in_flight: u32,
     pub queued: usize,
     pub answered: u64,
     pub uptime_s: f64,
+    /// In cores, for the whole process tree.
+    pub cpu: Option<f64>,
+    pub memory_bytes: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -58,6 +67,9 @@ pub enum Phase {
     Preparing,
     Working,
     Serving,
+    Unready,
+    Freezing,
+    Frozen,
     Unreachable,
     Draining,
     Stopping,
@@ -87,7 +99,9 @@ impl From<State> for Phase {
     fn from(state: State) -> Self {
         match state {
             State::Booting { .. } => Self::Booting,
-            State::Preparing { .. } => Self::Preparing,
+            State::Preparing { .. } | State::Checking { .. } => Self::Preparing,
+            State::Unready => Self::Unready,
+            State::Frozen => Self::Frozen,
             State::Working => Self::Working,
             State::Serving => Self::Serving,
             State::Unreachable { .. } => Self::Unreachable,
@@ -109,12 +123,18 @@ impl Pool {
             let link = state.links.get(&instance.id)?;
             Some(InstanceStatus {
                 instance: link.name,
-                state: instance.state.into(),
+                state: if instance.state == State::Frozen && link.freezes_under_way > 0 {
+                    Phase::Freezing
+                } else {
+                    instance.state.into()
+                },
                 pid: link.pid,
-                address: link.address,
+                address: link.address.clone(),
                 in_flight: instance.in_flight,
                 queued: if instance.state.is_leaving() { 0 } else { engine.waiting(Some(instance.seat)) },
                 answered: instance.answered,
+                cpu: instance.usage.map(|usage| usage.cpu),
+                memory_bytes: instance.usage.map(|usage| usage.memory),
                 uptime_s: (now - instance.launched).as_secs_f64(),
             })
         });
@@ -126,12 +146,16 @@ impl Pool {
             state: match () {
                 () if engine.is_stopped() => VersionState::Stopped,
                 () if any(|state| matches!(state, State::Serving | State::Working)) => VersionState::Serving,
+                () if engine.is_over_quota() => VersionState::OverQuota,
+                () if any(|state| state == State::Unready) => VersionState::Unready,
+                () if any(|state| state == State::Frozen) => VersionState::Standby,
                 () if engine.is_failing() => VersionState::Failing,
                 () if any(State::is_coming) => VersionState::Starting,
                 () => VersionState::Asleep,
             },
             max_instances: engine.scaling().max_instances(),
             slots: self.service.slots,
+            standby: self.service.standby,
             pending: engine.waiting(None),
             instances: instances.collect(),
             last_failure: state.last_failure.clone(),

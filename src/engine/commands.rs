@@ -8,8 +8,11 @@ use crate::config::Scaling;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
 pub enum Command {
-    /// To zero, until the next request.
-    Sleep,
+    /// To zero, until the next request. The standby reserve stays, unless `all` is set.
+    Sleep {
+        #[serde(default)]
+        all: bool,
+    },
     Wake,
     /// Down until started.
     Stop,
@@ -25,6 +28,8 @@ pub enum CommandError {
     HasMinimum(u32),
     #[error("it is stopped; use `idlewake start` first")]
     Stopped,
+    #[error("the day's instance_hours are used up")]
+    OverQuota,
     #[error("only manual_scaling has a count to set; change min_instances or max_instances in its file")]
     NotManual,
     #[error("a version can have 1 to {} instances; use `idlewake stop` for none", Scaling::MOST_INSTANCES)]
@@ -34,7 +39,7 @@ pub enum CommandError {
 /// The state in which a command is complete.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Goal {
-    /// This instance and all older ones have exited.
+    /// Of this instance and all older ones, none is still on its way out.
     GoneUpTo(InstanceId),
     /// This many are up, and none above the maximum is still on its way out.
     Up(u32),
@@ -43,15 +48,20 @@ pub enum Goal {
 impl Engine {
     pub fn command(&mut self, now: Time, command: Command) -> Result<Goal, CommandError> {
         let goal = match command {
-            Command::Sleep if self.minimum() > 0 && !self.is_stopped() => {
+            Command::Sleep { .. } if self.minimum() > 0 && !self.is_stopped() => {
                 return Err(CommandError::HasMinimum(self.minimum()));
             }
-            Command::Sleep => self.retire_all(now, RetireReason::Sleep),
+            Command::Sleep { all: true } => {
+                self.refill_after = None;
+                self.retire_all(now, RetireReason::Sleep)
+            }
+            Command::Sleep { all: false } => self.sleep(now),
             Command::Stop => {
                 self.mode = Mode::Stopped;
                 self.retire_all(now, RetireReason::Stop)
             }
             Command::Wake | Command::Scale { .. } if self.is_stopped() => return Err(CommandError::Stopped),
+            Command::Wake | Command::Scale { .. } if self.is_over_quota() => return Err(CommandError::OverQuota),
             Command::Wake => {
                 self.wake(now);
                 Goal::Up(self.minimum().max(1))
@@ -69,7 +79,9 @@ impl Engine {
 
     pub fn has_reached(&self, goal: Goal) -> bool {
         match goal {
-            Goal::GoneUpTo(last) => self.instances.iter().all(|instance| instance.id > last),
+            Goal::GoneUpTo(last) => {
+                self.instances.iter().all(|instance| instance.id > last || !instance.state.is_leaving())
+            }
             Goal::Up(count) => {
                 // One that is finishing a request may take as long as that request does.
                 let lingers =
@@ -80,7 +92,7 @@ impl Engine {
         }
     }
 
-    fn minimum(&self) -> u32 {
+    pub(super) fn minimum(&self) -> u32 {
         match &self.scaling {
             Scaling::Automatic(automatic) => automatic.min_instances.max(automatic.min_idle_instances),
             Scaling::Basic(_) => 0,
@@ -88,7 +100,19 @@ impl Engine {
         }
     }
 
-    fn retire_all(&mut self, now: Time, reason: RetireReason) -> Goal {
+    fn sleep(&mut self, now: Time) -> Goal {
+        self.end_waking();
+        self.scaler.forget_levels();
+        self.refill_after.get_or_insert(now);
+        for index in 0..self.instances.len() {
+            if !self.instances[index].is_reserve() {
+                self.set_aside(now, index, RetireReason::Sleep);
+            }
+        }
+        Goal::GoneUpTo(self.last_id)
+    }
+
+    pub(super) fn retire_all(&mut self, now: Time, reason: RetireReason) -> Goal {
         self.end_waking();
         self.scaler.forget_levels();
         for index in 0..self.instances.len() {
@@ -125,7 +149,7 @@ impl Engine {
 impl std::fmt::Display for Command {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         match self {
-            Self::Sleep => write!(f, "sleep"),
+            Self::Sleep { .. } => write!(f, "sleep"),
             Self::Wake => write!(f, "wake"),
             Self::Stop => write!(f, "stop"),
             Self::Start => write!(f, "start"),

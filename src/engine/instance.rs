@@ -1,6 +1,7 @@
 //! What the engine knows of one instance.
 
-use super::Time;
+use super::health::Streak;
+use super::{Time, Usage};
 
 /// Unique within a pool, and rising.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -18,7 +19,15 @@ pub enum State {
     },
     /// The start request has outlasted `start_timeout`, as a worker's does. No traffic, never idle.
     Working,
+    /// Waiting for the readiness check's first pass.
+    Checking {
+        deadline: Time,
+    },
     Serving,
+    /// Out of rotation until the readiness check passes again.
+    Unready,
+    /// In the standby reserve.
+    Frozen,
     /// It refused a connection, and is probed until it accepts one.
     Unreachable {
         deadline: Time,
@@ -40,7 +49,7 @@ pub enum State {
 impl State {
     /// Whether it counts as capacity on the way.
     pub fn is_coming(self) -> bool {
-        matches!(self, Self::Booting { .. } | Self::Preparing { .. } | Self::Unreachable { .. })
+        matches!(self, Self::Booting { .. } | Self::Preparing { .. } | Self::Checking { .. } | Self::Unreachable { .. })
     }
 
     pub fn is_leaving(self) -> bool {
@@ -51,13 +60,24 @@ impl State {
         match self {
             Self::Booting { deadline }
             | Self::Preparing { deadline }
+            | Self::Checking { deadline }
             | Self::Unreachable { deadline }
             | Self::Stopping { deadline }
             | Self::Terminating { deadline } => Some(deadline),
             Self::Draining { deadline } => deadline,
-            Self::Working | Self::Serving | Self::Killed => None,
+            Self::Working | Self::Serving | Self::Unready | Self::Frozen | Self::Killed => None,
         }
     }
+}
+
+/// What an instance is for. Only regular ones count as capacity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Role {
+    Regular,
+    /// Frozen, or starting in order to be.
+    Reserve,
+    /// Starting beside a worn instance in the same seat, which leaves when this one is ready.
+    Successor,
 }
 
 #[derive(Clone, Debug)]
@@ -69,6 +89,15 @@ pub struct Instance {
     pub in_flight: u32,
     pub answered: u64,
     pub launched: Time,
+    pub usage: Option<Usage>,
+    /// Whether `usage` was measured after it became ready, and so shows its full size.
+    pub(super) is_sized: bool,
+    /// An exclusive instance that failed is replaced once it has exited.
+    pub(super) replace_on_exit: bool,
+    pub(super) role: Role,
+    /// In cores.
+    pub(super) cpu_of_traffic: f64,
+    pub(super) streaks: [Streak; 2],
     pub(super) ready: Option<Time>,
     pub(super) last_answer: Time,
     /// When it became ready, or a request last ended.
@@ -77,7 +106,7 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub(super) fn new(id: InstanceId, seat: u32, now: Time, deadline: Time) -> Self {
+    pub(super) fn new(id: InstanceId, seat: u32, role: Role, now: Time, deadline: Time) -> Self {
         Self {
             id,
             seat,
@@ -85,6 +114,12 @@ impl Instance {
             in_flight: 0,
             answered: 0,
             launched: now,
+            usage: None,
+            is_sized: false,
+            replace_on_exit: false,
+            role,
+            cpu_of_traffic: 0.0,
+            streaks: Default::default(),
             ready: None,
             last_answer: Time::ZERO,
             last_active: now,
@@ -98,6 +133,18 @@ impl Instance {
 
     pub(super) fn is_idle(&self) -> bool {
         self.is_serving() && self.in_flight == 0
+    }
+
+    pub(super) fn is_unused(&self) -> bool {
+        matches!(self.state, State::Serving | State::Unready) && self.in_flight == 0
+    }
+
+    pub(super) fn is_active(&self) -> bool {
+        self.role == Role::Regular && !self.state.is_leaving()
+    }
+
+    pub(super) fn is_reserve(&self) -> bool {
+        self.role == Role::Reserve && !self.state.is_leaving()
     }
 
     /// Whether it is the kind of instance that a request for `seat` can go to.

@@ -2,13 +2,16 @@
 
 use std::time::Duration;
 
+use super::instance::Role;
 use super::{
-    Action, Engine, Failure, Instance, InstanceId, Mode, Order, Report, RetireReason, StartReason, State, Time,
+    Action, CheckKind, CheckResult, Engine, Failure, Instance, InstanceId, Mode, Order, Report, RetireReason,
+    StartReason, State, Time,
 };
 use crate::config::Preparation;
 
 /// An instance that lasted this long was no part of a crash loop.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
+const RELAUNCH_PAUSE: Duration = Duration::from_millis(500);
 
 impl Engine {
     pub fn report(&mut self, now: Time, id: InstanceId, report: Report) {
@@ -18,10 +21,20 @@ impl Engine {
             (State::Booting { deadline }, Report::Listening) if preparation.is_some() => {
                 self.enter(index, State::Preparing { deadline }, Order::Prepare);
             }
-            (State::Booting { .. } | State::Unreachable { .. }, Report::Listening) => self.serve(now, index),
+            (State::Booting { .. }, Report::Listening) => self.prepared(now, index),
+            (State::Unreachable { .. }, Report::Listening)
+            | (State::Checking { .. }, Report::Checked(CheckKind::Readiness, CheckResult::Passed)) => {
+                self.serve(now, index)
+            }
+            (_, Report::Checked(kind, result)) => self.checked(now, index, kind, result),
+            (_, Report::Measured(usage)) => self.measured(now, index, usage),
+            (_, Report::NotLaunched) => {
+                self.launch_after = now + RELAUNCH_PAUSE;
+                self.instances.remove(index);
+            }
             (State::Preparing { .. } | State::Working, Report::Prepared(status)) => {
                 if matches!(preparation, Some(Preparation::Warmup(_))) || matches!(status, Some(200..300 | 404)) {
-                    self.serve(now, index);
+                    self.prepared(now, index);
                 } else {
                     self.fail(now, index, Failure::StartRequest(status));
                 }
@@ -29,13 +42,19 @@ impl Engine {
             (State::Stopping { .. }, Report::StopRequestEnded) => self.terminate(now, index),
             (state, Report::Exited) => {
                 match state {
-                    State::Booting { .. } | State::Preparing { .. } => {
+                    State::Booting { .. } | State::Preparing { .. } | State::Checking { .. } => {
                         self.record(now, index, Failure::ExitedWhileStarting)
                     }
                     _ if !state.is_leaving() => self.record(now, index, Failure::Crashed),
                     _ => {}
                 }
-                self.instances.remove(index);
+                let gone = self.instances.remove(index);
+                if gone.is_active() {
+                    self.promote_successor(gone.seat);
+                }
+                if gone.replace_on_exit {
+                    self.try_launch(now, gone.seat, StartReason::Replacement);
+                }
             }
             // The instance moved on while the news was on its way.
             _ => {}
@@ -44,10 +63,15 @@ impl Engine {
     }
 
     pub(super) fn launch(&mut self, now: Time, seat: u32, reason: StartReason) {
+        let role = match reason {
+            StartReason::Standby(_) => Role::Reserve,
+            StartReason::Recycling => Role::Successor,
+            _ => Role::Regular,
+        };
         self.last_id.0 += 1;
         let id = self.last_id;
         let at = self.instances.partition_point(|instance| instance.seat <= seat);
-        self.instances.insert(at, Instance::new(id, seat, now, now + self.service.lifecycle.start_timeout));
+        self.instances.insert(at, Instance::new(id, seat, role, now, now + self.service.lifecycle.start_timeout));
         let name = if self.scaling.is_numbered() { seat } else { id.0 };
         self.actions.push_back(Action::Launch { id, name, reason });
     }
@@ -66,31 +90,41 @@ impl Engine {
                 }
                 State::Preparing { .. } => match lifecycle.preparation {
                     Some(Preparation::Start(_)) => self.instances[index].state = State::Working,
-                    _ => self.serve(now, index),
+                    _ => self.prepared(now, index),
                 },
+                State::Checking { .. } => self.fail(now, index, Failure::NotReady(lifecycle.start_timeout)),
                 State::Draining { .. } => self.ask_to_stop(now, index),
                 State::Stopping { .. } => self.terminate(now, index),
                 State::Terminating { .. } => self.enter(index, State::Killed, Order::Kill),
-                State::Working | State::Serving | State::Killed => {}
+                State::Working | State::Serving | State::Unready | State::Frozen | State::Killed => {}
             }
         }
     }
 
     /// Takes an instance out of rotation, and sets it on its way out.
     pub(super) fn retire(&mut self, now: Time, index: usize, reason: RetireReason) {
-        let Instance { state, in_flight, .. } = self.instances[index];
-        let cuts_requests = matches!(reason, RetireReason::Stop | RetireReason::Wedged | RetireReason::Failed);
+        let Instance { state, in_flight, seat, role, .. } = self.instances[index];
+        let cuts_requests =
+            matches!(reason, RetireReason::Stop | RetireReason::Quota | RetireReason::Wedged | RetireReason::Failed);
         let deadline = cuts_requests.then(|| now + self.service.lifecycle.drain_timeout);
         if state == (State::Draining { deadline: None }) {
             self.instances[index].state = State::Draining { deadline };
         }
         if state.is_leaving() {
+            self.instances[index].replace_on_exit = false;
             return;
+        }
+        match role {
+            Role::Regular => self.promote_successor(seat),
+            Role::Reserve | Role::Successor => self.instances[index].role = Role::Regular,
         }
         self.enter(index, State::Draining { deadline }, Order::Drain(reason));
         if in_flight == 0 {
-            let can_answer =
-                reason != RetireReason::Failed && !matches!(state, State::Booting { .. } | State::Unreachable { .. });
+            let can_answer = match state {
+                State::Booting { .. } | State::Unreachable { .. } => false,
+                State::Preparing { .. } | State::Working => reason != RetireReason::Failed,
+                _ => true,
+            };
             if can_answer { self.ask_to_stop(now, index) } else { self.terminate(now, index) }
         }
     }
@@ -105,6 +139,16 @@ impl Engine {
         }
     }
 
+    fn prepared(&mut self, now: Time, index: usize) {
+        if self.service.health.readiness.is_none() {
+            return self.serve(now, index);
+        }
+        // A start request that outlasted the limit leaves the check a limit of its own.
+        let unspent = self.instances[index].state.deadline().filter(|deadline| *deadline > now);
+        let deadline = unspent.unwrap_or(now + self.service.lifecycle.start_timeout);
+        self.enter(index, State::Checking { deadline }, Order::AwaitReadiness);
+    }
+
     fn serve(&mut self, now: Time, index: usize) {
         let instance = &mut self.instances[index];
         if instance.ready.is_none() {
@@ -112,8 +156,24 @@ impl Engine {
             self.timings.started(now - instance.launched);
         }
         instance.last_active = now;
+        let (seat, role) = (instance.seat, instance.role);
         self.enter(index, State::Serving, Order::Serve);
-        self.end_waking();
+        match role {
+            Role::Regular => {
+                self.refill_after.get_or_insert(now);
+                self.end_waking();
+            }
+            Role::Reserve => self.freeze(index),
+            Role::Successor => {
+                if let Some(old) =
+                    self.instances.iter().position(|instance| instance.seat == seat && instance.is_active())
+                {
+                    // Being replaced is no activity.
+                    self.instances[index].last_active = self.instances[old].last_active;
+                    self.retire(now, old, RetireReason::Recycled);
+                }
+            }
+        }
     }
 
     fn ask_to_stop(&mut self, now: Time, index: usize) {
@@ -128,7 +188,7 @@ impl Engine {
         self.enter(index, State::Terminating { deadline: now + self.service.lifecycle.stop_grace }, Order::Terminate);
     }
 
-    fn fail(&mut self, now: Time, index: usize, failure: Failure) {
+    pub(super) fn fail(&mut self, now: Time, index: usize, failure: Failure) {
         self.record(now, index, failure);
         self.retire(now, index, RetireReason::Failed);
     }
@@ -150,7 +210,7 @@ impl Engine {
         }
     }
 
-    fn enter(&mut self, index: usize, state: State, order: Order) {
+    pub(super) fn enter(&mut self, index: usize, state: State, order: Order) {
         let instance = &mut self.instances[index];
         instance.state = state;
         self.actions.push_back(Action::Order(instance.id, order));

@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use super::{InstanceId, Ticket, Time};
 use crate::config::duration::show;
+use crate::config::{Check, Health, size};
 
 /// A request that wants a slot.
 #[derive(Clone, Copy, Debug, Default)]
@@ -51,11 +52,12 @@ pub enum Refusal {
     QueueFull,
     PendingTimeout,
     BackingOff { retry_in: Duration },
+    OverQuota { retry_in: Duration },
     Stopped,
 }
 
 /// News of an instance.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Report {
     Listening,
     /// The start or warmup request ended, with this status if it was answered.
@@ -63,6 +65,43 @@ pub enum Report {
     StopRequestEnded,
     /// The whole process tree is gone.
     Exited,
+    /// We had no descriptors or processes to start it with, which is not the app's fault.
+    NotLaunched,
+    Checked(CheckKind, CheckResult),
+    Measured(Usage),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum CheckKind {
+    Readiness,
+    Liveness,
+}
+
+impl CheckKind {
+    pub fn of(self, health: &Health) -> Option<&Check> {
+        match self {
+            Self::Readiness => health.readiness.as_ref(),
+            Self::Liveness => health.liveness.as_ref(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CheckResult {
+    Passed,
+    Failed,
+    TimedOut,
+}
+
+/// What an instance's whole process tree uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Usage {
+    /// In cores, as a mean `over` this long.
+    pub cpu: f64,
+    pub over: Duration,
+    /// In bytes.
+    pub memory: u64,
 }
 
 #[derive(Debug, PartialEq)]
@@ -83,7 +122,14 @@ pub enum Action {
 pub enum Order {
     /// Send the start or warmup request.
     Prepare,
+    /// Repeat the readiness check until it passes.
+    AwaitReadiness,
     Serve,
+    /// It is out of rotation, and still checked.
+    Withdraw,
+    Freeze,
+    /// Thaw, and serve.
+    Thaw,
     /// Report when it accepts connections again.
     Probe,
     Drain(RetireReason),
@@ -104,6 +150,10 @@ pub enum StartReason {
     Woken,
     Minimum(u32),
     Spare(u32),
+    Standby(u32),
+    Replacement,
+    Recycling,
+    Cpu { cores: f64 },
     Utilization { in_flight: u32 },
     Waiting { requests: usize, longest: Duration },
 }
@@ -115,6 +165,9 @@ pub enum RetireReason {
     Stop,
     Scale,
     Wedged,
+    Recycled,
+    Evicted,
+    Quota,
     Failed,
 }
 
@@ -124,6 +177,9 @@ pub enum Failure {
     Crashed,
     NotListening(Duration),
     StartRequest(Option<u16>),
+    NotReady(Duration),
+    Liveness,
+    OverMemory { used: u64, limit: u64 },
 }
 
 impl fmt::Display for StartReason {
@@ -133,6 +189,10 @@ impl fmt::Display for StartReason {
             Self::Addressed => write!(f, "a request is addressed to it"),
             Self::Woken => write!(f, "woken by command"),
             Self::Minimum(count) => write!(f, "{count} must run"),
+            Self::Standby(count) => write!(f, "standby is {count}"),
+            Self::Replacement => write!(f, "it replaces one that failed"),
+            Self::Recycling => write!(f, "it replaces one that reached max_requests or max_age"),
+            Self::Cpu { cores } => write!(f, "{cores:.2} cores in use is over target_cpu_utilization"),
             Self::Spare(count) => write!(f, "min_idle_instances is {count}"),
             Self::Utilization { in_flight } => write!(f, "{in_flight} in flight is over target_throughput_utilization"),
             Self::Waiting { requests, longest } => write!(f, "{requests} waiting, for up to {}", show(longest)),
@@ -147,6 +207,9 @@ impl fmt::Display for RetireReason {
             Self::Sleep => write!(f, "put to sleep by command"),
             Self::Stop => write!(f, "the version is stopped"),
             Self::Scale => write!(f, "scaled in by command"),
+            Self::Recycled => write!(f, "it reached max_requests or max_age"),
+            Self::Evicted => write!(f, "it is unused, and memory_budget is short"),
+            Self::Quota => write!(f, "the day's instance_hours are used up"),
             Self::Wedged => write!(f, "it answered nothing for a whole request_timeout"),
             Self::Failed => write!(f, "it failed"),
         }
@@ -157,8 +220,13 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::ExitedWhileStarting => write!(f, "it ended before it was ready"),
+            Self::NotReady(time) => write!(f, "it did not pass its readiness check within {}", show(time)),
+            Self::Liveness => write!(f, "it failed its liveness check"),
+            Self::OverMemory { used, limit } => {
+                write!(f, "it uses {}, over its memory limit of {}", size::show(used), size::show(limit))
+            }
             Self::Crashed => write!(f, "it ended unasked"),
-            Self::NotListening(time) => write!(f, "it did not listen on $PORT within start_timeout ({})", show(time)),
+            Self::NotListening(time) => write!(f, "it did not listen within start_timeout ({})", show(time)),
             Self::StartRequest(Some(status)) => {
                 write!(f, "it answered the start request with {status}, not 2xx or 404")
             }

@@ -6,13 +6,17 @@
 
 mod backoff;
 mod commands;
+mod health;
 mod instance;
 mod lifecycle;
+mod memory;
 mod messages;
 mod pool;
 mod queue;
+mod quota;
 mod scaler;
 mod sizing;
+mod standby;
 mod time;
 
 use std::collections::VecDeque;
@@ -20,8 +24,10 @@ use std::sync::Arc;
 
 pub use commands::{Command, CommandError, Goal};
 pub use instance::{Instance, InstanceId, State};
+pub use memory::{Evictable, Shortage};
 pub use messages::{
-    Action, Admission, Arrival, Failure, Order, Outcome, Refusal, Report, RetireReason, Slot, StartReason,
+    Action, Admission, Arrival, CheckKind, CheckResult, Failure, Order, Outcome, Refusal, Report, RetireReason, Slot,
+    StartReason, Usage,
 };
 pub use queue::Ticket;
 pub use time::Time;
@@ -45,6 +51,16 @@ pub struct Engine {
     timings: Timings,
     /// How many serving instances share the traffic. The rest get only overflow.
     keep: u32,
+    /// How many the automatic scaler needs right now.
+    wanted: u32,
+    /// Whether an instance thawed in this tick, and so has slots to hand out.
+    thawed: bool,
+    /// When the reserve may be refilled. `None` waits for the next start on demand.
+    refill_after: Option<Time>,
+    /// Holds off launches after one that we had not the means for.
+    launch_after: Time,
+    memory: memory::Memory,
+    quota: Option<quota::Quota>,
     backoffs: Backoffs,
     actions: VecDeque<Action>,
     alarm: Alarm,
@@ -59,8 +75,8 @@ enum Mode {
 }
 
 impl Engine {
-    /// Nothing starts until the first call that takes the time.
-    pub fn new(service: Arc<Service>) -> Self {
+    /// Nothing starts until the first call that takes the time. The daily quota is renewed at `midnight`.
+    pub fn new(service: Arc<Service>, midnight: Time) -> Self {
         Self {
             scaling: service.scaling.clone(),
             mode: Mode::Running,
@@ -70,6 +86,12 @@ impl Engine {
             scaler: scaler::Scaler::default(),
             timings: Timings::default(),
             keep: 0,
+            wanted: 0,
+            thawed: false,
+            refill_after: Some(Time::ZERO),
+            launch_after: Time::ZERO,
+            memory: memory::Memory::default(),
+            quota: service.containment.daily_quota.map(|allowance| quota::Quota::new(allowance, midnight)),
             backoffs: Backoffs::new(service.scaling.is_numbered()),
             actions: VecDeque::new(),
             alarm: Alarm::default(),
@@ -80,10 +102,17 @@ impl Engine {
     /// Brings everything up to date. Every event ends here, so no decision waits for a timer.
     pub fn tick(&mut self, now: Time) {
         self.alarm = Alarm::default();
+        self.charge_quota(now);
         self.advance_lifecycles(now);
-        self.dispatch(now);
-        self.resize(now);
-        self.expire_waiters(now);
+        loop {
+            self.memory.shortage = None;
+            self.dispatch(now);
+            self.resize(now);
+            if !std::mem::take(&mut self.thawed) && !self.expire_waiters(now) {
+                break;
+            }
+        }
+        self.meter_quota(now);
         for deadline in self.instances.iter().filter_map(|instance| instance.state.deadline()) {
             self.alarm.set(deadline);
         }

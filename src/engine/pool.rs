@@ -6,7 +6,10 @@ use crate::config::Scaling;
 impl Engine {
     pub fn admit(&mut self, now: Time, arrival: Arrival) -> Admission {
         let Arrival { seat, returning_since, worker } = arrival;
-        if let Some(refusal) = self.closed_to(seat) {
+        if self.quota.is_some() {
+            self.tick(now);
+        }
+        if let Some(refusal) = self.closed_to(now, seat) {
             return Admission::Refused(refusal);
         }
         let arrived = returning_since.unwrap_or(now);
@@ -50,11 +53,13 @@ impl Engine {
         self.tick(now);
     }
 
-    fn closed_to(&self, seat: Option<u32>) -> Option<Refusal> {
+    fn closed_to(&self, now: Time, seat: Option<u32>) -> Option<Refusal> {
         if seat.is_some_and(|seat| seat >= self.scaling.max_instances()) {
             Some(Refusal::NoSuchInstance)
+        } else if self.is_stopped() {
+            Some(Refusal::Stopped)
         } else {
-            self.is_stopped().then_some(Refusal::Stopped)
+            self.quota.as_ref()?.spent_until().map(|renewal| Refusal::OverQuota { retry_in: renewal - now })
         }
     }
 
@@ -89,9 +94,10 @@ impl Engine {
         }
     }
 
-    pub(super) fn expire_waiters(&mut self, now: Time) {
+    /// Returns whether any was refused, which changes the load.
+    pub(super) fn expire_waiters(&mut self, now: Time) -> bool {
         if self.queues.is_empty() {
-            return;
+            return false;
         }
         let mut refused = false;
         for seat in self.queues.heads().map(|head| head.seat).collect::<Vec<_>>() {
@@ -103,14 +109,11 @@ impl Engine {
                 refused = true;
             }
         }
-        if refused {
-            // They were load a moment ago.
-            self.resize(now);
-        }
+        refused
     }
 
     fn verdict(&mut self, now: Time, ticket: Ticket) -> Option<Refusal> {
-        if let Some(refusal) = self.closed_to(ticket.seat) {
+        if let Some(refusal) = self.closed_to(now, ticket.seat) {
             return Some(refusal);
         }
         let candidates = || self.instances.iter().filter(|instance| instance.matches(ticket.seat));

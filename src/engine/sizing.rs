@@ -1,27 +1,40 @@
 //! Starting and retiring instances, for each kind of scaling.
 
+use super::instance::Role;
 use super::scaler::Load;
-use super::{Engine, Instance, Mode, RetireReason, StartReason, Time};
+use super::{Engine, Instance, Mode, RetireReason, StartReason, State, Time};
 use crate::config::{Basic, Scaling};
 
 impl Engine {
     pub(super) fn resize(&mut self, now: Time) {
+        if self.is_stopped() || self.is_over_quota() {
+            return;
+        }
         match &self.scaling {
-            _ if self.is_stopped() => {}
             Scaling::Automatic(settings) => {
-                let load = Load {
-                    in_flight: self.in_flight(),
-                    serving: self.count(Instance::is_serving),
+                let mut load = Load {
+                    in_flight: 0,
+                    serving: 0,
+                    unready: 0,
+                    cpu: 0.0,
                     slots: self.service.slots,
                     woken: self.mode == Mode::Waking,
                     queues: &self.queues,
                     timings: &self.timings,
                 };
-                let serving = load.serving;
+                for instance in self.instances.iter().filter(|instance| !instance.state.is_leaving()) {
+                    load.in_flight += instance.in_flight;
+                    load.unready += u32::from(instance.state == State::Unready);
+                    if instance.is_serving() {
+                        load.serving += 1;
+                        load.cpu += instance.cpu_of_traffic;
+                    }
+                }
+                let up = load.serving + load.unready;
                 let decision = self.scaler.decide(now, settings, &load, &mut self.alarm);
-                self.keep = decision.keep;
+                (self.wanted, self.keep) = (decision.want, decision.keep);
                 self.grow_to(now, decision.want, decision.reason);
-                self.shed(now, serving.saturating_sub(decision.keep));
+                self.shed(now, up.saturating_sub(decision.keep));
             }
             Scaling::Basic(basic) => self.resize_basic(now, &basic.clone()),
             &Scaling::Manual { instances } => {
@@ -29,16 +42,20 @@ impl Engine {
                 self.grow_to(now, instances, StartReason::Minimum(instances));
             }
         }
+        self.recycle(now);
+        if self.service.standby > 0 {
+            self.refill_reserve(now);
+        }
     }
 
     fn resize_basic(&mut self, now: Time, basic: &Basic) {
         let slots = self.service.slots;
         // Filling the first seats lets the others reach their idle timeout.
-        self.keep = self.in_flight() / slots + 1;
+        self.keep = self.instances.iter().map(|instance| instance.in_flight).sum::<u32>() / slots + 1;
         for index in 0..self.instances.len() {
             let instance = &self.instances[index];
-            if instance.is_idle() && self.alarm.reached(now, instance.last_active + basic.idle_timeout) {
-                self.retire(now, index, RetireReason::Idle(now - instance.last_active));
+            if instance.is_unused() && self.alarm.reached(now, instance.last_active + basic.idle_timeout) {
+                self.set_aside(now, index, RetireReason::Idle(now - instance.last_active));
             }
         }
         if self.mode == Mode::Waking {
@@ -47,13 +64,14 @@ impl Engine {
         if self.queues.is_empty() {
             return;
         }
-        for head in self.queues.heads().collect::<Vec<_>>() {
-            if let Some(seat) = head.seat.filter(|seat| self.is_vacant(*seat)) {
+        for seat in self.queues.heads().filter_map(|head| head.seat).collect::<Vec<_>>() {
+            if !self.draw_on_reserve(now, Some(seat)) && self.is_vacant(seat) {
                 self.try_launch(now, seat, StartReason::Addressed);
             }
         }
-        let Some(head) = self.queues.head(None) else { return };
-        let coming = self.instances.iter().filter(|instance| instance.state.is_coming());
+        // One that has just thawed takes requests first; we come here again if some are left.
+        let Some(head) = self.queues.head(None).filter(|_| !self.thawed) else { return };
+        let coming = self.instances.iter().filter(|instance| instance.state.is_coming() && instance.is_active());
         let coming_slots: usize =
             coming.map(|instance| (slots as usize).saturating_sub(self.queues.len(Some(instance.seat)))).sum();
         let requests = self.queues.len(None);
@@ -67,27 +85,33 @@ impl Engine {
         let max = self.scaling.max_instances();
         let mut seats = 0..max;
         for _ in self.active()..want.min(max) {
-            let Some(seat) = seats.find(|seat| self.is_vacant(*seat)) else { return };
-            self.try_launch(now, seat, reason);
+            if !self.draw_on_reserve(now, None) {
+                let Some(seat) = seats.find(|seat| self.is_vacant(*seat)) else { return };
+                self.try_launch(now, seat, reason);
+            }
         }
     }
 
-    fn try_launch(&mut self, now: Time, seat: u32, reason: StartReason) {
-        let predecessor_lives = self.instances.iter().any(|instance| instance.seat == seat);
-        if !(self.service.exclusive && predecessor_lives) && self.alarm.reached(now, self.backoffs.until(seat)) {
+    pub(super) fn try_launch(&mut self, now: Time, seat: u32, reason: StartReason) {
+        let must_wait = self.service.exclusive && self.instances.iter().any(|instance| instance.seat == seat);
+        if !must_wait
+            && self.alarm.reached(now, self.backoffs.until(seat).max(self.launch_after))
+            && self.claim_memory(reason)
+        {
             self.launch(now, seat, reason);
         }
     }
 
-    /// Retires up to `surplus` idle instances, last seats first. Busy ones go when they fall idle.
+    /// Sets aside up to `surplus` unused instances: unready ones, then the last seats. Busy ones go when they fall idle.
     fn shed(&mut self, now: Time, surplus: u32) {
         for _ in 0..surplus {
-            let Some(index) = self.instances.iter().rposition(Instance::is_idle) else { return };
-            self.retire(now, index, RetireReason::Idle(now - self.instances[index].last_active));
+            let unused = self.instances.iter().enumerate().filter(|(_, instance)| instance.is_unused());
+            let Some((index, instance)) = unused.max_by_key(|(_, instance)| !instance.is_serving()) else { return };
+            self.set_aside(now, index, RetireReason::Idle(now - instance.last_active));
         }
     }
 
-    fn is_vacant(&self, seat: u32) -> bool {
+    pub(super) fn is_vacant(&self, seat: u32) -> bool {
         let from = self.instances.partition_point(|instance| instance.seat < seat);
         self.instances[from..]
             .iter()
@@ -95,15 +119,20 @@ impl Engine {
             .all(|instance| instance.state.is_leaving())
     }
 
-    fn active(&self) -> u32 {
-        self.count(|instance| !instance.state.is_leaving())
-    }
-
-    fn in_flight(&self) -> u32 {
-        self.instances.iter().filter(|instance| !instance.state.is_leaving()).map(|instance| instance.in_flight).sum()
+    pub(super) fn active(&self) -> u32 {
+        self.count(Instance::is_active)
     }
 
     pub(super) fn count(&self, test: impl Fn(&Instance) -> bool) -> u32 {
         self.instances.iter().filter(|instance| test(instance)).count() as u32
+    }
+
+    /// A successor whose predecessor is going takes its place in the count.
+    pub(super) fn promote_successor(&mut self, seat: u32) {
+        if let Some(successor) =
+            self.instances.iter_mut().find(|instance| instance.seat == seat && instance.role == Role::Successor)
+        {
+            successor.role = Role::Regular;
+        }
     }
 }

@@ -4,14 +4,15 @@ pub mod local;
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
 
 use crate::config::Service;
+use crate::engine::Usage;
 use crate::telemetry::InstanceLog;
+use crate::upstream::Address;
 
 pub trait Launcher: Send + Sync {
     /// Returns at once. Whatever happens next, failure included, comes as [`News`].
@@ -20,12 +21,12 @@ pub trait Launcher: Send + Sync {
 
 pub struct Launch {
     pub service: Arc<Service>,
-    /// All but `PORT`, which is the launcher's to choose.
+    /// The launcher adds those that depend on where the instance runs, such as `PORT`.
     pub variables: BTreeMap<String, String>,
     pub log: Arc<InstanceLog>,
 }
 
-/// A running instance. Dropping it kills the instance. Each channel carries a few messages in all.
+/// A running instance. Dropping it kills the instance. Both channels carry only a few messages a second.
 pub struct Process {
     pub signals: UnboundedSender<Signal>,
     pub news: UnboundedReceiver<News>,
@@ -33,16 +34,29 @@ pub struct Process {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Signal {
+    /// Say when it listens again.
+    Probe,
+    Freeze,
+    /// Does nothing unless it is frozen.
+    Thaw,
     Terminate,
     Kill,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum News {
     Spawned {
         pid: u32,
     },
-    Listening(SocketAddr),
+    Listening(Address),
+    WrongPort {
+        expected: u16,
+        actual: u16,
+    },
+    /// Something that the operator should know.
+    Notice(String),
+    Frozen,
+    Measured(Usage),
     /// Always the last. No process of the instance is left, and all its output is in the log.
     Ended(Ending),
 }
@@ -53,6 +67,21 @@ pub enum Ending {
     Signalled(i32),
     /// It could not be started, or we lost track of it.
     Error(String),
+    /// We had no descriptor or process to spare for it.
+    Exhausted(String),
+}
+
+impl From<std::io::Error> for Ending {
+    fn from(error: std::io::Error) -> Self {
+        use rustix::io::Errno;
+        match Errno::from_io_error(&error) {
+            Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM | Errno::TOOMANYREFS) => {
+                Self::Exhausted(format!("cannot start it for now: {error}"))
+            }
+            Some(_) => Self::Error(format!("cannot run it: {error}")),
+            None => Self::Error(error.to_string()),
+        }
+    }
 }
 
 impl fmt::Display for Ending {
@@ -60,7 +89,7 @@ impl fmt::Display for Ending {
         match self {
             Self::Exited(code) => write!(f, "exit status {code}"),
             Self::Signalled(signal) => write!(f, "signal {signal}"),
-            Self::Error(cause) => f.write_str(cause),
+            Self::Error(cause) | Self::Exhausted(cause) => f.write_str(cause),
         }
     }
 }

@@ -73,6 +73,9 @@ impl ProxyError {
                 (UNAVAILABLE, "start_failed", "The app failed to start, and will be tried again.")
             }
             Self::Refused(Refusal::Stopped) => (UNAVAILABLE, "stopped", "The service is stopped."),
+            Self::Refused(Refusal::OverQuota { .. }) => {
+                (UNAVAILABLE, "over_quota", "The service has used up its instance hours for today.")
+            }
             Self::Exhausted => (UNAVAILABLE, "proxy_exhausted", "The proxy cannot open another connection."),
             Self::AppClosed => {
                 (StatusCode::BAD_GATEWAY, "app_closed", "The app closed the connection without answering.")
@@ -107,8 +110,11 @@ impl ProxyError {
         ];
         response.headers_mut().extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
         if status == StatusCode::SERVICE_UNAVAILABLE {
-            let wait =
-                if let Self::Refused(Refusal::BackingOff { retry_in }) = self { retry_in } else { Duration::ZERO };
+            let wait = if let Self::Refused(Refusal::BackingOff { retry_in } | Refusal::OverQuota { retry_in }) = self {
+                retry_in
+            } else {
+                Duration::ZERO
+            };
             response.headers_mut().insert(RETRY_AFTER, (wait.as_secs() + 1).into());
         }
         response

@@ -18,6 +18,7 @@ use crate::config::Audience;
 use crate::driver::{Attempt, Entrance, Lease, Place, Pool};
 use crate::engine::{Arrival, Outcome};
 use crate::routing::Client;
+use crate::telemetry::Kind;
 use crate::upstream::{Connection, Delivery, Exchange, ExchangeError, RequestBody};
 
 /// A dying process closes its sockets one by one. The pause keeps the one retry off its listener.
@@ -97,7 +98,7 @@ pub(super) async fn forward(
                     None,
                 );
                 if !matches!(error, ExchangeError::ClientAborted | ExchangeError::ClientStalled) {
-                    pool.note_failed_request(&format!("{}: {error}", Described { head: &head, peer }));
+                    pool.note(Kind::RequestFailed, &format!("{}: {error}", Described { head: &head, peer }));
                 }
                 return Err(error.into());
             }
@@ -115,10 +116,15 @@ async fn wait(place: Place<'_>, peer: &Peer<'_>, body_is_unread: bool) -> Result
 
 /// `None` if the instance is not there, so that the request goes back to the queue.
 async fn connect(lease: &mut Lease, worker: usize, deadline: Instant) -> Result<Option<Box<Connection>>, ProxyError> {
-    let Some(address) = lease.address else { return Ok(None) };
-    match tokio::time::timeout_at(deadline, Connection::open(address, worker)).await {
+    let Some(address) = lease.address.take() else { return Ok(None) };
+    match tokio::time::timeout_at(deadline, Connection::open(&address, worker)).await {
         Ok(Ok(connection)) => Ok(Some(connection)),
-        Ok(Err(error)) if matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset) => {
+        Ok(Err(error))
+            if matches!(
+                error.kind(),
+                io::ErrorKind::ConnectionRefused | io::ErrorKind::ConnectionReset | io::ErrorKind::NotFound
+            ) =>
+        {
             lease.finish(Outcome::Unreachable, None);
             Ok(None)
         }

@@ -16,6 +16,12 @@ pub enum ListenAddress {
     Exact(SocketAddr),
 }
 
+impl ListenAddress {
+    pub fn is_public(&self) -> bool {
+        matches!(self, Self::Exact(address) if !address.ip().to_canonical().is_loopback())
+    }
+}
+
 impl FromStr for ListenAddress {
     type Err = &'static str;
 

@@ -9,8 +9,8 @@ use anyhow::Context as _;
 
 use crate::admin::Admin;
 use crate::config::{Project, Service};
-use crate::driver::{Context, Pool};
-use crate::launcher::local::LocalLauncher;
+use crate::driver::{Budget, Context, Pool};
+use crate::launcher::local::{LocalLauncher, Settings};
 use crate::proxy::{ListenAddress, Listeners, Site, Workers};
 use crate::routing::public_host;
 use crate::store::StateFolder;
@@ -31,12 +31,17 @@ pub struct Options {
 /// Serves until a signal says to stop. The calling runtime becomes the control thread.
 pub async fn run(project: Project, state: StateFolder, options: Options) -> anyhow::Result<()> {
     let mut signals = StopSignals::watch()?;
-    let inherited_limit = sys::process::set_descriptor_limit(None)?;
+    let descriptor_limit = sys::process::set_descriptor_limit(None)?;
     let listeners = Listeners::bind(&options.listen)?;
     let addresses = listeners.addresses.clone();
     let port = addresses.first().map_or(80, SocketAddr::port);
     let admin_socket = state.bind_admin_socket().context("cannot open the admin socket in the state folder")?;
-    let launcher = LocalLauncher::start(inherited_limit).context("cannot start the spawner")?;
+    let is_public = options.listen.iter().any(ListenAddress::is_public);
+    let launcher = LocalLauncher::start(Settings { data_folder: state.data_folder(), is_public, descriptor_limit })
+        .context("cannot start the spawner")?;
+    for service in &project.services {
+        launcher.vet(service).with_context(|| service.place.to_string())?;
+    }
 
     let console = Console::start()?;
     let diagnostics = console.clone();
@@ -44,7 +49,7 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
     let telemetry = Arc::new(Telemetry::new(console.clone()));
     let context = Arc::new(Context {
         project: project.name.clone(),
-        data_folder: state.data_folder(),
+        budget: Budget::new(project.memory_budget),
         deployment_id: jiff::Timestamp::now().as_millisecond(),
         program: std::env::current_exe()?,
         launcher: Arc::new(launcher.clone()),
@@ -54,6 +59,8 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
     let start_pool =
         |service: &Arc<Service>| Pool::start(service.clone(), authority(&project, service, port), context.clone());
     let pools: Vec<_> = project.services.iter().map(start_pool).collect();
+    let budgeted = pools.clone();
+    tokio::spawn(async move { context.budget.enforce(budgeted).await });
     let workers = Workers::start(options.workers, listeners, &Arc::new(Site::new(&project, &pools)))?;
 
     announce(&console, &project, &addresses, &pools);

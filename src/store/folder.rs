@@ -23,7 +23,8 @@ impl StateFolder {
 
     /// Makes the folder if need be, and keeps other proxies out of it for as long as we live.
     pub fn claim(path: &Path) -> anyhow::Result<Self> {
-        let made = DirBuilder::new().recursive(true).mode(0o700).create(path).and_then(|()| Self::open(path));
+        // An app that runs as another user must pass through to its data. Nothing here is open to it.
+        let made = DirBuilder::new().recursive(true).mode(0o711).create(path).and_then(|()| Self::open(path));
         let folder = made.with_context(|| {
             format!("cannot make the state folder {} (choose another with --state)", path.display())
         })?;
@@ -83,6 +84,8 @@ impl StateFolder {
 
 fn root() -> anyhow::Result<PathBuf> {
     let configured = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
+    // Apps that drop privileges could not reach their data under root's home.
+    let configured = configured.or_else(|| rustix::process::geteuid().is_root().then(|| "/var/lib".into()));
     let home = configured.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
     Ok(home.context("there is no home folder to keep state in; name a folder with --state")?.join("idlewake"))
 }

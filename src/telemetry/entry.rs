@@ -33,6 +33,13 @@ pub enum Kind {
     LifecycleRequest,
     Ready,
     FirstResponse,
+    Frozen,
+    Thawed,
+    Check,
+    Unready,
+    Notice,
+    /// Scale-out was held back.
+    Held,
     Unreachable,
     Retiring,
     Failed,

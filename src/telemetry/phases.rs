@@ -8,6 +8,8 @@ use crate::config::duration::show;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Phases {
+    /// The instance was frozen, and no process had to start.
+    pub thawed: bool,
     /// Before the start began, and after it until a slot was free.
     pub queued: Duration,
     pub spawn: Duration,
@@ -36,7 +38,7 @@ impl Phases {
     /// The value of a `Server-Timing` header.
     pub fn server_timing(&self) -> String {
         let metrics = self.named().map(|(name, time)| format!(", {name};dur={:.3}", time.as_secs_f64() * 1e3));
-        ["cold".into()].into_iter().chain(metrics).collect()
+        [if self.thawed { "thaw" } else { "cold" }.into()].into_iter().chain(metrics).collect()
     }
 }
 

@@ -1,15 +1,14 @@
 //! A socket to an app, with its buffers.
 
 use std::io;
-use std::net::SocketAddr;
 use std::pin::pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::BytesMut;
 use tokio::io::AsyncReadExt;
-use tokio::net::{TcpSocket, TcpStream};
+use tokio::net::TcpStream;
 
-use super::LazyTimer;
+use super::{Address, LazyTimer};
 use idlewake_http1::HeadParser;
 
 const SMALLEST_READ: usize = 8 * 1024;
@@ -27,9 +26,8 @@ pub struct Connection {
 }
 
 impl Connection {
-    pub async fn open(address: SocketAddr, worker: usize) -> io::Result<Box<Self>> {
-        let socket = TcpSocket::from_std_stream(crate::sys::tcp::socket(address)?.into());
-        Ok(Self::new(socket.connect(address).await?, worker))
+    pub async fn open(address: &Address, worker: usize) -> io::Result<Box<Self>> {
+        Ok(Self::new(address.connect().await?, worker))
     }
 
     pub(super) fn new(stream: TcpStream, worker: usize) -> Box<Self> {

@@ -48,6 +48,10 @@ impl IdleConnections {
         self.parked.front().map(|(since, _)| *since + IDLE_LIMIT)
     }
 
+    pub fn count(&self) -> usize {
+        self.parked.len()
+    }
+
     pub fn close_all(&mut self) {
         self.parked.clear();
     }

@@ -38,7 +38,7 @@ pub fn look_ready(listener: TcpListener) {
 }
 
 pub fn serve(stream: TcpStream, serial: usize) {
-    stream.set_nodelay(true).unwrap();
+    let _ = stream.set_nodelay(true);
     stream.set_read_timeout(FLAGS.keep_alive.map(Duration::from_millis)).unwrap();
     let mut reader = BufReader::new(&stream);
     while answer(&mut reader, &stream, serial).unwrap_or(false) {}
@@ -67,7 +67,11 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
 
     let mut fields = format!(
         "HTTP/1.1 {} X\r\nx-pid: {}\r\nx-connection: {serial}\r\nx-peak: {}\r\n",
-        number("status").unwrap_or(200),
+        if query.get("sick_if").is_some_and(|file| Path::new(file).exists()) {
+            500
+        } else {
+            number("status").unwrap_or(200)
+        },
         std::process::id(),
         PEAK.load(SeqCst),
     );
@@ -91,6 +95,8 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
     }
     pause(number("sleep").unwrap_or(0));
     gate("gate");
+    std::hint::black_box(vec![1u8; (number("grow").unwrap_or(0) << 20) as usize].leak());
+    while query.get("burn_until").is_some_and(|file| !Path::new(file).exists()) {}
     // As gunicorn does, it may listen before it has loaded.
     LOADED.call_once(|| pause(FLAGS.load));
     if query.contains_key("crash") {

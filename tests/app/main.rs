@@ -8,6 +8,8 @@ mod http;
 use std::fs::OpenOptions;
 use std::io::{Read, Write};
 use std::net::TcpListener;
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 use std::sync::LazyLock;
 use std::thread::{sleep, spawn};
@@ -37,6 +39,12 @@ struct Flags {
     /// Milliseconds for which it refuses connections, after it first looked ready.
     #[arg(long)]
     flap: Option<u64>,
+    /// It listens on this port too, first, and never answers there.
+    #[arg(long)]
+    decoy: Option<u16>,
+    /// Its keeper cannot see into it, unless that is root.
+    #[arg(long)]
+    non_dumpable: bool,
     /// One connection at a time.
     #[arg(long)]
     single_threaded: bool,
@@ -60,6 +68,19 @@ struct Flags {
 
 static FLAGS: LazyLock<Flags> = LazyLock::new(Flags::parse);
 
+static INHERITED: LazyLock<Option<OwnedFd>> = LazyLock::new(|| {
+    let is_ours = std::env::var("LISTEN_PID").is_ok_and(|pid| pid == std::process::id().to_string());
+    is_ours.then(|| idlewake::sys::sockets::duplicate(3).unwrap())
+});
+
+fn listen() -> socket2::Socket {
+    match (&*INHERITED, std::env::var("SOCKET")) {
+        (Some(socket), _) => socket.try_clone().unwrap().into(),
+        (_, Ok(path)) => UnixListener::bind(path).unwrap().into(),
+        _ => TcpListener::bind((FLAGS.bind.as_str(), FLAGS.port)).unwrap().into(),
+    }
+}
+
 fn note(event: &str) {
     let mut journal = OpenOptions::new().create(true).append(true).open("journal").unwrap();
     journal.write_all(format!("{} {event}\n", std::process::id()).as_bytes()).unwrap();
@@ -76,9 +97,15 @@ fn wait_for(file: &Path) {
 }
 
 fn main() {
+    // Before anything else can take descriptor 3.
+    LazyLock::force(&INHERITED);
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let mut terminated = runtime.block_on(async { signal(SignalKind::terminate()) }).unwrap();
+    note(&format!("port {}", FLAGS.port));
     note("booting");
+    if FLAGS.non_dumpable {
+        rustix::process::set_dumpable_behavior(rustix::process::DumpableBehavior::NotDumpable).unwrap();
+    }
     spawn(move || {
         runtime.block_on(terminated.recv());
         note("terminated");
@@ -101,14 +128,16 @@ fn main() {
     pause(FLAGS.boot);
     FLAGS.boot_gate.as_deref().map(wait_for);
 
-    let listen = || TcpListener::bind((FLAGS.bind.as_str(), FLAGS.port)).unwrap();
+    let _decoy = FLAGS.decoy.map(|port| TcpListener::bind(("127.0.0.1", port)).unwrap());
     if let Some(millis) = FLAGS.flap {
-        http::look_ready(listen());
+        http::look_ready(listen().into());
         pause(millis);
     }
     let listener = listen();
     println!("listening");
-    for (serial, stream) in listener.incoming().flatten().enumerate() {
+    for (serial, stream) in
+        std::iter::repeat_with(|| listener.accept()).flatten().map(|(stream, _)| stream.into()).enumerate()
+    {
         if FLAGS.single_threaded {
             http::serve(stream, serial);
         } else {

@@ -79,10 +79,3 @@ fn an_app_gets_its_variables_and_its_folder() {
         assert!(variables.lines().any(|found| found == line), "{line} is not in {variables}");
     }
 }
-
-#[test]
-fn an_app_may_listen_on_ipv6_loopback_alone() {
-    if std::net::TcpListener::bind("[::1]:0").is_ok() {
-        Proxy::app("--bind ::1", "").get("/").ok();
-    }
-}

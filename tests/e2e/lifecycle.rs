@@ -56,7 +56,7 @@ fn an_app_that_never_listens_is_ended() {
     let proxy = Proxy::app("--boot-gate never", "start_timeout: 200ms");
     assert_eq!(proxy.get("/").refusal(), (503, "start_failed"));
     proxy.wait_for_zero();
-    assert!(proxy.cli("status").contains("did not listen on $PORT"));
+    assert!(proxy.cli("status").contains("did not listen within start_timeout"));
 }
 
 #[test]

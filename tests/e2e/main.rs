@@ -4,9 +4,12 @@
 mod addressing;
 mod cold_start;
 mod commands;
+mod containment;
 mod harness;
+mod health;
 mod http;
 mod lifecycle;
+mod listeners;
 mod loadgen;
 mod processes;
 mod queues;
@@ -14,3 +17,4 @@ mod real_apps;
 mod reuse;
 mod scaling;
 mod shutdown;
+mod standby;

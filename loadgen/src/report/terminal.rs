@@ -49,7 +49,15 @@ pub fn coldstart(out: &mut impl Write, summary: &coldstart::Summary) -> io::Resu
         [name.into(), mean, p50, p90, p99, max, meaning.into()]
     });
     table::print(out, ["ms", "mean", "p50", "p90", "p99", "max", ""], rows)?;
-    writeln!(out, "\nA warm request takes {:.2} ms.", summary.warm_ms.p50)
+    writeln!(out, "\nA warm request takes {:.2} ms.", summary.warm_ms.p50)?;
+    summary.thaw.iter().try_for_each(|thaw| {
+        let Spread { p50, p99, .. } = thaw.latency_ms;
+        writeln!(
+            out,
+            "A thaw from standby takes {p50:.2} ms (p99 {p99:.2} ms), beside {:.2} ms warm.",
+            thaw.warm_ms.p50
+        )
+    })
 }
 
 pub fn comparison(out: &mut impl Write, differences: &[Difference]) -> io::Result<()> {

@@ -25,12 +25,16 @@ pub(super) fn instances_needed(
         Some(_) if load.serving >= settings.max_instances => Some((load.serving, Duration::ZERO)),
         Some(oldest) => Some((for_backlog(now, settings, load, alarm), now - oldest.arrived)),
     };
-    match queued {
+    let by_requests = match queued {
         Some((0 | 1, _)) if load.serving == 0 => (1, StartReason::FirstRequest),
         Some((needed, longest)) if needed >= running => {
             (needed, StartReason::Waiting { requests: load.queues.len(None), longest })
         }
         _ => (running, StartReason::Utilization { in_flight: load.in_flight }),
+    };
+    match settings.target_cpu_utilization.map(|target| ceil(load.cpu / target)) {
+        Some(by_cpu) if by_cpu > by_requests.0.max(1) => (by_cpu, StartReason::Cpu { cores: load.cpu }),
+        _ => by_requests,
     }
 }
 

@@ -6,6 +6,7 @@ use proptest::prelude::*;
 
 use super::world::{Fate, World};
 use crate::config::{Scaling, Service};
+use crate::engine::instance::Role;
 use crate::engine::*;
 use crate::testing::{seeded, service};
 
@@ -16,7 +17,11 @@ static SERVICES: LazyLock<Vec<Arc<Service>>> = LazyLock::new(|| {
         "automatic_scaling: {min_instances: 1, max_instances: 5, max_concurrent_requests: 3, idle_timeout: 0}\ninbound_services: [warmup]",
         "automatic_scaling: {min_idle_instances: 1, max_idle_instances: 2, max_instances: 6, max_concurrent_requests: 2, min_pending_latency: 30ms, max_pending_latency: 200ms}",
         "basic_scaling: {max_instances: 3, idle_timeout: 150ms, max_concurrent_requests: 2}",
-        "basic_scaling: {max_instances: 2, idle_timeout: 50ms, max_concurrent_requests: 1}\nexclusive: true",
+        "basic_scaling: {max_instances: 2, idle_timeout: 50ms, max_concurrent_requests: 1}\nexclusive: true\nmemory: 1MB",
+        "standby: 1\nidle_timeout: 100ms\nmax_requests: 9",
+        "standby: 2\nautomatic_scaling: {max_instances: 4, max_concurrent_requests: 1, idle_timeout: 200ms}\nmax_age: 2s\nmemory: 1MB",
+        "standby: 1\nbasic_scaling: {max_instances: 3, idle_timeout: 150ms, max_concurrent_requests: 2}\nmax_requests: 5\nliveness_check: {failure_threshold: 1}",
+        "automatic_scaling: {min_instances: 2, max_instances: 3}\nmax_requests: 4\nreadiness_check: {failure_threshold: 1, success_threshold: 1}",
         "manual_scaling: {instances: 2, max_concurrent_requests: 1}",
     ];
     let limits = "max_pending_requests: 12\npending_timeout: 1s\nstart_timeout: 2s\nstop_path: /bye\nstop_timeout: 1s\nstop_grace: 300ms";
@@ -27,7 +32,7 @@ static SERVICES: LazyLock<Vec<Arc<Service>>> = LazyLock::new(|| {
 enum Step {
     Arrive { count: usize, seat: Option<u32>, takes: u64, outcome: Outcome },
     Cancel(prop::sample::Index),
-    Crash(prop::sample::Index),
+    Report(prop::sample::Index, Report),
     Behave { boot: Option<u64>, exits: bool, preparation: Option<(u64, u16)>, exit: Option<u64> },
     Command(Command),
     Wait(u64),
@@ -39,7 +44,8 @@ fn step() -> impl Strategy<Value = Step> {
     let outcome = prop_oneof![8 => Just(Outcome::Answered), 2 => select(&[Outcome::Abandoned, Outcome::Unreachable, Outcome::TimedOut][..])];
     let preparation = weighted(0.8, (0..200u64, select(&[200u16, 200, 404, 500][..])));
     let commands = [
-        Command::Sleep,
+        Command::Sleep { all: false },
+        Command::Sleep { all: true },
         Command::Wake,
         Command::Stop,
         Command::Start,
@@ -47,10 +53,18 @@ fn step() -> impl Strategy<Value = Step> {
         Command::Scale { instances: 1 },
         Command::Scale { instances: 3 },
     ];
+    let checks = [CheckKind::Readiness, CheckKind::Liveness]
+        .map(|kind| [CheckResult::Passed, CheckResult::Failed].map(|result| Report::Checked(kind, result)));
+    let reports = [
+        checks.as_flattened(),
+        &[Report::Exited; 4],
+        &[Report::Measured(Usage { memory: 2 << 20, ..Usage::default() })],
+    ]
+    .concat();
     prop_oneof![
         8 => (1..8usize, weighted(0.3, 0..4u32), 0..600u64, outcome).prop_map(|(count, seat, takes, outcome)| Step::Arrive { count, seat, takes, outcome }),
         2 => any::<prop::sample::Index>().prop_map(Step::Cancel),
-        2 => any::<prop::sample::Index>().prop_map(Step::Crash),
+        4 => (any::<prop::sample::Index>(), select(reports)).prop_map(|(which, report)| Step::Report(which, report)),
         1 => (weighted(0.9, 1..400u64), prop::bool::weighted(0.2), preparation, weighted(0.8, 0..400u64))
             .prop_map(|(boot, exits, preparation, exit)| Step::Behave { boot, exits, preparation, exit }),
         1 => select(commands.to_vec()).prop_map(Step::Command),
@@ -65,8 +79,10 @@ fn check(world: &World) {
     assert!(engine.deadline().is_none_or(|deadline| deadline >= world.now), "a deadline was missed");
 
     let active = || instances.iter().filter(|instance| !instance.state.is_leaving());
+    let successors = active().filter(|instance| instance.role == Role::Successor).count();
     let max = engine.scaling().max_instances() as usize;
-    assert!(if service.exclusive { instances.len() } else { active().count() } <= max, "over the maximum");
+    assert!(if service.exclusive { instances.len() } else { active().count() - successors } <= max, "over the maximum");
+    assert!(successors <= 1 && engine.count(Instance::is_reserve) <= service.standby);
     let held_back = |seat| engine.backoffs.until(seat) >= world.now && engine.deadline().is_some();
     let minimum = match engine.scaling() {
         Scaling::Automatic(automatic) => automatic.min_instances,
@@ -86,6 +102,11 @@ fn check(world: &World) {
             !candidates().any(|instance| instance.is_serving() && instance.in_flight < service.slots),
             "waits beside a free slot"
         );
+        assert!(
+            !candidates().any(|instance| instance.state == State::Frozen)
+                || candidates().any(|instance| instance.state.is_coming()),
+            "waits beside a frozen instance"
+        );
         let due = service.exclusive && candidates().next().is_some();
         assert!(due || candidates().any(|instance| !instance.state.is_leaving()), "waits for nothing");
     }
@@ -104,14 +125,14 @@ proptest! {
                     world.request_to(seat.filter(|_| world.engine.scaling().is_numbered()), takes, outcome);
                 },
                 Step::Cancel(which) if !world.fates.is_empty() => world.cancel(world.fates.len() - 1 - which.index(world.fates.len().min(8))),
-                Step::Crash(which) if !world.engine.instances().is_empty() => world.crash(which.get(world.engine.instances()).id),
+                Step::Report(which, report) if !world.engine.instances().is_empty() => world.report(which.get(world.engine.instances()).id, report),
                 Step::Behave { boot, exits, preparation, exit } => {
                     (world.app.boot, world.app.exits_on_boot, world.app.preparation) = (boot, exits, preparation);
                     (world.app.stop_request, world.app.exit) = (exit, exit);
                 }
                 Step::Command(command) => _ = world.command(command),
                 Step::Wait(millis) => world.run_watching(millis, check),
-                Step::Cancel(_) | Step::Crash(_) => {}
+                Step::Cancel(_) | Step::Report(..) => {}
             }
             check(&world);
         }

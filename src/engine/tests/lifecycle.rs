@@ -64,7 +64,7 @@ fn a_worker_is_left_alone_but_is_no_capacity() {
     world.app.preparation = Some((10, 200));
     world.run(3_600_000);
     assert_eq!(world.fates, [Fate::Served(60_110, 1)]);
-    assert_eq!(world.engine.instances().iter().map(|instance| instance.state).collect::<Vec<_>>(), [State::Working]);
+    assert_eq!(world.states(), [State::Working]);
 }
 
 #[test]
@@ -107,7 +107,7 @@ fn a_timeout_ends_only_an_instance_that_answers_nothing() {
 #[test]
 fn commands_refuse_what_cannot_be_done() {
     let mut world = World::new("automatic_scaling: {min_instances: 2}");
-    assert_eq!(world.command(Command::Sleep), Err(CommandError::HasMinimum(2)));
+    assert_eq!(world.command(Command::Sleep { all: false }), Err(CommandError::HasMinimum(2)));
     assert_eq!(world.command(Command::Scale { instances: 3 }), Err(CommandError::NotManual));
     world.command(Command::Stop).unwrap();
     assert_eq!(world.command(Command::Wake), Err(CommandError::Stopped));

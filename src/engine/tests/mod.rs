@@ -1,5 +1,7 @@
+mod health;
 mod invariants;
 mod lifecycle;
 mod queues;
 mod scaling;
+mod standby;
 mod world;

@@ -56,7 +56,7 @@ impl World {
 
     pub fn of(service: Arc<crate::config::Service>) -> Self {
         Self {
-            engine: Engine::new(service),
+            engine: Engine::new(service, Time::ZERO + Duration::from_secs(86_400)),
             app: App {
                 boot: Some(100),
                 exits_on_boot: false,
@@ -113,7 +113,15 @@ impl World {
     }
 
     pub fn crash(&mut self, id: InstanceId) {
-        self.engine.report(self.now, id, Report::Exited);
+        self.report(id, Report::Exited);
+    }
+
+    pub fn states(&self) -> Vec<State> {
+        self.engine.instances().iter().map(|instance| instance.state).collect()
+    }
+
+    pub fn report(&mut self, id: InstanceId, report: Report) {
+        self.engine.report(self.now, id, report);
         self.carry_out();
     }
 
@@ -220,7 +228,11 @@ impl World {
             Order::Drain(RetireReason::Idle(_)) => {
                 assert_eq!(self.busy.get(&id).unwrap_or(&0), &0, "scale-in chose a busy instance")
             }
-            Order::Serve | Order::Drain(_) | Order::Fail { .. } => {}
+            Order::AwaitReadiness => {
+                self.plan_report(self.app.boot, id, Report::Checked(CheckKind::Readiness, CheckResult::Passed))
+            }
+            Order::Freeze => assert_eq!(self.busy.get(&id).unwrap_or(&0), &0, "a busy instance was frozen"),
+            Order::Serve | Order::Withdraw | Order::Thaw | Order::Drain(_) | Order::Fail { .. } => {}
         }
     }
 }

@@ -3,7 +3,8 @@
 //! The proxy never forks: that costs milliseconds once it has many sockets. A small
 //! [`spawner`] forks one [`keeper`] for each instance, and the keeper starts the app.
 
-mod entrypoint;
+mod accounts;
+mod job;
 mod keeper;
 mod ports;
 pub mod spawner;
@@ -12,18 +13,24 @@ mod wire;
 
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
+use anyhow::bail;
+use dashmap::DashMap;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::{Ending, Launch, Launcher, News, Process, Signal};
+use crate::config::Service;
 use crate::telemetry::LineSplitter;
+use accounts::Account;
+use job::Job;
 use ports::Ports;
 use spawner_link::SpawnerLink;
-use wire::Job;
 
 const OUTPUT_READ_SIZE: usize = 16 * 1024;
 /// What a pipe can hold at the most, and so what can be left in it when the app has gone.
@@ -32,16 +39,48 @@ const PIPE_CAPACITY: usize = 1 << 20;
 #[derive(Clone)]
 pub struct LocalLauncher(Arc<Shared>);
 
+pub struct Settings {
+    /// Holds each service's `DATA_DIR`.
+    pub data_folder: PathBuf,
+    /// Whether the proxy listens beyond loopback.
+    pub is_public: bool,
+    /// Apps get the limit that we were started with: some walk or `select` on every possible descriptor.
+    pub descriptor_limit: Option<u64>,
+}
+
 struct Shared {
+    settings: Settings,
     spawner: SpawnerLink,
     ports: Ports,
-    /// Apps get the limit that we were started with: some walk or `select` on every possible descriptor.
-    descriptor_limit: Option<u64>,
+    /// By the name in the file. Looking a user up can take a network call.
+    accounts: DashMap<String, Option<Account>>,
 }
 
 impl LocalLauncher {
-    pub fn start(descriptor_limit: Option<u64>) -> io::Result<Self> {
-        Ok(Self(Arc::new(Shared { spawner: SpawnerLink::start()?, ports: Ports::default(), descriptor_limit })))
+    pub fn start(settings: Settings) -> io::Result<Self> {
+        // Each service's own folder is private. This one lets its user through to it.
+        std::fs::DirBuilder::new().mode(0o711).recursive(true).create(&settings.data_folder)?;
+        Ok(Self(Arc::new(Shared {
+            settings,
+            spawner: SpawnerLink::start()?,
+            ports: Ports::default(),
+            accounts: DashMap::new(),
+        })))
+    }
+
+    /// Says so now if the service's user could never run it.
+    pub fn vet(&self, service: &Service) -> anyhow::Result<()> {
+        if let Some(account) = self.0.account(service)?
+            && let Some(barrier) =
+                [&service.folder, &self.0.settings.data_folder].into_iter().find_map(|path| account.barrier(path))
+        {
+            bail!(
+                "user `{}` may not enter {}; keep the app and the --state folder elsewhere, such as under /srv",
+                account.name,
+                barrier.display()
+            );
+        }
+        Ok(())
     }
 
     /// Kills whatever still runs, and returns when no process of ours is left.
@@ -57,51 +96,55 @@ impl Launcher for LocalLauncher {
         let shared = self.0.clone();
         tokio::spawn(async move {
             let ending = shared.run(launch, signal_inbox, &news_outbox).await;
-            let _ = news_outbox
-                .send(News::Ended(ending.unwrap_or_else(|error| Ending::Error(format!("cannot run it: {error}")))));
+            let _ = news_outbox.send(News::Ended(ending.unwrap_or_else(Ending::from)));
         });
         Process { signals, news }
     }
 }
 
 impl Shared {
+    fn account(&self, service: &Service) -> anyhow::Result<Option<Account>> {
+        let Some(user) = &service.containment.user else { return Ok(None) };
+        Ok(self.accounts.entry(user.clone()).or_try_insert_with(|| Account::to_become(user))?.clone())
+    }
+
     async fn run(
         &self,
         launch: Launch,
         mut signals: UnboundedReceiver<Signal>,
         news: &UnboundedSender<News>,
     ) -> io::Result<Ending> {
-        let Launch { service, mut variables, log } = launch;
-        let port = self.ports.promise()?;
-        variables.insert("PORT".into(), port.number().to_string());
-        let job = Job {
-            entrypoint: service.entrypoint.clone(),
-            folder: service.folder.clone(),
-            variables,
-            port: port.number(),
-            descriptor_limit: self.descriptor_limit,
-        };
-
+        let Launch { service, variables, log } = launch;
         let (control, keepers_end) = std::os::unix::net::UnixStream::pair()?;
         // One pipe for both streams keeps their lines in order.
         let (output, apps_end) = io::pipe()?;
         self.spawner.request_keeper(&[keepers_end.as_fd(), apps_end.as_fd()]).await?;
         drop((keepers_end, apps_end));
+        // Worked out while the spawner forks.
+        let port = self.ports.promise()?;
+        let job = Job::new(
+            &service,
+            variables,
+            self.account(&service).map_err(io::Error::other)?,
+            port.number(),
+            &self.settings,
+        );
         control.set_nonblocking(true)?;
         let mut control = UnixStream::from_std(control)?;
         let (reports, mut orders) = control.split();
-        orders.write_all(&wire::encode(&job)?).await?;
+        // If no keeper could be forked, the news of that is there to read.
+        let _ = orders.write_all(&wire::encode(&job)?).await;
 
         let mut reports = BufReader::with_capacity(512, reports).lines();
         let mut output = pipe::Receiver::from_owned_fd(output.into())?;
         let (mut lines, mut chunk) = (LineSplitter::new(log), Vec::with_capacity(OUTPUT_READ_SIZE));
-        let (mut output_open, mut ending) = (true, Ending::Error("its keeper was killed".into()));
+        let (mut output_open, mut ending) = (true, None);
         loop {
             tokio::select! {
                 biased;
                 // The socket closes only when the whole tree is gone.
                 line = reports.next_line() => match line.ok().flatten().map(|line| serde_json::from_str(&line)).transpose()? {
-                    Some(News::Ended(how)) => ending = how,
+                    Some(News::Ended(how)) => ending = Some(how),
                     Some(other) => drop(news.send(other)),
                     None => break,
                 },
@@ -124,6 +167,9 @@ impl Shared {
         let _ = io::Read::read_to_end(&mut rest, &mut chunk);
         lines.push(&chunk);
         lines.finish();
-        Ok(ending)
+        Ok(ending.unwrap_or_else(|| {
+            let _ = std::fs::remove_dir_all(&job.temporary_folder);
+            Ending::Error("its keeper was killed".into())
+        }))
     }
 }

@@ -1,7 +1,7 @@
 //! The spawner process: forks a keeper on request, and sweeps up after one that is killed.
 
 use std::collections::HashMap;
-use std::io::{self, Write};
+use std::io;
 use std::net::Shutdown;
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
@@ -10,8 +10,8 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::{keeper, wire};
-use crate::launcher::{Ending, News};
-use crate::sys::process::{Reaped, become_reaper, children, fork, reap};
+use crate::launcher::News;
+use crate::sys::process::{Reaped, become_reaper, children, close_inherited_descriptors, fork, reap};
 use crate::sys::signals::ChildSignals;
 use crate::sys::sockets::receive_descriptors;
 
@@ -27,6 +27,7 @@ struct Spawner {
 
 /// Takes requests on standard input, until it closes and no child is left.
 pub fn run() -> io::Result<()> {
+    close_inherited_descriptors();
     become_reaper(c"iw-spawner")?;
     let (requests, child_ended) = (io::stdin(), ChildSignals::watch()?);
     let mut spawner = Spawner::default();
@@ -54,7 +55,7 @@ pub fn run() -> io::Result<()> {
 impl Spawner {
     fn fork_keeper(&mut self, descriptors: Vec<OwnedFd>) {
         let Ok([control, output]) = <[OwnedFd; 2]>::try_from(descriptors) else { return };
-        let mut control = UnixStream::from(control);
+        let control = UnixStream::from(control);
         match fork() {
             Ok(Some(keeper)) => drop(self.keepers.insert(keeper, control)),
             Ok(None) => {
@@ -62,10 +63,7 @@ impl Spawner {
                 keeper::run(control, output);
                 std::process::exit(0);
             }
-            Err(error) => {
-                let news = News::Ended(Ending::Error(format!("cannot fork: {error}")));
-                let _ = wire::encode(&news).and_then(|line| control.write_all(&line));
-            }
+            Err(error) => wire::tell(&control, &News::Ended(error.into())),
         }
     }
 

@@ -68,7 +68,12 @@ async fn send(socket: &UnixStream, descriptors: &[BorrowedFd<'_>]) -> io::Result
 fn spawn() -> io::Result<UnixStream> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
     // This path still leads to our program after its file is replaced by an upgrade.
-    Command::new("/proc/self/exe").arg0(spawner::NAME).stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).spawn()?;
+    Command::new("/proc/self/exe")
+        .arg0(spawner::NAME)
+        .env_clear()
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .spawn()?;
     ours.set_nonblocking(true)?;
     UnixStream::from_std(ours)
 }

@@ -1,22 +1,19 @@
-//! Between the proxy and a keeper: lines of JSON. A [`Job`] and then signals one way, news the other.
+//! Between the proxy and a keeper: lines of JSON. A job and then signals one way, news the other.
 
-use std::collections::BTreeMap;
-use std::io;
-use std::path::PathBuf;
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
 
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Job {
-    pub entrypoint: String,
-    pub folder: PathBuf,
-    pub variables: BTreeMap<String, String>,
-    pub port: u16,
-    pub descriptor_limit: Option<u64>,
-}
+use crate::launcher::News;
 
 pub(super) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)
+}
+
+/// One short write, so the lines of two threads do not mix. If the proxy is gone, the next read says so.
+pub(super) fn tell(mut proxy: &UnixStream, news: &News) {
+    let _ = encode(news).and_then(|line| proxy.write_all(&line));
 }

@@ -4,7 +4,7 @@ mod proxy;
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply};
-pub use proxy::{Proxy, Setup, binary};
+pub use proxy::{Proxy, Setup, binary, binary_path};
 
 /// Generous, since a busy machine must not fail a test; only a real failure waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -51,7 +51,13 @@ pub fn signal(pid: u32, signal: rustix::process::Signal) {
 
 /// A field of `/proc/PID/status`, such as `PPid` or `VmHWM`, without its unit.
 pub fn process_figure(pid: u32, field: &str) -> u32 {
-    let status = std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap();
-    let value = status.lines().find_map(|line| line.strip_prefix(field)?.strip_prefix(':')).unwrap();
-    value.split_whitespace().next().unwrap().parse().unwrap()
+    idlewake::sys::usage::field(&format!("/proc/{pid}/status"), field).unwrap() as u32
+}
+
+pub fn is_root() -> bool {
+    rustix::process::geteuid().is_root()
+}
+
+pub fn has_ipv6() -> bool {
+    std::net::TcpListener::bind("[::1]:0").is_ok()
 }

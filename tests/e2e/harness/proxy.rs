@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 
 use idlewake::admin::ProjectStatus;
@@ -11,19 +11,26 @@ use tempfile::TempDir;
 
 use super::{Client, Reply, eventually};
 
+/// The variable lets `.ci/run` run a copy, as a user who cannot reach the build folder.
+pub fn binary_path() -> PathBuf {
+    std::env::var_os("IDLEWAKE_UNDER_TEST").unwrap_or(env!("CARGO_BIN_EXE_idlewake").into()).into()
+}
+
 pub fn binary() -> Command {
-    Command::new(env!("CARGO_BIN_EXE_idlewake"))
+    Command::new(binary_path())
 }
 
 fn test_app() -> PathBuf {
-    let path = Path::new(env!("CARGO_BIN_EXE_idlewake")).with_file_name("examples/test-app");
+    let path = binary_path().with_file_name("examples/test-app");
     assert!(path.exists(), "run plain `cargo test`, which also builds the test app");
     path
 }
 
 pub struct Setup {
     folder: TempDir,
-    pub command: Command,
+    words: Vec<String>,
+    wrapper: String,
+    change: fn(&mut Command) -> &mut Command,
 }
 
 impl Setup {
@@ -41,11 +48,49 @@ impl Setup {
     pub fn running(verb: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         std::os::unix::fs::symlink(test_app(), folder.path().join("app")).unwrap();
+        Self {
+            folder,
+            words: [verb, "--state", "state", "--listen", "127.0.0.1:0", "--workers", "2"].map(String::from).into(),
+            wrapper: String::new(),
+            change: |command| command,
+        }
+    }
+
+    pub fn arguments(mut self, more: &str) -> Self {
+        self.words.extend(more.split(' ').map(String::from));
+        self
+    }
+
+    /// Runs the proxy at the end of this shell text, as in `ulimit -n 64; exec`.
+    pub fn wrapped(self, wrapper: &str) -> Self {
+        Self { wrapper: wrapper.into(), ..self }
+    }
+
+    fn spawn(&self) -> Child {
         let mut command = binary();
-        let console = File::create(folder.path().join("console")).unwrap();
-        command.args([verb, "--state", "state", "--listen", "127.0.0.1:0", "--workers", "2"]).current_dir(&folder);
-        command.stdin(Stdio::null()).stdout(console.try_clone().unwrap()).stderr(console);
-        Self { folder, command }
+        if !self.wrapper.is_empty() {
+            command = Command::new("sh");
+            command.args(["-c", &format!("{} \"$@\"", self.wrapper), "sh"]).arg(binary_path());
+        }
+        let console = File::create(self.folder.path().join("console")).unwrap();
+        command
+            .args(&self.words)
+            .current_dir(&self.folder)
+            .stdin(Stdio::null())
+            .stdout(console.try_clone().unwrap())
+            .stderr(console);
+        (self.change)(&mut command).spawn().unwrap()
+    }
+
+    /// What it prints as it declines to start.
+    pub fn refusal(self) -> String {
+        let mut proxy = Proxy { child: self.spawn(), setup: self, address: ([0; 4], 0).into() };
+        assert_eq!(proxy.wait_for_exit().code(), Some(1));
+        proxy.console()
+    }
+
+    pub fn folder(&self) -> &std::path::Path {
+        self.folder.path()
     }
 
     pub fn file(self, name: &str, text: &str) -> Self {
@@ -53,14 +98,12 @@ impl Setup {
         self
     }
 
-    pub fn with(mut self, change: impl FnOnce(&mut Command) -> &mut Command) -> Self {
-        change(&mut self.command);
-        self
+    pub fn with(self, change: fn(&mut Command) -> &mut Command) -> Self {
+        Self { change, ..self }
     }
 
-    pub fn start(mut self) -> Proxy {
-        let child = self.command.spawn().unwrap();
-        let mut proxy = Proxy { child, setup: self, address: ([0; 4], 0).into() };
+    pub fn start(self) -> Proxy {
+        let mut proxy = Proxy { child: self.spawn(), setup: self, address: ([0; 4], 0).into() };
         proxy.wait_until_up();
         proxy
     }
@@ -90,7 +133,7 @@ impl Proxy {
     }
 
     pub fn restart(&mut self) {
-        self.child = self.setup.command.spawn().unwrap();
+        self.child = self.setup.spawn();
         self.wait_until_up();
     }
 
@@ -192,7 +235,11 @@ impl Proxy {
     }
 
     pub fn story(&self) -> Vec<String> {
-        self.journal().into_iter().map(|(_, event)| event).filter(|event| !event.starts_with("host ")).collect()
+        self.journal()
+            .into_iter()
+            .map(|(_, event)| event)
+            .filter(|event| !event.starts_with("host ") && !event.starts_with("port "))
+            .collect()
     }
 
     pub fn noted(&self, event: &str) -> usize {
@@ -202,6 +249,11 @@ impl Proxy {
     #[track_caller]
     pub fn wait_for(&self, event: &str, count: usize) {
         eventually(event, || self.noted(event) >= count);
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        eventually(text, || self.console().contains(text));
     }
 
     pub fn console(&self) -> String {

@@ -2,27 +2,54 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use rustix::process::Pid;
 
-use super::wire::Job;
+use crate::launcher::local::job::Job;
+use crate::sys::{process, signals};
+
+const SHELL: &str = "/bin/sh";
 
 /// Starts the app as the leader of a new process group.
-pub(super) fn spawn(job: &Job, input: OwnedFd, output: OwnedFd) -> io::Result<Pid> {
+pub(super) fn spawn(job: &Job, input: OwnedFd, output: OwnedFd, listener: Option<&OwnedFd>) -> io::Result<Pid> {
     std::env::set_current_dir(&job.folder)
         .map_err(|error| io::Error::other(format!("{}: {error}", job.folder.display())))?;
-    let start = |program: &str, arguments: &[String]| {
+    signals::unblock_all();
+    let start = |program: &Path, words: &[String]| {
         let mut command = Command::new(program);
-        command.args(arguments).envs(&job.variables).env("PWD", &job.folder).process_group(0);
+        command.arg0(&words[0]).args(&words[1..]).env_clear().envs(&job.variables).process_group(0);
+        if let Some(account) = &job.account {
+            process::run_as(&mut command, account.uid, account.gid, &account.groups);
+        }
+        if let Some(listener) = listener {
+            process::pass_as_fd3(&mut command, listener.as_fd());
+        }
         command.stdin(input.try_clone()?).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()
     };
-    let direct = plain_words(&job.entrypoint, &job.variables).and_then(|words| start(words.first()?, &words[1..]).ok());
-    // The shell also knows its built-in commands, and how to word "not found".
-    let child = direct.map_or_else(|| start("/bin/sh", &["-c".into(), job.entrypoint.clone()]), Ok)?;
-    Ok(Pid::from_child(&child))
+    let in_shell = |script: String| start(Path::new(SHELL), &[SHELL.into(), "-c".into(), script]);
+    let words = plain_words(&job.entrypoint, &job.variables);
+    let child = match (words, listener) {
+        // The app takes the listener only if LISTEN_PID is its own id, which only the new process knows.
+        (Some(words), Some(_)) => in_shell(format!("export LISTEN_PID=$$; exec {}", words.join(" "))),
+        (None, Some(_)) => in_shell(format!("export LISTEN_PID=$$; {}", job.entrypoint)),
+        // The shell also knows its built-in commands, and how to word "not found".
+        (words, None) => words
+            .and_then(|words| start(&locate(&words[0], job)?, &words).ok())
+            .map_or_else(|| in_shell(job.entrypoint.clone()), Ok),
+    };
+    Ok(Pid::from_child(&child?))
+}
+
+/// Given a whole path, the standard library can use `vfork`. To search the app's `PATH` it would fork.
+fn locate(program: &str, job: &Job) -> Option<PathBuf> {
+    if program.contains('/') {
+        return Some(program.into());
+    }
+    std::env::split_paths(job.variables.get("PATH")?).map(|folder| folder.join(program)).find(|path| path.is_file())
 }
 
 /// The command's words, if it needs nothing of the shell but `$NAME` for a value that is one plain word.

@@ -1,0 +1,20 @@
+//! Reading a configuration file.
+
+use std::fs::File;
+use std::io::Read;
+use std::path::Path;
+
+use super::error::{Place, Result};
+
+const MAX_BYTES: u64 = 4 << 20;
+
+pub(super) fn read_text(path: &Path) -> Result<String> {
+    let (place, mut text) = (Place::file(path), String::new());
+    File::open(path)
+        .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))
+        .map_err(|error| place.problem(format!("cannot read it: {error}"), "give a readable file, saved as UTF-8"))?;
+    if text.len() as u64 > MAX_BYTES {
+        return Err(place.problem("the file is over 4 MB", "split it into several"));
+    }
+    Ok(text.trim_start_matches('\u{feff}').into())
+}

@@ -1,0 +1,117 @@
+//! A service's own variables: from `env_variables`, `env_file` and `pass_env`.
+
+use std::collections::BTreeMap;
+use std::path::Path;
+
+use super::error::{Place, Result};
+use super::section::{Field, Section};
+
+pub(super) const KEYS: &[&str] = &["env_variables", "env_file", "pass_env"];
+
+/// Set for each instance, so a file cannot set them.
+const RESERVED: &[&str] = &[
+    "PORT",
+    "DATA_DIR",
+    "GAE_APPLICATION",
+    "GAE_DEPLOYMENT_ID",
+    "GAE_ENV",
+    "GAE_INSTANCE",
+    "GAE_MEMORY_MB",
+    "GAE_RUNTIME",
+    "GAE_SERVICE",
+    "GAE_VERSION",
+];
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Variables {
+    pub values: BTreeMap<String, String>,
+    /// Names to copy from the proxy's own environment.
+    pub passed: Vec<String>,
+}
+
+impl Variables {
+    pub(super) fn read(keys: &Section<'_>) -> Result<Self> {
+        let mut values = BTreeMap::new();
+        for file in keys.read("env_file", |field| field.list(Field::file))?.unwrap_or_default() {
+            values.extend(env_file(&file)?);
+        }
+        for layer in keys.layers("env_variables") {
+            for field in layer.entries()? {
+                values.insert(settable(field.key, field.place)?, field.text()?.to_owned());
+            }
+        }
+        let passed = keys.read("pass_env", |field| field.list(|item| settable(item.text()?, item.place)))?;
+        Ok(Self { values, passed: passed.unwrap_or_default() })
+    }
+}
+
+fn is_name(name: &str) -> bool {
+    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
+}
+
+fn settable(name: &str, place: &Place) -> Result<String> {
+    if !is_name(name) {
+        return Err(place.problem(
+            format!("{name} is not a variable name"),
+            "use letters, digits and underscores, with no digit first",
+        ));
+    }
+    if RESERVED.contains(&name) {
+        return Err(place.problem(format!("{name} is set by idlewake for each instance"), "remove it"));
+    }
+    Ok(name.into())
+}
+
+/// Nothing is expanded, so a `$` in a password stays. No error quotes a line, as it may hold a secret.
+fn env_file(path: &Path) -> Result<Vec<(String, String)>> {
+    let (file, text) = (Place::file(path), super::read_text(path)?);
+    let mut lines = text.lines().zip(1..);
+    let mut variables = Vec::new();
+    while let Some((line, number)) = lines.next() {
+        let (line, place) = (line.trim_start(), file.at_line(number));
+        if line.is_empty() || line.starts_with('#') {
+            continue;
+        }
+        let assignment = line
+            .strip_prefix("export ")
+            .unwrap_or(line)
+            .split_once('=')
+            .filter(|(name, value)| is_name(name.trim()) && !value.contains('\0'));
+        let (name, value) = assignment.ok_or_else(|| place.problem("this is not an assignment", "write NAME=value"))?;
+        let value = match value.trim_start().chars().next() {
+            Some(quote @ ('"' | '\'')) => quoted(&value.trim_start()[1..], quote, lines.by_ref().map(|(line, _)| line))
+                .ok_or_else(|| {
+                    place.problem(
+                        "this value's quotes do not match",
+                        "close the quote, and put nothing but a comment after it",
+                    )
+                })?,
+            _ => value.split(" #").next().unwrap_or_default().trim().into(),
+        };
+        // Such files are shared with other tools, and often name a port for them.
+        if name.trim() != "PORT" {
+            variables.push((settable(name.trim(), &place)?, value));
+        }
+    }
+    Ok(variables)
+}
+
+fn quoted<'a>(first: &'a str, quote: char, more: impl Iterator<Item = &'a str>) -> Option<String> {
+    let mut value = String::new();
+    for line in [first].into_iter().chain(more) {
+        let mut rest = line.chars();
+        while let Some(c) = rest.next() {
+            match (c, rest.clone().next()) {
+                _ if c == quote => {
+                    return rest.as_str().trim_start().chars().next().is_none_or(|c| c == '#').then_some(value);
+                }
+                ('\\', Some('n' | '"' | '\\')) if quote == '"' => {
+                    value.extend(rest.next().map(|c| if c == 'n' { '\n' } else { c }))
+                }
+                _ => value.push(c),
+            }
+        }
+        value.push('\n');
+    }
+    None
+}

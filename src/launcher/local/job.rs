@@ -1,0 +1,93 @@
+//! Everything that a keeper needs to know, worked out by the proxy.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::Settings;
+use super::accounts::Account;
+use crate::config::{Automatic, Listen, Scaling, Service};
+
+/// What an app inherits of the proxy's environment, beside `LC_*`. The rest may hold secrets.
+const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Job {
+    pub entrypoint: String,
+    pub folder: PathBuf,
+    /// The app's whole environment.
+    pub variables: BTreeMap<String, String>,
+    pub account: Option<Account>,
+    pub data_folder: PathBuf,
+    pub temporary_folder: PathBuf,
+    pub listen: Listen,
+    pub port: u16,
+    /// A port that the app insists on.
+    pub fixed_port: Option<u16>,
+    pub confine: bool,
+    pub proxy_is_public: bool,
+    pub sample_interval: Duration,
+    pub page_out: bool,
+    pub descriptor_limit: Option<u64>,
+}
+
+impl Job {
+    pub fn new(
+        service: &Service,
+        own_variables: BTreeMap<String, String>,
+        account: Option<Account>,
+        port: u16,
+        settings: &Settings,
+    ) -> Self {
+        let containment = &service.containment;
+        let acts_on_usage = containment.memory.is_some()
+            || matches!(service.scaling, Scaling::Automatic(Automatic { target_cpu_utilization: Some(_), .. }));
+        let mut job = Self {
+            entrypoint: service.entrypoint.clone(),
+            folder: service.folder.clone(),
+            variables: BTreeMap::new(),
+            account,
+            data_folder: settings.data_folder.join(service.id.service.as_str()),
+            temporary_folder: std::env::temp_dir().join(format!("idlewake-{:016x}", fastrand::u64(..))),
+            listen: containment.listen,
+            port,
+            fixed_port: containment.port,
+            confine: containment.confine,
+            proxy_is_public: settings.is_public,
+            sample_interval: Duration::from_millis(if acts_on_usage { 500 } else { 5000 }),
+            page_out: service.page_out,
+            descriptor_limit: settings.descriptor_limit,
+        };
+        let is_inherited = |name: &String| {
+            INHERITED.contains(&name.as_str()) || name.starts_with("LC_") || service.variables.passed.contains(name)
+        };
+        let proxys = std::env::vars_os()
+            .filter_map(|(name, value)| name.into_string().ok().filter(is_inherited).zip(value.into_string().ok()));
+        job.variables = proxys
+            .chain(job.local_variables().into_iter().map(|(name, value)| (name.into(), value)))
+            .chain(own_variables)
+            .collect();
+        job
+    }
+
+    pub fn socket_path(&self) -> PathBuf {
+        self.temporary_folder.join("app.sock")
+    }
+
+    fn local_variables(&self) -> Vec<(&'static str, String)> {
+        let paths = [("PWD", &self.folder), ("DATA_DIR", &self.data_folder), ("TMPDIR", &self.temporary_folder)];
+        let mut variables: Vec<_> = paths.map(|(name, path)| (name, path.display().to_string())).into();
+        variables.push(("PORT", self.port.to_string()));
+        match self.listen {
+            Listen::Port => {}
+            Listen::Inherited => variables.push(("LISTEN_FDS", "1".into())),
+            Listen::Unix => variables.push(("SOCKET", self.socket_path().display().to_string())),
+        }
+        if let Some(Account { name, home, .. }) = &self.account {
+            variables.extend([("USER", name.clone()), ("LOGNAME", name.clone()), ("HOME", home.display().to_string())]);
+        }
+        variables
+    }
+}

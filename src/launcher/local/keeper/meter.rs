@@ -1,0 +1,66 @@
+//! Measures the CPU and memory of the app's whole tree.
+
+use std::time::{Duration, Instant};
+
+use rustix::process::getpid;
+
+use crate::engine::Usage;
+use crate::sys::process::descendants;
+use crate::sys::usage::{proportional_bytes, stat};
+
+/// Samples start this far apart and thin out, so that a new instance's size is soon known.
+const FIRST_GAP: Duration = Duration::from_millis(50);
+
+pub(super) struct Meter {
+    interval: Duration,
+    gap: Duration,
+    sampled: Instant,
+    cpu_so_far: Duration,
+    last: Usage,
+}
+
+impl Meter {
+    pub fn new(interval: Duration) -> Self {
+        Self { interval, gap: FIRST_GAP, sampled: Instant::now(), cpu_so_far: Duration::ZERO, last: Usage::default() }
+    }
+
+    pub fn due(&self) -> Instant {
+        self.sampled + self.gap
+    }
+
+    /// After a thaw, whose request should have the CPU to itself.
+    pub fn resume(&mut self) {
+        self.sampled = Instant::now();
+    }
+
+    /// `None` also if the app is at rest and as it was, so that an idle proxy is not woken.
+    pub fn sample_if_due(&mut self) -> Option<Usage> {
+        if Instant::now() < self.due() {
+            return None;
+        }
+        let (before, is_new) = (self.last, self.gap < self.interval);
+        self.gap = (self.gap * 2).min(self.interval);
+        let usage = self.sample();
+        let is_news =
+            is_new || usage.cpu > 0.0 || before.cpu > 0.0 || usage.memory.abs_diff(before.memory) > before.memory / 100;
+        if !is_news {
+            self.last = before;
+        }
+        is_news.then_some(usage)
+    }
+
+    pub fn sample(&mut self) -> Usage {
+        let processes: Vec<_> = descendants(getpid()).into_iter().filter_map(|pid| Some((pid, stat(pid)?))).collect();
+        let live: Duration = processes.iter().map(|(_, stat)| stat.user + stat.system + stat.reaped).sum();
+        let cpu_so_far = live + stat(getpid()).unwrap_or_default().reaped;
+        let memory = match processes[..] {
+            [(_, only)] => only.resident_bytes,
+            // Forked workers share most of their pages. Telling which costs a walk over them all.
+            _ => processes.iter().map(|(pid, stat)| proportional_bytes(*pid).unwrap_or(stat.resident_bytes)).sum(),
+        };
+        let over = std::mem::replace(&mut self.sampled, Instant::now()).elapsed();
+        let spent = cpu_so_far.saturating_sub(std::mem::replace(&mut self.cpu_so_far, cpu_so_far));
+        self.last = Usage { cpu: spent.div_duration_f64(over.max(FIRST_GAP)), over, memory };
+        self.last
+    }
+}

@@ -1,0 +1,146 @@
+//! The keeper process: starts one app, watches it, and makes sure that nothing of it outlives the instance.
+
+mod confinement;
+mod entrypoint;
+mod folders;
+mod meter;
+mod search;
+mod tree;
+
+use std::io::{self, BufRead, BufReader};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Instant;
+
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use serde::de::DeserializeOwned;
+
+use super::job::Job;
+use super::wire::tell;
+use crate::config::Listen;
+use crate::launcher::{Ending, News, Signal};
+use crate::sys::process::{become_reaper, set_descriptor_limit};
+use crate::sys::signals::ChildSignals;
+use crate::upstream::Address;
+use confinement::Findings;
+use meter::Meter;
+use search::Search;
+use tree::Tree;
+
+pub(super) fn run(control: UnixStream, output: OwnedFd) {
+    let ending = keep(&control, output).unwrap_or_else(Ending::from);
+    tell(&control, &News::Ended(ending));
+}
+
+fn keep(control: &UnixStream, output: OwnedFd) -> io::Result<Ending> {
+    become_reaper(c"iw-keeper")?;
+    // The spawner's requests came this way. Holding the socket would hide its death from the proxy.
+    rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
+    let mut orders = BufReader::new(control);
+    let job: Job = receive(&mut orders).ok_or(io::ErrorKind::UnexpectedEof)?;
+    set_descriptor_limit(job.descriptor_limit)?;
+    let _folders = folders::prepare(&job)?;
+    let inherited = (job.listen == Listen::Inherited).then(|| listen_for_app(job.port)).transpose()?;
+    let findings = Arc::<Findings>::default();
+    let release_confinement = confinement::begin(&job, control, &findings)?;
+
+    // Never written and never closed: dev servers exit at the end of their input.
+    let (input, _held_open) = io::pipe()?;
+    let app = entrypoint::spawn(&job, input.into(), output, inherited.as_ref().map(|(socket, _)| socket))?;
+    let mut tree = Tree::new(app);
+    tell(control, &News::Spawned { pid: app.as_raw_pid().unsigned_abs() });
+    release_confinement();
+    if let Some((_, address)) = inherited {
+        findings.announce(control, Address::Tcp(address));
+    }
+
+    let keeper = Keeper {
+        search: Search::new(&job, &findings),
+        meter: Meter::new(job.sample_interval),
+        job: &job,
+        control,
+        findings: &findings,
+    };
+    let supervised = keeper.supervise(&mut tree, orders);
+    let ending = tree.kill();
+    supervised.map(|()| ending)
+}
+
+fn listen_for_app(port: u16) -> io::Result<(OwnedFd, SocketAddr)> {
+    let address = SocketAddr::from((Ipv4Addr::LOCALHOST, port));
+    let socket = crate::sys::tcp::socket(address)?;
+    socket.set_nonblocking(false)?;
+    socket.bind(&address.into())?;
+    socket.listen(i32::MAX)?;
+    Ok((socket.into(), address))
+}
+
+struct Keeper<'a> {
+    job: &'a Job,
+    control: &'a UnixStream,
+    findings: &'a Findings,
+    search: Search<'a>,
+    meter: Meter,
+}
+
+impl Keeper<'_> {
+    /// Returns when it is time to kill whatever is left.
+    fn supervise(mut self, tree: &mut Tree, mut orders: BufReader<&UnixStream>) -> io::Result<()> {
+        let child_ended = ChildSignals::watch()?;
+        loop {
+            if orders.buffer().is_empty() {
+                child_ended.clear();
+                if !tree.tend() {
+                    return Ok(());
+                }
+                let next = if tree.is_running() { Some(self.look()?) } else { None };
+                let wait =
+                    next.and_then(|next| Timespec::try_from(next.saturating_duration_since(Instant::now())).ok());
+                let mut sources = [PollFd::new(self.control, PollFlags::IN), PollFd::new(&child_ended, PollFlags::IN)];
+                rustix::io::retry_on_intr(|| poll(&mut sources, wait.as_ref()))?;
+                if sources[0].revents().is_empty() {
+                    continue;
+                }
+            }
+            match receive(&mut orders) {
+                Some(Signal::Probe) => self.search.restart(),
+                Some(Signal::Freeze) => self.freeze(tree),
+                Some(Signal::Thaw) => {
+                    tree.thaw();
+                    self.meter.resume();
+                }
+                Some(Signal::Terminate) => tree.terminate(),
+                Some(Signal::Kill) | None => return Ok(()),
+            }
+        }
+    }
+
+    /// Does what is due, and returns when to come back.
+    fn look(&mut self) -> io::Result<Instant> {
+        if let Some(usage) = self.meter.sample_if_due() {
+            tell(self.control, &News::Measured(usage));
+        }
+        let search_again = if self.findings.is_announced() { None } else { Some(self.search.look(self.control)?) };
+        Ok(search_again.map_or(self.meter.due(), |time| time.min(self.meter.due())))
+    }
+
+    fn freeze(&mut self, tree: &mut Tree) {
+        tree.freeze();
+        if self.job.page_out
+            && let Err(error) = tree.page_out()
+        {
+            tell(self.control, &News::Notice(format!("standby_page_out has no effect: {error}")));
+        }
+        tell(self.control, &News::Measured(crate::engine::Usage { cpu: 0.0, ..self.meter.sample() }));
+        tell(self.control, &News::Frozen);
+    }
+}
+
+/// `None` once the proxy is gone.
+fn receive<T: DeserializeOwned>(orders: &mut impl BufRead) -> Option<T> {
+    let mut line = String::new();
+    orders.read_line(&mut line).ok()?;
+    serde_json::from_str(&line).ok()
+}

@@ -1,0 +1,129 @@
+//! A filter that hands an app's `bind` and `listen` calls to its keeper (seccomp_unotify(2)).
+
+use std::fs::File;
+use std::io;
+use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
+use std::os::unix::fs::FileExt;
+
+use rustix::io::Errno;
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
+
+/// The kernel's `AUDIT_ARCH_*`. Calls in any other convention pass unseen.
+const ARCHITECTURE: u32 = cfg_select! {
+    target_arch = "x86_64" => { 0xC000_003E }
+    target_arch = "aarch64" => { 0xC000_00B7 }
+    target_arch = "riscv64" => { 0xC000_00F3 }
+    _ => { 0 }
+};
+
+pub struct Interceptor(OwnedFd);
+
+/// A call that waits for our answer.
+pub struct Call(libc::seccomp_notif);
+
+pub enum Verdict {
+    /// Let the kernel run it as it was made.
+    Proceed,
+    /// We made it in the app's place, with this result.
+    Done(io::Result<()>),
+}
+
+impl Interceptor {
+    /// Applies to the calling thread and all that it starts from now on. None of them can gain privileges.
+    pub fn install() -> io::Result<Self> {
+        let step = |code: u32, k: u32, jt: u8, jf: u8| libc::sock_filter { code: code as u16, jt, jf, k };
+        let load = |offset: usize| step(libc::BPF_LD | libc::BPF_W | libc::BPF_ABS, offset as u32, 0, 0);
+        let jump_if =
+            |value: u32, equal: u8, other: u8| step(libc::BPF_JMP | libc::BPF_JEQ | libc::BPF_K, value, equal, other);
+        let mut steps = [
+            load(std::mem::offset_of!(libc::seccomp_data, arch)),
+            jump_if(ARCHITECTURE, 0, 3),
+            load(std::mem::offset_of!(libc::seccomp_data, nr)),
+            jump_if(libc::SYS_bind as u32, 2, 0),
+            jump_if(libc::SYS_listen as u32, 1, 0),
+            step(libc::BPF_RET, libc::SECCOMP_RET_ALLOW, 0, 0),
+            step(libc::BPF_RET, libc::SECCOMP_RET_USER_NOTIF, 0, 0),
+        ];
+        let program = libc::sock_fprog { len: steps.len() as u16, filter: steps.as_mut_ptr() };
+        // A signal must not repeat a call that we have begun to make, and the app must not be slowed
+        // by the speculation defences that some kernels tie to seccomp.
+        let flags = libc::SECCOMP_FILTER_FLAG_NEW_LISTENER
+            | libc::SECCOMP_FILTER_FLAG_WAIT_KILLABLE_RECV
+            | libc::SECCOMP_FILTER_FLAG_SPEC_ALLOW;
+        rustix::thread::set_no_new_privs(true)?;
+        // SAFETY: the program and its steps outlive the call, and the kernel copies them.
+        match unsafe { libc::syscall(libc::SYS_seccomp, libc::SECCOMP_SET_MODE_FILTER, flags, &raw const program) } {
+            -1 => Err(io::Error::last_os_error()),
+            // SAFETY: the descriptor is new, so nothing else owns it.
+            fd => Ok(Self(unsafe { OwnedFd::from_raw_fd(fd as i32) })),
+        }
+    }
+
+    pub fn next(&self) -> io::Result<Call> {
+        loop {
+            // SAFETY: the struct is plain integers, and the kernel wants it zeroed.
+            let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
+            match self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) {
+                // The caller was killed or interrupted first.
+                Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::INTR)) => {}
+                received => return received.map(|()| Call(call)),
+            }
+        }
+    }
+
+    /// Our own handle on the socket that the call is about.
+    pub fn socket_of(&self, call: &Call) -> io::Result<OwnedFd> {
+        let open = |pid: Option<Pid>| pidfd_open(pid.ok_or(Errno::SRCH)?, PidfdFlags::empty());
+        // Only a process's first thread has a pidfd on every kernel.
+        let process = open(Pid::from_raw(call.0.pid.cast_signed())).or_else(|_| {
+            open(
+                super::usage::field(&format!("/proc/{}/status", call.0.pid), "Tgid")
+                    .and_then(|id| Pid::from_raw(id as i32)),
+            )
+        })?;
+        let socket = pidfd_getfd(process, call.0.data.args[0] as i32, PidfdGetfdFlags::empty())?;
+        // If the call is still waiting, the id was not someone else's by then.
+        self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.0.id })?;
+        Ok(socket)
+    }
+
+    pub fn answer(&self, call: Call, verdict: Verdict) {
+        let (error, flags) = match verdict {
+            Verdict::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
+            Verdict::Done(result) => (result.err().map_or(0, |error| -error.raw_os_error().unwrap_or(libc::EINVAL)), 0),
+        };
+        // It fails only if the caller has been killed.
+        let _ = self.control(
+            libc::SECCOMP_IOCTL_NOTIF_SEND,
+            &mut libc::seccomp_notif_resp { id: call.0.id, val: 0, error, flags },
+        );
+    }
+
+    fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
+        // SAFETY: each caller above pairs a request with the type that the kernel defines for it.
+        match unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
+            -1 => Err(io::Error::last_os_error()),
+            _ => Ok(()),
+        }
+    }
+}
+
+impl Call {
+    /// For `listen`, its backlog. `None` for `bind`.
+    pub fn backlog(&self) -> Option<i32> {
+        (libc::c_long::from(self.0.data.nr) == libc::SYS_listen).then_some(self.0.data.args[1] as i32)
+    }
+
+    /// For `bind`, the address that it asks for, if that is an IP one.
+    pub fn address(&self) -> io::Result<Option<std::net::SocketAddr>> {
+        let mut raw = [0; size_of::<libc::sockaddr_in6>()];
+        let length = raw.len().min(self.0.data.args[2] as u32 as usize);
+        File::open(format!("/proc/{}/mem", self.0.pid))?.read_exact_at(&mut raw[..length], self.0.data.args[1])?;
+        let port = u16::from_be_bytes([raw[2], raw[3]]);
+        Ok(match i32::from(u16::from_ne_bytes([raw[0], raw[1]])) {
+            libc::AF_INET => Some((super::bytes_at::<4>(&raw, 4), port).into()),
+            libc::AF_INET6 => Some((super::bytes_at::<16>(&raw, 8), port).into()),
+            _ => None,
+        })
+    }
+}

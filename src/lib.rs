@@ -12,6 +12,7 @@ pub mod server;
 pub mod store;
 pub mod sys;
 pub mod telemetry;
+pub mod tls;
 pub mod upstream;
 
 #[cfg(test)]

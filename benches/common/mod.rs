@@ -78,7 +78,11 @@ impl Idlewake {
         std::fs::write(folder.join("idlewake.yaml"), project)?;
         let (address, state) = (free_address()?, folder.join("state"));
         let program = Program::start(
-            command.arg("serve").arg(folder).args(["--listen", &address.to_string(), "--state"]).arg(&state),
+            command
+                .arg("serve")
+                .arg(folder)
+                .args(["--listen", &address.to_string(), "--tls-listen", "127.0.0.1:0", "--state"])
+                .arg(&state),
         )?;
         let proxy = Self { program, address, state };
         wait_until("idlewake is up", || proxy.status().ok())?;

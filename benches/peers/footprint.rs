@@ -1,25 +1,116 @@
-//! What idlewake costs apart from CPU per request: system calls, and memory and wake-ups at rest.
+//! What idlewake costs apart from CPU per request: system calls, memory, and harm from bad clients.
 
+use std::io::{BufReader, Read, Write};
+use std::net::TcpStream;
 use std::process::Command;
 use std::time::Duration;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use idlewake::sys::process::children;
+use tempfile::TempDir;
 
-use crate::Scenario;
-use crate::common::{IDLEWAKE, Idlewake, Program, figure, wait_until};
+use crate::common::{IDLEWAKE, Idlewake, Program, figure, median, output, wait_until};
+use crate::helper::{self, TRANSFER_BYTES};
 use crate::proxies::Lineup;
+use crate::scenarios::SMALL;
 
-pub fn system_calls(scenario: &Scenario) -> Result<()> {
-    let lineup = Lineup::start(scenario.body_size)?;
-    let (pid, summary) = (lineup.idlewake.program.pid().as_raw_pid(), tempfile::NamedTempFile::new()?);
+type Part = (&'static str, fn() -> Result<()>);
+pub const PARTS: [Part; 5] = [
+    ("calls", system_calls),
+    ("idle", idle),
+    ("transfer", transfer),
+    ("kept", kept_connections),
+    ("stalled", stalled_connections),
+];
+
+fn alone(entrypoint: &str) -> Result<(Idlewake, TempDir)> {
+    let folder = tempfile::tempdir()?;
+    let proxy = Idlewake::serve(
+        Command::new(IDLEWAKE),
+        folder.path(),
+        &format!("services:\n  default: {{entrypoint: {entrypoint}}}"),
+    )?;
+    proxy.cli(&["wake", "default"])?;
+    Ok((proxy, folder))
+}
+
+fn kilobytes(proxy: &Idlewake, field: &str) -> Result<f64> {
+    figure(&format!("/proc/{}/status", proxy.program.pid().as_raw_pid()), field)
+}
+
+fn transfer() -> Result<()> {
+    let (proxy, _folder) = alone(&helper::app_command()?)?;
+    let before = kilobytes(&proxy, "VmRSS")?;
+    let mut stream = TcpStream::connect(proxy.address)?;
+    let mut reader = BufReader::new(stream.try_clone()?);
+    write!(stream, "PUT /upload HTTP/1.1\r\nhost: localhost\r\ncontent-length: {TRANSFER_BYTES}\r\n\r\n")?;
+    helper::write_transfer(&stream)?;
+    ensure!(helper::read_head(&mut reader)?.contains(" 204 "), "the upload failed");
+    stream.write_all(b"GET /download HTTP/1.1\r\nhost: localhost\r\n\r\n")?;
+    helper::read_head(&mut reader)?;
+    ensure!(helper::read_slowly(reader)? == TRANSFER_BYTES, "the download was cut short");
+    println!(
+        "\n5 GB up and 5 GB down, each to a slow reader: peak memory rose by {:.1} MB",
+        (kilobytes(&proxy, "VmHWM")? - before) / 1024.0
+    );
+    Ok(())
+}
+
+fn open(proxy: &Idlewake, count: usize, text: &str, answered: bool) -> Result<Vec<TcpStream>> {
+    let open_one = |_| {
+        let mut stream = TcpStream::connect(proxy.address)?;
+        stream.write_all(text.as_bytes())?;
+        ensure!(!answered || stream.read(&mut [0; 1024])? > 0, "no answer");
+        Ok(stream)
+    };
+    (0..count).map(open_one).collect()
+}
+
+fn kept_connections() -> Result<()> {
+    let (proxy, _folder) = alone(&format!("{IDLEWAKE} sample-app"))?;
+    let before = kilobytes(&proxy, "VmRSS")?;
+    let _kept = open(&proxy, 10_000, "GET / HTTP/1.1\r\nhost: localhost\r\n\r\n", true)?;
+    println!("\n10,000 idle kept-alive connections: {:.1} KB each", (kilobytes(&proxy, "VmRSS")? - before) / 10_000.0);
+    Ok(())
+}
+
+fn stalled_connections() -> Result<()> {
+    let (proxy, _folder) = alone(&format!("{IDLEWAKE} sample-app"))?;
+    let mut runs = [Vec::new(), Vec::new()];
+    for stalled in [0, 1].repeat(5) {
+        let _in_heads = open(&proxy, stalled * 2500, "GET / HTTP/1.1\r\nho", false)?;
+        let _in_bodies =
+            open(&proxy, stalled * 2500, "POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n\r\nx", false)?;
+        std::thread::sleep(Duration::from_millis(300));
+        let run = output(Command::new(IDLEWAKE).args([
+            "load",
+            &format!("http://{}/", proxy.address),
+            "--rate",
+            "2000",
+            "-d",
+            "2s",
+            "--json",
+        ]))?;
+        runs[stalled].push(serde_json::from_str::<serde_json::Value>(&run)?["latency_ms"].take());
+    }
+    println!();
+    for (name, runs) in ["no", "5,000"].into_iter().zip(runs) {
+        let at = |key| median(runs.iter().filter_map(|run| run[key].as_f64()));
+        println!("with {name} stalled connections: p50 {:.3} ms, p99 {:.3} ms", at("p50"), at("p99"));
+    }
+    Ok(())
+}
+
+fn system_calls() -> Result<()> {
+    let lineup = Lineup::start(&SMALL)?;
+    let (pid, summary) = (lineup.proxies[0].pid.as_raw_pid(), tempfile::NamedTempFile::new()?);
     let mut strace = Command::new("strace");
     let strace =
         Program::start(strace.args(["-qfc", "-U", "calls,name", "-p", &pid.to_string(), "-o"]).arg(summary.path()))?;
     wait_until("strace attaches", || {
         figure(&format!("/proc/{pid}/status"), "TracerPid").ok().filter(|pid| *pid > 0.0)
     })?;
-    let requests = scenario.load(lineup.idlewake.address, 10)?;
+    let requests = SMALL.load(&lineup.proxies[0], 10)?;
     drop(strace);
     println!("\nsystem calls a request, over {requests} requests");
     for line in std::fs::read_to_string(summary)?.lines() {
@@ -32,15 +123,9 @@ pub fn system_calls(scenario: &Scenario) -> Result<()> {
     Ok(())
 }
 
-pub fn idle() -> Result<()> {
-    let folder = tempfile::tempdir()?;
-    let proxy = Idlewake::serve(
-        Command::new(IDLEWAKE),
-        folder.path(),
-        &format!("services:\n  app: {{entrypoint: {IDLEWAKE} sample-app}}"),
-    )?;
-    proxy.cli(&["wake", "app"])?;
-    proxy.cli(&["sleep", "app"])?;
+fn idle() -> Result<()> {
+    let (proxy, _folder) = alone(&format!("{IDLEWAKE} sample-app"))?;
+    proxy.cli(&["sleep", "default"])?;
     let pids: Vec<_> =
         children(proxy.program.pid()).into_iter().chain([proxy.program.pid()]).map(|pid| pid.as_raw_pid()).collect();
     let wake_ups = || -> Result<f64> {

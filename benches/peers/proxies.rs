@@ -1,4 +1,4 @@
-//! The three proxies, each alone on one core, in front of the same app.
+//! The three proxies, each alone on one core, in front of the same app and with the same certificate.
 
 use std::net::SocketAddr;
 
@@ -8,102 +8,126 @@ use rustix::process::Pid;
 use tempfile::TempDir;
 
 use crate::common::{IDLEWAKE, Idlewake, Program, free_address, on_cores, wait_for_listener};
+use crate::scenarios::Scenario;
 
 pub const PROXY_CORE: &str = "0";
 pub const LOAD_CORE: &str = "1";
-
-/// A peer's file, given where it listens and where the app does.
-type Configuration = fn(SocketAddr, SocketAddr) -> String;
 
 pub struct Proxy {
     pub name: &'static str,
     pub pid: Pid,
     pub address: SocketAddr,
+    pub tls_address: SocketAddr,
 }
 
 pub struct Lineup {
-    peers: Vec<(&'static str, Program, SocketAddr)>,
-    pub idlewake: Idlewake,
+    /// Ours first.
+    pub proxies: Vec<Proxy>,
+    _peers: Vec<Program>,
+    _idlewake: Idlewake,
     _folder: TempDir,
 }
 
+struct Setting {
+    plain: SocketAddr,
+    tls: SocketAddr,
+    app: SocketAddr,
+    /// The peers' default buffers are small, and would handicap them.
+    has_large_bodies: bool,
+}
+
 impl Lineup {
-    pub fn start(body_size: usize) -> Result<Self> {
+    pub fn start(scenario: &Scenario) -> Result<Self> {
         let folder = tempfile::tempdir()?;
+        let identity = rcgen::generate_simple_self_signed(["app.localhost".into()])?;
+        std::fs::write(folder.path().join("site.pem"), identity.cert.pem() + &identity.signing_key.serialize_pem())?;
         let project = format!(
-            "services:
+            "tls: {{certificates: {{cert: site.pem}}, redirect: false}}
+services:
   app:
-    entrypoint: taskset -c {LOAD_CORE} {IDLEWAKE} sample-app --body-size {body_size}
-    automatic_scaling: {{min_instances: 1, max_instances: 1, max_concurrent_requests: 100}}"
+    entrypoint: taskset -c {LOAD_CORE} {}
+    automatic_scaling: {{min_instances: 1, max_instances: 1, max_concurrent_requests: 100}}",
+            scenario.entrypoint()?
         );
         let idlewake = Idlewake::serve(on_cores(PROXY_CORE, IDLEWAKE), folder.path(), &project)?;
         idlewake.cli(&["wake", "app"])?;
-        let Some(Address::Tcp(app)) = idlewake.status()?.versions[0].instances[0].address else {
-            bail!("the app has no address")
-        };
+        let status = idlewake.status()?;
+        let Some(Address::Tcp(app)) = status.versions[0].instances[0].address else { bail!("the app has no address") };
+        let mut proxies = vec![Proxy {
+            name: "idlewake",
+            pid: idlewake.program.pid(),
+            address: idlewake.address,
+            tls_address: status.tls_listeners[0],
+        }];
 
         let mut peers = Vec::new();
-        let configurations: [(_, Configuration, &[&str]); 2] =
-            [("nginx", nginx, &["-e", "stderr", "-p", ".", "-c"]), ("haproxy", haproxy, &["-db", "-f"])];
-        for (name, configuration, flags) in configurations {
-            let (address, file) = (free_address()?, folder.path().join(name));
-            std::fs::write(&file, configuration(address, app))?;
-            peers.push((
-                name,
-                Program::start(on_cores(PROXY_CORE, name).args(flags).arg(file).current_dir(&folder))?,
-                address,
-            ));
-            wait_for_listener(address)?;
+        for (name, configure, flags) in
+            [("nginx", nginx as fn(&_) -> _, "-e stderr -p . -c"), ("haproxy", haproxy, "-db -f")]
+        {
+            let setting = Setting {
+                plain: free_address()?,
+                tls: free_address()?,
+                app,
+                has_large_bodies: scenario.body_size > 50_000,
+            };
+            let file = folder.path().join(name);
+            std::fs::write(&file, configure(&setting))?;
+            let peer =
+                Program::start(on_cores(PROXY_CORE, name).args(flags.split(' ')).arg(file).current_dir(&folder))?;
+            wait_for_listener(setting.plain)?;
+            proxies.push(Proxy { name, pid: peer.pid(), address: setting.plain, tls_address: setting.tls });
+            peers.push(peer);
         }
-        Ok(Self { peers, idlewake, _folder: folder })
-    }
-
-    /// Ours first.
-    pub fn proxies(&self) -> Vec<Proxy> {
-        let ours = Proxy { name: "idlewake", pid: self.idlewake.program.pid(), address: self.idlewake.address };
-        let peers =
-            self.peers.iter().map(|(name, program, address)| Proxy { name, pid: program.pid(), address: *address });
-        [ours].into_iter().chain(peers).collect()
+        Ok(Self { proxies, _peers: peers, _idlewake: idlewake, _folder: folder })
     }
 }
 
-fn nginx(listen: SocketAddr, app: SocketAddr) -> String {
+fn nginx(Setting { plain, tls, app, has_large_bodies }: &Setting) -> String {
     let user = if rustix::process::geteuid().is_root() { "user root root;" } else { "" };
     let temporary: String = ["client_body", "proxy", "fastcgi", "uwsgi", "scgi"]
         .map(|kind| format!("{kind}_temp_path {kind}_temp;"))
         .concat();
+    let buffers =
+        if *has_large_bodies { "proxy_buffering off; proxy_buffer_size 120k; proxy_buffers 4 120k;" } else { "" };
     format!(
-        "{user} daemon off; worker_processes 1; pid nginx.pid; error_log stderr;
-events {{ worker_connections 8192; }}
+        "{user} daemon off; worker_processes 1; pid nginx.pid; error_log stderr crit;
+events {{ worker_connections 16000; }}
 http {{
   access_log off; keepalive_requests 1000000000; {temporary}
+  map $http_upgrade $connection {{ default upgrade; '' ''; }}
   upstream app {{ server {app}; keepalive 128; keepalive_requests 1000000000; }}
   server {{
-    listen {listen}; server_name app.localhost;
+    listen {plain}; listen {tls} ssl; http2 on; server_name app.localhost;
+    ssl_certificate site.pem; ssl_certificate_key site.pem;
     location / {{
-      proxy_pass http://app; proxy_http_version 1.1;
-      proxy_set_header Connection ''; proxy_set_header Host $http_host;
+      proxy_pass http://app; proxy_http_version 1.1; {buffers}
+      proxy_set_header Connection $connection; proxy_set_header Upgrade $http_upgrade; proxy_set_header Host $host;
       proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Forwarded-Proto $scheme;
-      proxy_set_header X-Forwarded-Host $http_host;
+      proxy_set_header X-Forwarded-Host $host;
     }}
   }}
 }}"
     )
 }
 
-fn haproxy(listen: SocketAddr, app: SocketAddr) -> String {
+fn haproxy(Setting { plain, tls, app, has_large_bodies }: &Setting) -> String {
+    let (buffers, splice) =
+        if *has_large_bodies { ("tune.bufsize 131072", "option splice-response") } else { ("", "") };
     format!(
         "global
   nbthread 1
-  maxconn 8000
+  maxconn 6000
+  {buffers}
 defaults
   mode http
   timeout connect 5s
   timeout client 60s
   timeout server 60s
 listen app
-  bind {listen}
+  bind {plain}
+  bind {tls} ssl crt site.pem alpn h2,http/1.1
   option forwardfor
+  {splice}
   http-request set-header X-Forwarded-Proto http
   http-request set-header X-Forwarded-Host %[req.hdr(host)]
   http-reuse always

@@ -20,7 +20,3 @@ pub fn is_hop_by_hop(name: &HeaderName) -> bool {
 pub fn tokens(value: &[u8]) -> impl Iterator<Item = &[u8]> {
     value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
 }
-
-pub fn has_token(value: &[u8], token: &str) -> bool {
-    tokens(value).any(|item| item.eq_ignore_ascii_case(token.as_bytes()))
-}

@@ -8,9 +8,9 @@ mod request;
 mod response;
 
 pub use body::{BodyDecoder, Decoded};
-pub use hop_by_hop::{has_token, is_hop_by_hop, tokens};
+pub use hop_by_hop::{is_hop_by_hop, tokens};
 pub use request::{BodyLength, RequestHead, frame_chunk};
-pub use response::{HeadParser, ResponseHead};
+pub use response::{Asked, HeadParser, ResponseHead};
 
 /// For a response head, and for its trailers.
 const MAX_HEAD_BYTES: usize = 64 * 1024;

@@ -28,12 +28,17 @@ impl<'a> RequestHead<'a> {
         Self(buffer)
     }
 
-    /// Both parts come from parsed headers or from us, so neither holds a line break.
+    /// Name and value come from parsed headers or from us, so neither holds a line break.
     #[inline]
     pub fn header(&mut self, name: &str, value: &[u8]) {
+        self.joined_header(name, &[value]);
+    }
+
+    #[inline]
+    pub fn joined_header(&mut self, name: &str, parts: &[&[u8]]) {
         self.0.extend_from_slice(name.as_bytes());
         self.0.extend_from_slice(b": ");
-        self.0.extend_from_slice(value);
+        parts.iter().for_each(|part| self.0.extend_from_slice(part));
         self.0.extend_from_slice(b"\r\n");
     }
 

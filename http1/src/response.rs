@@ -4,7 +4,7 @@ use std::mem::MaybeUninit;
 use std::ops::Range;
 
 use bytes::{Buf, BytesMut};
-use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING};
+use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use super::{BodyDecoder, MAX_HEAD_BYTES, MAX_HEADERS, ProtocolError, is_hop_by_hop, tokens};
@@ -13,6 +13,20 @@ pub struct ResponseHead {
     pub status: StatusCode,
     pub body: BodyDecoder,
     pub keep_alive: bool,
+}
+
+/// What of the request decides how its response is read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Asked {
+    Ordinary,
+    Head,
+    Upgrade,
+}
+
+impl Asked {
+    pub fn by(method: &http::Method) -> Self {
+        if method == http::Method::HEAD { Self::Head } else { Self::Ordinary }
+    }
 }
 
 #[derive(Default)]
@@ -41,7 +55,7 @@ impl HeadParser {
     pub fn parse(
         &mut self,
         received: &mut BytesMut,
-        answers_head: bool,
+        asked: Asked,
         headers: &mut HeaderMap,
     ) -> Result<Option<ResponseHead>, ProtocolError> {
         loop {
@@ -64,16 +78,17 @@ impl HeadParser {
                 return Ok(None);
             }
             let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(httparse::Error::Status)?;
-            if status == StatusCode::SWITCHING_PROTOCOLS {
+            let switches = status == StatusCode::SWITCHING_PROTOCOLS;
+            if switches && asked != Asked::Upgrade {
                 return Err(ProtocolError::UnexpectedUpgrade);
             }
-            if status.is_informational() {
+            if status.is_informational() && !switches {
                 received.advance(length);
                 continue;
             }
 
             let is_http11 = parsed.version == Some(1);
-            let framing = self.sort_headers(parsed.headers, received)?;
+            let framing = self.sort_headers(parsed.headers, received, switches)?;
             if framing.chunked && (framing.length.is_some() || !is_http11) {
                 return Err(ProtocolError::TransferEncoding);
             }
@@ -85,13 +100,13 @@ impl HeadParser {
                     HeaderValue::from_maybe_shared(head.slice(range)).map_err(|_| httparse::Error::HeaderValue)?,
                 );
             }
-            let describes_unsent_body = answers_head || status == StatusCode::NOT_MODIFIED;
+            let describes_unsent_body = asked == Asked::Head || status == StatusCode::NOT_MODIFIED;
             let body = match framing.length {
                 Some(length) if describes_unsent_body => {
                     headers.insert(CONTENT_LENGTH, length.into());
                     BodyDecoder::Length(0)
                 }
-                _ if describes_unsent_body || status == StatusCode::NO_CONTENT => BodyDecoder::Length(0),
+                _ if describes_unsent_body || switches || status == StatusCode::NO_CONTENT => BodyDecoder::Length(0),
                 Some(length) => BodyDecoder::Length(length),
                 None if framing.chunked => BodyDecoder::ChunkSize,
                 None => BodyDecoder::UntilClose,
@@ -101,7 +116,12 @@ impl HeadParser {
         }
     }
 
-    fn sort_headers(&mut self, parsed: &[httparse::Header<'_>], head: &[u8]) -> Result<Framing, ProtocolError> {
+    fn sort_headers(
+        &mut self,
+        parsed: &[httparse::Header<'_>],
+        head: &[u8],
+        switches: bool,
+    ) -> Result<Framing, ProtocolError> {
         let mut framing = Framing::default();
         for &httparse::Header { name, value } in parsed {
             let name = HeaderName::from_bytes(name.as_bytes()).map_err(|_| httparse::Error::HeaderName)?;
@@ -119,10 +139,11 @@ impl HeadParser {
                     match token {
                         _ if token.eq_ignore_ascii_case(b"keep-alive") => framing.keep_alive = true,
                         _ if token.eq_ignore_ascii_case(b"close") => framing.close = true,
+                        _ if token.eq_ignore_ascii_case(b"upgrade") => {}
                         _ => framing.listed.extend(HeaderName::from_bytes(token)),
                     }
                 }
-            } else if !is_hop_by_hop(&name) {
+            } else if !is_hop_by_hop(&name) || (switches && name == UPGRADE) {
                 let start = value.first().and_then(|first| head.element_offset(first)).unwrap_or(0);
                 self.fields.push((name, start..start + value.len()));
             }

@@ -43,7 +43,9 @@ fn ours(wire: &[u8], cuts: &[usize], is_head: bool) -> Result<(Message, usize, b
         if !receive(&mut received) {
             return Err(ProtocolError::Truncated);
         }
-        if let Some(head) = parser.parse(&mut received, is_head, &mut headers)? {
+        if let Some(head) =
+            parser.parse(&mut received, if is_head { Asked::Head } else { Asked::Ordinary }, &mut headers)?
+        {
             break head;
         }
     };

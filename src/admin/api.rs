@@ -26,6 +26,7 @@ type Answer<T> = Result<Json<T>, (StatusCode, String)>;
 pub struct Admin {
     pub project: Project,
     pub listeners: Vec<SocketAddr>,
+    pub tls_listeners: Vec<SocketAddr>,
     pub pools: Vec<Arc<Pool>>,
     pub telemetry: Arc<Telemetry>,
 }
@@ -36,6 +37,7 @@ pub struct ProjectStatus {
     pub folder: PathBuf,
     pub pid: u32,
     pub listeners: Vec<SocketAddr>,
+    pub tls_listeners: Vec<SocketAddr>,
     pub versions: Vec<VersionStatus>,
 }
 
@@ -110,6 +112,7 @@ async fn status(
         folder: admin.project.folder.clone(),
         pid: std::process::id(),
         listeners: admin.listeners.clone(),
+        tls_listeners: admin.tls_listeners.clone(),
         versions: pools.iter().map(|pool| pool.status()).collect(),
     }))
 }

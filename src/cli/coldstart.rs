@@ -6,7 +6,7 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 use anyhow::Context;
-use idlewake_loadgen::client::Target;
+use idlewake_loadgen::client::{Call, Target, Trust};
 use idlewake_loadgen::coldstart::{self, Plan};
 use idlewake_loadgen::report::terminal;
 
@@ -44,11 +44,13 @@ pub async fn run(args: Args, admin: AdminClient) -> anyhow::Result<ExitCode> {
     let mut target: Target =
         format!("{url}/{}", args.path.trim_start_matches('/')).parse().context("--path is not a path")?;
     // Only a local client is told the phases.
-    let listener = status.listeners.iter().copied().map(reachable).min_by_key(|address| !address.ip().is_loopback());
+    let listeners = if url.starts_with("https") { &status.tls_listeners } else { &status.listeners };
+    let listener = listeners.iter().copied().map(reachable).min_by_key(|address| !address.ip().is_loopback());
     target.connect_to(listener.context("the proxy has no listener")?);
 
+    // The address came from the proxy itself, so its certificate has nothing to prove.
     let plan = Plan {
-        call: args.request.call(target)?,
+        call: Call { trust: Trust::Anyone, ..args.request.call(target)? },
         runs: args.runs.into(),
         burst: args.burst.into(),
         timeout: args.timeout,

@@ -97,7 +97,7 @@ async fn proxy_behind(target: &Target, state: Option<&Path>) -> Option<ServiceCo
     let admin = AdminClient::find(state).await.ok()?;
     let status = admin.status_of_host(target.uri().host()?).await.ok()?;
     let addresses = target.addresses().await.ok()?;
-    let is_ours = status.listeners.iter().any(|listener| {
+    let is_ours = status.listeners.iter().chain(&status.tls_listeners).any(|listener| {
         addresses.iter().any(|address| address == listener || *address == super::coldstart::reachable(*listener))
     });
     let service = status.versions.first().filter(|_| is_ours)?.id.clone().into();

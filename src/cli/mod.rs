@@ -12,6 +12,7 @@ mod operate;
 mod sample_app;
 mod serve;
 mod status;
+mod trust;
 mod values;
 
 use std::io;
@@ -75,6 +76,8 @@ enum Verb {
     Coldstart(coldstart::Args),
     /// Compare two saved runs, with confidence intervals
     Compare(compare::Args),
+    /// Show how to trust the certificates of localhost names
+    Trust(trust::Args),
     /// Run the small app that the demo and the benchmarks serve
     SampleApp(sample_app::Args),
 }
@@ -124,6 +127,7 @@ impl Cli {
             Verb::Load(args) => return load::run(*args, state).await,
             Verb::Coldstart(args) => return coldstart::run(args, admin.await?).await,
             Verb::Compare(args) => compare::run(&args)?,
+            Verb::Trust(args) => trust::run(&args, state)?,
             Verb::SampleApp(args) => sample_app::run(args).await?,
         }
         Ok(ExitCode::SUCCESS)

@@ -25,15 +25,25 @@ pub struct ListenArgs {
     /// A port on loopback, or an address such as 0.0.0.0:80; may be repeated
     #[arg(long, value_name = "ADDR", default_value = "8080")]
     listen: Vec<ListenAddress>,
+    /// The same, for HTTPS
+    #[arg(long, value_name = "ADDR")]
+    tls_listen: Vec<ListenAddress>,
     /// Threads that carry requests [default: one a core, up to 8]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     workers: Option<u16>,
 }
 
-impl From<ListenArgs> for Options {
-    fn from(args: ListenArgs) -> Self {
+impl ListenArgs {
+    pub fn options(self, state: Option<&Path>) -> anyhow::Result<Options> {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_DEFAULT_WORKERS);
-        Self { listen: args.listen, workers: args.workers.map_or_else(cores, usize::from), epilogue: None }
+        let Self { listen, tls_listen, workers } = self;
+        Ok(Options {
+            listen,
+            tls_listen,
+            local_ca: StateFolder::local_ca(state)?,
+            workers: workers.map_or_else(cores, usize::from),
+            epilogue: None,
+        })
     }
 }
 
@@ -42,11 +52,12 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<()> {
     for warning in &project.warnings {
         eprintln!("warning: {warning}");
     }
-    if rustix::process::geteuid().is_root() && args.listen.listen.iter().any(ListenAddress::is_public) {
+    let options = args.listen.options(state)?;
+    if rustix::process::geteuid().is_root() && options.is_public() {
         refuse_unstated_root(&project)?;
     }
     let state = state.map_or_else(|| StateFolder::default_for(&project.folder), |path| Ok(path.to_owned()))?;
-    server::run(project, StateFolder::claim(&state)?, args.listen.into()).await
+    server::run(project, StateFolder::claim(&state)?, options).await
 }
 
 fn refuse_unstated_root(project: &Project) -> Result<(), Problems> {

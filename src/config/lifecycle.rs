@@ -21,6 +21,7 @@ pub(super) const KEYS: &[&str] = &[
     "request_timeout",
     "stream_idle_timeout",
     "max_pending_requests",
+    "max_upgraded_connections",
 ];
 
 const START: &str = "/_ah/start";
@@ -52,6 +53,7 @@ pub enum Preparation {
 pub struct Limits {
     /// The length of each queue.
     pub max_pending_requests: usize,
+    pub max_upgraded_connections: u32,
     pub pending_timeout: Duration,
     /// From dispatch to the response head.
     pub request_timeout: Duration,
@@ -115,6 +117,9 @@ impl Limits {
         Ok(Self {
             max_pending_requests: service
                 .read("max_pending_requests", |field| field.number(1..=1_000_000))?
+                .unwrap_or(10_000),
+            max_upgraded_connections: service
+                .read("max_upgraded_connections", |field| field.number(0..=10_000_000))?
                 .unwrap_or(10_000),
             pending_timeout: seconds_or(service, "pending_timeout", Field::positive_duration, 10)?,
             request_timeout: seconds_or(service, "request_timeout", Field::positive_duration, deadline)?,

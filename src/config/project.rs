@@ -7,7 +7,7 @@ use std::sync::Arc;
 use super::error::{Place, Problem, Problems, Result};
 use super::section::Field;
 use super::service::{self, Service};
-use super::{Name, scaling, yaml};
+use super::{Front, Name, front, scaling, yaml};
 
 const PROJECT_KEYS: &[&str] = &["project", "domains", "services", "memory_budget"];
 
@@ -19,6 +19,7 @@ pub struct Project {
     pub domains: Vec<String>,
     /// In bytes, for all instances together. With none, most of the machine.
     pub memory_budget: Option<u64>,
+    pub front: Front,
     pub services: Vec<Arc<Service>>,
     pub warnings: Vec<Problem>,
 }
@@ -56,7 +57,7 @@ impl Project {
         if !lists_services && !is_named(file, "idlewake") {
             return Self::assemble(file, [service_file(&root)]);
         }
-        let keys = Field::root(&root).section(PROJECT_KEYS)?;
+        let keys = Field::root(&root).section(&[PROJECT_KEYS, front::KEYS].concat())?;
         let listed = keys.read("services", Field::entries)?.filter(|listed| !listed.is_empty()).ok_or_else(|| {
             keys.place.problem(
                 "the project has no services",
@@ -68,6 +69,7 @@ impl Project {
             name: keys.read("project", Field::name)?.unwrap_or(project.name),
             domains: keys.read("domains", |field| field.list(service::host))?.unwrap_or_default(),
             memory_budget: keys.read("memory_budget", Field::size)?,
+            front: Front::read(&keys)?,
             ..project
         })
     }
@@ -92,6 +94,7 @@ impl Project {
             folder,
             domains: Vec::new(),
             memory_budget: None,
+            front: Front::default(),
             services,
             warnings: Vec::new(),
         })

@@ -31,6 +31,15 @@ impl<'a> Section<'a> {
         self.fields.iter().rev().find(|field| field.key == key && !field.is_null()).copied()
     }
 
+    pub fn get_even_if_empty(&self, key: &str) -> Option<Field<'a>> {
+        self.fields.iter().rev().find(|field| field.key == key).copied()
+    }
+
+    /// `what` says what the value is.
+    pub fn require(&self, key: &str, what: &str) -> Result<Field<'a>> {
+        self.get(key).ok_or_else(|| self.place.problem(format!("`{key}` is missing"), format!("add it, with {what}")))
+    }
+
     /// Every value for `key`: the service file's, then the one laid over it.
     pub fn layers(&self, key: &'a str) -> impl Iterator<Item = Field<'a>> {
         self.fields.iter().filter(move |field| field.key == key && !field.is_null()).copied()

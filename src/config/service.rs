@@ -5,12 +5,11 @@ use std::path::{Path, PathBuf};
 use super::error::{Place, Result};
 use super::section::{Field, Section};
 use super::{
-    Containment, Health, Lifecycle, Limits, Name, Scaling, Variables, VersionId, containment, health, lifecycle,
-    normalize_host, scaling, variables,
+    Containment, Health, Lifecycle, Limits, Name, Scaling, Traffic, Variables, VersionId, containment, health,
+    lifecycle, normalize_host, scaling, traffic, variables,
 };
 
-const KEYS: &[&str] =
-    &["service", "version", "runtime", "entrypoint", "hosts", "internal", "exclusive", "server_timing"];
+const KEYS: &[&str] = &["service", "version", "runtime", "entrypoint", "hosts", "internal", "exclusive"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
@@ -36,16 +35,7 @@ pub struct Service {
     pub health: Health,
     pub lifecycle: Lifecycle,
     pub limits: Limits,
-    /// Who is told the phases of a cold start.
-    pub server_timing: Audience,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "snake_case")]
-pub enum Audience {
-    Local,
-    Always,
-    Never,
+    pub traffic: Traffic,
 }
 
 pub(super) fn keys() -> Vec<&'static str> {
@@ -58,6 +48,7 @@ pub(super) fn keys() -> Vec<&'static str> {
         variables::KEYS,
         containment::KEYS,
         health::KEYS,
+        traffic::KEYS,
     ]
     .concat()
 }
@@ -100,7 +91,7 @@ impl Service {
             hosts: keys.read("hosts", |field| field.list(host))?.unwrap_or_default(),
             internal: keys.read("internal", Field::flag)?.unwrap_or(false),
             exclusive,
-            server_timing: keys.read("server_timing", Field::choice)?.unwrap_or(Audience::Local),
+            traffic: Traffic::read(keys)?,
             lifecycle: Lifecycle::read(keys, &scaling, standby, &health)?,
             containment: Containment::read(keys)?,
             health,

@@ -55,10 +55,10 @@ impl Checker {
     async fn probe(&self, kind: CheckKind, check: &Check, last: &mut String) -> CheckResult {
         self.pool.make_way_for_probe(self.id);
         let ask = async {
-            let connection = Connection::open(&self.address, 0).await?;
+            let connection = Connection::open(&self.address, self.pool.service.traffic.protocol, 0).await?;
             let Some(path) = &check.path else { return anyhow::Ok(None) };
             Ok(Some(
-                lifecycle_request::get(connection, check.host.as_ref().unwrap_or(&self.pool.authority), path).await?,
+                lifecycle_request::Get { pool: &self.pool, host: check.host.as_deref(), path }.send(connection).await?,
             ))
         };
         let (result, outcome) = match timeout(check.timeout, ask).await {

@@ -214,8 +214,7 @@ impl Follower {
 
     fn send(&mut self, path: Option<PathAndQuery>, report: fn(Option<u16>) -> Report) {
         let (Some(path), Some(Checker { pool, address, log, .. })) = (path, self.checker()) else { return };
-        self.errand =
-            Box::pin(async move { report(lifecycle_request::send(&address, &pool.authority, &path, &log).await) });
+        self.errand = Box::pin(async move { report(lifecycle_request::send(&address, &pool, &path, &log).await) });
     }
 
     fn signal(&self, signal: Signal) {

@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::Pool;
 use super::pool::PoolState;
-use crate::engine::{Admission, Arrival, Outcome, Refusal, Slot, Ticket, Time};
+use crate::engine::{Admission, Arrival, InstanceId, Outcome, Refusal, Slot, Ticket, Time};
 use crate::telemetry::{InstanceLog, Kind, Phases};
 use crate::upstream::{Address, Connection};
 
@@ -28,7 +28,9 @@ pub struct Lease {
     /// Where to connect, if no connection came with the slot. `None` also if the instance has gone meanwhile.
     pub address: Option<Address>,
     /// A kept-alive connection that came with the slot.
-    pub connection: Option<Box<Connection>>,
+    pub connection: Option<Connection>,
+    /// The instance's name.
+    pub instance: u32,
     pub arrived: Time,
     pub granted: Instant,
     /// Only where the request is the instance's first, or waited for its start.
@@ -78,6 +80,7 @@ impl Pool {
         Lease {
             pool: self.clone(),
             worker,
+            instance: link.as_ref().map_or(0, |link| link.name),
             address: link.filter(|_| connection.is_none()).and_then(|link| link.address.clone()),
             connection,
             arrived: slot.arrived,
@@ -125,8 +128,15 @@ impl Lease {
         waited.map(|phases| Phases { app, ..phases })
     }
 
+    /// Frees the slot, and counts an upgraded connection in its place.
+    pub fn upgrade(mut self) -> Result<Upgraded, Refusal> {
+        let slot = self.slot.take().ok_or(Refusal::Stopped)?;
+        let instance = self.pool.update(|state, now| state.engine.upgrade(now, slot, self.worker))?;
+        Ok(Upgraded { pool: self.pool.clone(), instance })
+    }
+
     /// Frees the slot. The connection goes back in the same step, so the next holder finds it.
-    pub fn finish(&mut self, outcome: Outcome, reusable: Option<Box<Connection>>) {
+    pub fn finish(&mut self, outcome: Outcome, reusable: Option<Connection>) {
         let Some(slot) = self.slot.take() else { return };
         self.pool.update(|state, now| {
             if let Some(connection) = reusable
@@ -144,5 +154,17 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.finish(Outcome::Abandoned, None);
+    }
+}
+
+/// Keeps an instance awake until dropped.
+pub struct Upgraded {
+    pool: Arc<Pool>,
+    instance: InstanceId,
+}
+
+impl Drop for Upgraded {
+    fn drop(&mut self) {
+        self.pool.update(|state, now| state.engine.close_upgraded(now, self.instance));
     }
 }

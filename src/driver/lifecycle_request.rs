@@ -5,50 +5,68 @@ use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method, StatusCode};
-use idlewake_http1::RequestHead;
 use tokio::time::{Instant, sleep};
 
+use super::Pool;
 use crate::config::duration::show;
 use crate::telemetry::{InstanceLog, Kind};
-use crate::upstream::{Address, Connection, Exchange, ExchangeError, RequestBody};
+use crate::upstream::{Address, Connection, ExchangeError, HeadLimits, HeaderSink, Outgoing, Upload};
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(2);
 /// A worker's start request may rightly never be answered.
 const UNLIMITED: Duration = Duration::from_secs(3650 * 86_400);
 
 /// A start, warmup or stop request. Returns the status, if the app answered.
-pub(super) async fn send(address: &Address, authority: &str, path: &PathAndQuery, log: &InstanceLog) -> Option<u16> {
+pub(super) async fn send(address: &Address, pool: &Pool, path: &PathAndQuery, log: &InstanceLog) -> Option<u16> {
     let began = Instant::now();
     log.event(Kind::LifecycleRequest, &format!("sending GET {path}"));
     // Some servers close their first listener and open another.
     let connection = loop {
-        match Connection::open(address, 0).await {
+        match Connection::open(address, pool.service.traffic.protocol, 0).await {
             Ok(connection) => break connection,
             Err(_) => sleep(RECONNECT_INTERVAL).await,
         }
     };
-    let result = get(connection, authority, path).await;
+    let result = Get { pool, host: None, path }.send(connection).await;
     let outcome = result.as_ref().map_or_else(ExchangeError::to_string, |status| status.as_str().to_owned());
     log.event(Kind::LifecycleRequest, &format!("GET {path}: {outcome} after {}", show(began.elapsed())));
     result.ok().map(|status| status.as_u16())
 }
 
-pub(super) async fn get(
-    connection: Box<Connection>,
-    authority: &str,
-    path: &PathAndQuery,
-) -> Result<StatusCode, ExchangeError> {
-    let headers = |head: &mut RequestHead<'_>| {
-        // Django answers 400 to a host that it does not know.
-        head.header("host", authority.as_bytes());
-        head.header("x-forwarded-proto", b"http");
-        head.header("user-agent", b"idlewake");
-        head.header("connection", b"close");
-    };
-    let mut exchange = Exchange::new(connection, &Method::GET, path.as_str(), headers, RequestBody::Absent);
-    let (mut headers, deadline) = (HeaderMap::new(), Instant::now() + UNLIMITED);
-    let status = poll_fn(|cx| exchange.poll_head(cx, &mut headers, deadline)).await?;
-    // A handler may send its head first and do its work after.
-    while poll_fn(|cx| exchange.poll_body(cx, UNLIMITED)).await?.is_some() {}
-    Ok(status)
+/// With the service's public host and scheme: Django answers 400 or 301 to others.
+pub(super) struct Get<'a> {
+    pub pool: &'a Pool,
+    pub host: Option<&'a str>,
+    pub path: &'a PathAndQuery,
+}
+
+impl Outgoing for Get<'_> {
+    fn method(&self) -> &Method {
+        &Method::GET
+    }
+
+    fn target(&self) -> &str {
+        self.path.as_str()
+    }
+
+    fn authority(&self) -> &[u8] {
+        self.host.unwrap_or(&self.pool.site.authority).as_bytes()
+    }
+
+    fn write_headers(&self, out: &mut impl HeaderSink) {
+        out.header("x-forwarded-proto", &[self.pool.site.scheme.as_bytes()]);
+        out.header("user-agent", &[b"idlewake"]);
+    }
+}
+
+impl Get<'_> {
+    pub async fn send(&self, connection: Connection) -> Result<StatusCode, ExchangeError> {
+        let mut exchange = connection.send(self, Upload::NONE);
+        let (mut headers, limits) =
+            (HeaderMap::new(), HeadLimits { deadline: Instant::now() + UNLIMITED, upload_silence: UNLIMITED });
+        let status = poll_fn(|cx| exchange.poll_head(cx, &mut headers, limits)).await?;
+        // A handler may send its head first and do its work after.
+        while poll_fn(|cx| exchange.poll_body(cx, UNLIMITED)).await?.is_some() {}
+        Ok(status)
+    }
 }

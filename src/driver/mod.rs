@@ -18,9 +18,9 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 pub use budget::Budget;
-pub use lease::{Attempt, Entrance, Lease, Place};
+pub use lease::{Attempt, Entrance, Lease, Place, Upgraded};
 pub use operate::OperationError;
-pub use pool::Pool;
+pub use pool::{Pool, PublicAddress};
 pub use status::{FailureRecord, InstanceStatus, Phase, VersionState, VersionStatus};
 
 use crate::config::Name;

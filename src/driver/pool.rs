@@ -20,14 +20,19 @@ use crate::upstream::{Address, IdleConnections};
 
 pub struct Pool {
     pub service: Arc<Service>,
-    /// The host and port that the service's users type.
-    pub authority: String,
+    pub site: PublicAddress,
     pub(super) context: Arc<Context>,
     pub(super) state: Mutex<PoolState>,
     /// Tells waiting commands that an instance moved on.
     pub(super) progress: Notify,
     rearm: Notify,
     epoch: Instant,
+}
+
+/// What a service's users type.
+pub struct PublicAddress {
+    pub scheme: &'static str,
+    pub authority: String,
 }
 
 pub(super) struct PoolState {
@@ -59,7 +64,7 @@ pub(super) struct Link {
 
 impl Pool {
     /// Starts the instances that the service always needs.
-    pub fn start(service: Arc<Service>, authority: String, context: Arc<Context>) -> Arc<Self> {
+    pub fn start(service: Arc<Service>, site: PublicAddress, context: Arc<Context>) -> Arc<Self> {
         let state = PoolState {
             engine: Engine::new(service.clone(), Time::ZERO + until_midnight()),
             waiters: HashMap::new(),
@@ -70,15 +75,8 @@ impl Pool {
             armed: None,
         };
         let (progress, rearm) = (Notify::new(), Notify::new());
-        let pool = Arc::new(Self {
-            service,
-            authority,
-            context,
-            state: Mutex::new(state),
-            progress,
-            rearm,
-            epoch: Instant::now(),
-        });
+        let pool =
+            Arc::new(Self { service, site, context, state: Mutex::new(state), progress, rearm, epoch: Instant::now() });
         pool.update(|state, now| state.engine.tick(now));
         pool.context.control.spawn(pool.clone().keep_time());
         pool

@@ -8,7 +8,7 @@ use strum::Display;
 
 use super::Pool;
 use crate::config::{ScalingKind, VersionId};
-use crate::engine::State;
+use crate::engine::{Engine, State};
 use crate::upstream::Address;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -51,6 +51,8 @@ pub struct InstanceStatus {
     pub pid: Option<u32>,
     pub address: Option<Address>,
     pub in_flight: u32,
+    /// WebSockets and the like.
+    pub upgraded: u32,
     pub queued: usize,
     pub answered: u64,
     pub uptime_s: f64,
@@ -111,9 +113,34 @@ impl From<State> for Phase {
     }
 }
 
+impl VersionState {
+    fn of(engine: &Engine) -> Self {
+        let any = |test: fn(State) -> bool| engine.instances().iter().any(|instance| test(instance.state));
+        match () {
+            () if engine.is_stopped() => Self::Stopped,
+            () if any(|state| matches!(state, State::Serving | State::Working)) => Self::Serving,
+            () if engine.is_over_quota() => Self::OverQuota,
+            () if any(|state| state == State::Unready) => Self::Unready,
+            () if any(|state| state == State::Frozen) => Self::Standby,
+            () if engine.is_failing() => Self::Failing,
+            () if any(State::is_coming) => Self::Starting,
+            () => Self::Asleep,
+        }
+    }
+}
+
 impl Pool {
     pub fn url(&self) -> String {
-        format!("http://{}", self.authority)
+        format!("{}://{}", self.site.scheme, self.site.authority)
+    }
+
+    pub fn state(&self) -> VersionState {
+        VersionState::of(&self.state.lock().engine)
+    }
+
+    /// Whether an instance is on its way, and none serves yet.
+    pub fn is_starting(&self) -> bool {
+        matches!(self.state(), VersionState::Starting | VersionState::Failing)
     }
 
     pub fn status(&self) -> VersionStatus {
@@ -131,6 +158,7 @@ impl Pool {
                 pid: link.pid,
                 address: link.address.clone(),
                 in_flight: instance.in_flight,
+                upgraded: instance.upgraded,
                 queued: if instance.state.is_leaving() { 0 } else { engine.waiting(Some(instance.seat)) },
                 answered: instance.answered,
                 cpu: instance.usage.map(|usage| usage.cpu),
@@ -138,21 +166,11 @@ impl Pool {
                 uptime_s: (now - instance.launched).as_secs_f64(),
             })
         });
-        let any = |test: fn(State) -> bool| engine.instances().iter().any(|instance| test(instance.state));
         VersionStatus {
             id: self.service.id.clone(),
             url: self.url(),
             scaling: engine.scaling().kind(),
-            state: match () {
-                () if engine.is_stopped() => VersionState::Stopped,
-                () if any(|state| matches!(state, State::Serving | State::Working)) => VersionState::Serving,
-                () if engine.is_over_quota() => VersionState::OverQuota,
-                () if any(|state| state == State::Unready) => VersionState::Unready,
-                () if any(|state| state == State::Frozen) => VersionState::Standby,
-                () if engine.is_failing() => VersionState::Failing,
-                () if any(State::is_coming) => VersionState::Starting,
-                () => VersionState::Asleep,
-            },
+            state: VersionState::of(engine),
             max_instances: engine.scaling().max_instances(),
             slots: self.service.slots,
             standby: self.service.standby,

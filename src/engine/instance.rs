@@ -87,6 +87,7 @@ pub struct Instance {
     pub seat: u32,
     pub state: State,
     pub in_flight: u32,
+    pub upgraded: u32,
     pub answered: u64,
     pub launched: Time,
     pub usage: Option<Usage>,
@@ -112,6 +113,7 @@ impl Instance {
             seat,
             state: State::Booting { deadline },
             in_flight: 0,
+            upgraded: 0,
             answered: 0,
             launched: now,
             usage: None,
@@ -132,11 +134,11 @@ impl Instance {
     }
 
     pub(super) fn is_idle(&self) -> bool {
-        self.is_serving() && self.in_flight == 0
+        self.is_serving() && self.is_unused()
     }
 
     pub(super) fn is_unused(&self) -> bool {
-        matches!(self.state, State::Serving | State::Unready) && self.in_flight == 0
+        matches!(self.state, State::Serving | State::Unready) && self.in_flight == 0 && self.upgraded == 0
     }
 
     pub(super) fn is_active(&self) -> bool {

@@ -12,6 +12,9 @@ use crate::config::{Check, Health, size};
 pub struct Arrival {
     /// The numbered instance that it must go to.
     pub seat: Option<u32>,
+    /// The name of the instance that it would rather go to, if that is still there.
+    pub sticky: Option<u32>,
+    pub is_low_priority: bool,
     /// When it first came, if it had a slot and was never written.
     pub returning_since: Option<Time>,
     /// The thread that carries it, which holds some connections and not others.
@@ -50,9 +53,16 @@ pub enum Outcome {
 pub enum Refusal {
     NoSuchInstance,
     QueueFull,
+    /// A request of low priority, while the pool is full and cannot grow.
+    Shed,
+    TooManyUpgrades,
     PendingTimeout,
-    BackingOff { retry_in: Duration },
-    OverQuota { retry_in: Duration },
+    BackingOff {
+        retry_in: Duration,
+    },
+    OverQuota {
+        retry_in: Duration,
+    },
     Stopped,
 }
 

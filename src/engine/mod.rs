@@ -18,6 +18,7 @@ mod scaler;
 mod sizing;
 mod standby;
 mod time;
+mod upgrades;
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -5,7 +5,8 @@ use crate::config::Scaling;
 
 impl Engine {
     pub fn admit(&mut self, now: Time, arrival: Arrival) -> Admission {
-        let Arrival { seat, returning_since, worker } = arrival;
+        let Arrival { seat, sticky, is_low_priority, returning_since, worker } = arrival;
+        let seat = seat.or_else(|| self.seat_of(sticky?));
         if self.quota.is_some() {
             self.tick(now);
         }
@@ -16,6 +17,7 @@ impl Engine {
         // Nobody is overtaken: a slot is free only while no queued request can use it.
         let admission = match self.choose(seat, Some(worker)) {
             Some(index) => Admission::Granted(self.grant(now, index, arrived)),
+            None if is_low_priority && self.is_overloaded() => return Admission::Refused(Refusal::Shed),
             None if returning_since.is_none() && self.queues.len(seat) >= self.service.limits.max_pending_requests => {
                 return Admission::Refused(Refusal::QueueFull);
             }
@@ -63,6 +65,23 @@ impl Engine {
         }
     }
 
+    fn seat_of(&self, name: u32) -> Option<u32> {
+        match self.scaling.is_numbered() {
+            true => Some(name).filter(|seat| *seat < self.scaling.max_instances()),
+            false => self
+                .instances
+                .iter()
+                .find(|instance| instance.id.0 == name && instance.is_serving())
+                .map(|instance| instance.seat),
+        }
+    }
+
+    /// Whether waiting would only be at the expense of others: no more capacity can come.
+    fn is_overloaded(&self) -> bool {
+        let cannot_grow = self.active() >= self.scaling.max_instances() || self.shortage().is_some();
+        cannot_grow && self.count(|instance| instance.state.is_coming()) == 0
+    }
+
     /// The least loaded of the instances worth keeping; failing that, the first surplus one with room.
     fn choose(&self, seat: Option<u32>, worker: Option<usize>) -> Option<usize> {
         let serving = self.instances.iter().enumerate().filter(|(_, instance)| instance.is_serving());
@@ -85,8 +104,17 @@ impl Engine {
 
     /// Gives free slots to the oldest requests that can use them.
     pub(super) fn dispatch(&mut self, now: Time) {
+        if self.queues.is_empty() {
+            return;
+        }
+        if !self.scaling.is_numbered() {
+            let instances = &self.instances;
+            self.queues.merge_into_pending(|seat| {
+                !instances.iter().any(|instance| instance.seat == seat && instance.is_serving())
+            });
+        }
         while let Some((ticket, index)) =
-            self.queues.heads().filter_map(|head| Some((head, self.choose(head.seat, None)?))).min()
+            self.queues.heads().filter_map(|(seat, head)| Some((head, self.choose(seat, None)?))).min()
         {
             self.queues.remove(ticket);
             let slot = self.grant(now, index, ticket.arrived);
@@ -100,9 +128,9 @@ impl Engine {
             return false;
         }
         let mut refused = false;
-        for seat in self.queues.heads().map(|head| head.seat).collect::<Vec<_>>() {
+        for seat in self.queues.heads().map(|(seat, _)| seat).collect::<Vec<_>>() {
             while let Some(head) = self.queues.head(seat)
-                && let Some(refusal) = self.verdict(now, head)
+                && let Some(refusal) = self.verdict(now, seat, head)
             {
                 self.queues.remove(head);
                 self.actions.push_back(Action::Refuse(head, refusal));
@@ -112,12 +140,12 @@ impl Engine {
         refused
     }
 
-    fn verdict(&mut self, now: Time, ticket: Ticket) -> Option<Refusal> {
-        if let Some(refusal) = self.closed_to(now, ticket.seat) {
+    fn verdict(&mut self, now: Time, seat: Option<u32>, ticket: Ticket) -> Option<Refusal> {
+        if let Some(refusal) = self.closed_to(now, seat) {
             return Some(refusal);
         }
-        let candidates = || self.instances.iter().filter(|instance| instance.matches(ticket.seat));
-        let retry = self.backoffs.until(ticket.seat.unwrap_or(0));
+        let candidates = || self.instances.iter().filter(|instance| instance.matches(seat));
+        let retry = self.backoffs.until(seat.unwrap_or(0));
         if now < retry && candidates().all(|instance| instance.state.is_leaving()) {
             return Some(Refusal::BackingOff { retry_in: retry - now });
         }

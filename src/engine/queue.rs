@@ -28,11 +28,22 @@ impl Queues {
     }
 
     pub fn remove(&mut self, ticket: Ticket) {
-        if let Some(queue) = self.by_seat.get_mut(&ticket.seat)
-            && queue.remove(&ticket)
-            && queue.is_empty()
-        {
-            self.by_seat.remove(&ticket.seat);
+        for seat in [ticket.seat, None] {
+            if self.by_seat.get_mut(&seat).is_some_and(|queue| queue.remove(&ticket) && queue.is_empty()) {
+                self.by_seat.remove(&seat);
+            }
+        }
+    }
+
+    /// The requests keep their age.
+    pub fn merge_into_pending(&mut self, is_abandoned: impl Fn(u32) -> bool) {
+        let abandoned: Vec<_> = self
+            .by_seat
+            .extract_if(.., |seat, _| seat.is_some_and(&is_abandoned))
+            .flat_map(|(_, queue)| queue)
+            .collect();
+        if !abandoned.is_empty() {
+            self.by_seat.entry(None).or_default().extend(abandoned);
         }
     }
 
@@ -49,8 +60,8 @@ impl Queues {
     }
 
     /// The oldest ticket of each queue.
-    pub fn heads(&self) -> impl Iterator<Item = Ticket> {
-        self.by_seat.values().filter_map(|queue| queue.first().copied())
+    pub fn heads(&self) -> impl Iterator<Item = (Option<u32>, Ticket)> {
+        self.by_seat.iter().filter_map(|(seat, queue)| Some((*seat, *queue.first()?)))
     }
 
     /// When each request in the pending queue arrived, oldest first.

@@ -16,6 +16,7 @@ impl Engine {
                     in_flight: 0,
                     serving: 0,
                     unready: 0,
+                    pinned: 0,
                     cpu: 0.0,
                     slots: self.service.slots,
                     woken: self.mode == Mode::Waking,
@@ -24,6 +25,7 @@ impl Engine {
                 };
                 for instance in self.instances.iter().filter(|instance| !instance.state.is_leaving()) {
                     load.in_flight += instance.in_flight;
+                    load.pinned += u32::from(instance.upgraded > 0);
                     load.unready += u32::from(instance.state == State::Unready);
                     if instance.is_serving() {
                         load.serving += 1;
@@ -64,7 +66,7 @@ impl Engine {
         if self.queues.is_empty() {
             return;
         }
-        for seat in self.queues.heads().filter_map(|head| head.seat).collect::<Vec<_>>() {
+        for seat in self.queues.heads().filter_map(|(seat, _)| seat).collect::<Vec<_>>() {
             if !self.draw_on_reserve(now, Some(seat)) && self.is_vacant(seat) {
                 self.try_launch(now, seat, StartReason::Addressed);
             }

@@ -6,118 +6,167 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use http::Response;
 use http::request::Parts;
+use http::{Method, Response, StatusCode, Version};
 use tokio::time::Instant;
 
-use super::body::ResponseBody;
-use super::connection::Peer;
-use super::error::ProxyError;
-use super::headers;
+use super::affinity;
+use super::handler::Inbound;
+use super::headers::ForApp;
+use super::response::{self, ProxyError, ResponseBody, compress};
+use super::tunnel::Handshake;
 use crate::config::Audience;
 use crate::driver::{Attempt, Entrance, Lease, Place, Pool};
 use crate::engine::{Arrival, Outcome};
 use crate::routing::Client;
 use crate::telemetry::Kind;
-use crate::upstream::{Connection, Delivery, Exchange, ExchangeError, RequestBody};
+use crate::upstream::{Connection, Delivery, ExchangeError, HeadLimits, RequestBody, Upload};
 
 /// A dying process closes its sockets one by one. The pause keeps the one retry off its listener.
 const RESEND_PAUSE: Duration = Duration::from_millis(10);
+/// A start that is over this soon is better waited for than announced.
+const WAITING_PAGE_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) async fn forward(
-    peer: &Peer<'_>,
+    inbound: &Inbound<'_>,
+    head: &mut Parts,
     pool: &Arc<Pool>,
     seat: Option<u32>,
-    client: Client,
-    mut head: Parts,
-    mut body: RequestBody,
+    mut upload: Upload,
+    handshake: Option<Box<Handshake>>,
 ) -> Result<Response<ResponseBody>, ProxyError> {
-    let serving = peer.activity.serve();
-    let limits = &pool.service.limits;
-    let streams = matches!(body, RequestBody::Streaming(_));
-    let arrival = Arrival { seat, returning_since: None, worker: peer.worker.index };
-    let mut attempt = Attempt { arrival, repeatable: head.method.is_idempotent() && !streams };
-    loop {
-        // The slow paths are boxed to keep this future, which every connection holds, small.
-        let entrance = pool.enter(attempt, &Described { head: &head, peer })?;
+    let serving = inbound.activity.serve();
+    let (service, worker) = (&pool.service, &inbound.peer.worker);
+    let streams = matches!(upload.body, RequestBody::Streaming(_));
+    let arrival = Arrival {
+        seat,
+        sticky: service.traffic.session_affinity.then(|| affinity::instance_in(&head.headers)).flatten(),
+        is_low_priority: service.traffic.low_priority_paths.iter().any(|pattern| pattern.matches(head.uri.path())),
+        returning_since: None,
+        worker: worker.index,
+    };
+    let may_compress = service.traffic.compress && compress::is_accepted(head);
+    let mut attempt =
+        Attempt { arrival, repeatable: (head.method.is_idempotent() || head.method == Method::CONNECT) && !streams };
+    let (mut lease, exchange, status) = loop {
+        // The slow paths are boxed to keep this future small.
+        let entrance = pool.enter(attempt, &Described { head, inbound })?;
         let mut lease = match entrance {
             Entrance::Now(lease) => lease,
-            Entrance::Later(place) => Box::pin(wait(place, peer, streams)).await?,
+            Entrance::Later(place) => Box::pin(wait(place, inbound, head, pool, streams)).await?,
         };
         attempt.arrival.returning_since = Some(lease.arrived);
-        let deadline = lease.granted + limits.request_timeout;
-        let kept = lease.connection.take().and_then(|connection| connection.take_over(arrival.worker).ok());
+        let limits = HeadLimits {
+            deadline: lease.granted + service.limits.request_timeout,
+            upload_silence: worker.site.limits.stall_timeout,
+        };
+        let kept = lease.connection.take().and_then(|connection| connection.take_over(worker.index).ok());
         let is_reused = kept.is_some();
         let connection = match kept {
             Some(connection) => connection,
-            None => match Box::pin(connect(&mut lease, arrival.worker, deadline)).await? {
+            None => match Box::pin(connect(&mut lease, pool, worker.index, limits.deadline)).await? {
                 Some(connection) => connection,
                 None => continue,
             },
         };
 
-        let target = head.uri.path_and_query().map_or("/", |target| target.as_str());
-        let mut exchange = Exchange::new(
-            connection,
-            &head.method,
-            target,
-            |out| headers::write_for_app(out, &head, peer, &pool.authority),
-            body,
-        );
+        let mut exchange = connection.send(&ForApp { inbound, head, pool, handshake: handshake.as_deref() }, upload);
         // The request's header map is reused for the response.
-        let error = match poll_fn(|cx| exchange.poll_head(cx, &mut head.headers, deadline)).await {
-            Ok(status) => {
-                if let Some(phases) = lease.response_began()
-                    && (pool.service.server_timing == Audience::Always
-                        || (pool.service.server_timing, client) == (Audience::Local, Client::Local))
-                    && let Ok(value) = phases.server_timing().try_into()
-                {
-                    head.headers.append("server-timing", value);
-                }
-                let mut response =
-                    Response::new(ResponseBody::from_app(exchange, lease, serving, limits.stream_idle_timeout));
-                *response.status_mut() = status;
-                *response.headers_mut() = head.headers;
-                return Ok(response);
-            }
+        let error = match poll_fn(|cx| exchange.poll_head(cx, &mut head.headers, limits)).await {
+            Ok(status) => break (lease, exchange, status),
             Err(error) => error,
         };
-        body = exchange.into_request_body();
-        match error {
-            ExchangeError::Closed(Delivery::NeverWritten) => {
-                lease.finish(if is_reused { Outcome::Abandoned } else { Outcome::Unreachable }, None)
+        upload = match (error, exchange.into_upload()) {
+            (ExchangeError::Closed(Delivery::NeverWritten), Some(upload)) => {
+                lease.finish(if is_reused { Outcome::Abandoned } else { Outcome::Unreachable }, None);
+                upload
             }
-            ExchangeError::Closed(Delivery::Written) if attempt.repeatable => {
+            (ExchangeError::Closed(Delivery::Written), Some(upload)) if attempt.repeatable => {
                 drop(lease);
                 attempt = Attempt { arrival, repeatable: false };
                 Box::pin(tokio::time::sleep(RESEND_PAUSE)).await;
+                upload
             }
             _ => {
                 lease.finish(
                     if matches!(error, ExchangeError::TimedOut) { Outcome::TimedOut } else { Outcome::Abandoned },
                     None,
                 );
-                if !matches!(error, ExchangeError::ClientAborted | ExchangeError::ClientStalled) {
-                    pool.note(Kind::RequestFailed, &format!("{}: {error}", Described { head: &head, peer }));
+                if matches!(error, ExchangeError::Closed(_) | ExchangeError::Protocol(_) | ExchangeError::TimedOut) {
+                    pool.note(Kind::RequestFailed, &format!("{}: {error}", Described { head, inbound }));
                 }
                 return Err(error.into());
             }
+        };
+    };
+
+    let mut response = Response::new(ResponseBody::EMPTY);
+    (*response.status_mut(), *response.headers_mut()) = (status, std::mem::take(&mut head.headers));
+    annotate(&mut response, &mut lease, inbound, pool, arrival.sticky);
+    let silence_limit = service.limits.stream_idle_timeout;
+    match handshake {
+        Some(handshake) if status == StatusCode::SWITCHING_PROTOCOLS => {
+            return handshake.complete(inbound, response, exchange, lease, silence_limit);
         }
+        // To this client, success would mean that its tunnel is open.
+        Some(_) if head.method == Method::CONNECT && status.is_success() => return Err(ProxyError::AppProtocol),
+        _ => *response.body_mut() = ResponseBody::from_app(exchange, lease, serving, silence_limit),
+    }
+    if service.traffic.compress {
+        compress::apply(&mut response, may_compress);
+    }
+    Ok(response)
+}
+
+fn annotate(
+    response: &mut Response<ResponseBody>,
+    lease: &mut Lease,
+    inbound: &Inbound<'_>,
+    pool: &Pool,
+    sticky: Option<u32>,
+) {
+    let traffic = &pool.service.traffic;
+    if let Some(phases) = lease.response_began()
+        && (traffic.server_timing == Audience::Always
+            || (traffic.server_timing, inbound.origin.client) == (Audience::Local, Client::Local))
+        && let Ok(value) = phases.server_timing().try_into()
+    {
+        response.headers_mut().append("server-timing", value);
+    }
+    if traffic.session_affinity && sticky != Some(lease.instance) {
+        affinity::set(response.headers_mut(), lease.instance, inbound.origin.scheme);
     }
 }
 
-async fn wait(place: Place<'_>, peer: &Peer<'_>, body_is_unread: bool) -> Result<Lease, ProxyError> {
+async fn wait(
+    place: Place<'_>,
+    inbound: &Inbound<'_>,
+    head: &Parts,
+    pool: &Pool,
+    streams: bool,
+) -> Result<Lease, ProxyError> {
+    let page = pool.service.traffic.waiting_page.as_ref().filter(|_| response::is_navigation(head));
+    let still_starting = async {
+        tokio::time::sleep(WAITING_PAGE_DELAY).await;
+        page.filter(|_| pool.is_starting())
+    };
     tokio::select! {
         biased;
         lease = place.wait() => Ok(lease?),
-        () = peer.hangs_up(), if body_is_unread => Err(ProxyError::ClientAborted),
+        () = inbound.peer.hangs_up(), if streams && head.version != Version::HTTP_2 => Err(ProxyError::ClientAborted),
+        Some(page) = still_starting, if page.is_some() => Err(ProxyError::Starting(page.clone())),
     }
 }
 
 /// `None` if the instance is not there, so that the request goes back to the queue.
-async fn connect(lease: &mut Lease, worker: usize, deadline: Instant) -> Result<Option<Box<Connection>>, ProxyError> {
+async fn connect(
+    lease: &mut Lease,
+    pool: &Pool,
+    worker: usize,
+    deadline: Instant,
+) -> Result<Option<Connection>, ProxyError> {
     let Some(address) = lease.address.take() else { return Ok(None) };
-    match tokio::time::timeout_at(deadline, Connection::open(&address, worker)).await {
+    match tokio::time::timeout_at(deadline, Connection::open(&address, pool.service.traffic.protocol, worker)).await {
         Ok(Ok(connection)) => Ok(Some(connection)),
         Ok(Err(error))
             if matches!(
@@ -140,12 +189,12 @@ async fn connect(lease: &mut Lease, worker: usize, deadline: Instant) -> Result<
 /// A request as the log names it. The query is left out, as it may hold secrets.
 struct Described<'a> {
     head: &'a Parts,
-    peer: &'a Peer<'a>,
+    inbound: &'a Inbound<'a>,
 }
 
 impl fmt::Display for Described<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {:.200} from {}", self.head.method, self.head.uri.path(), self.peer.address)?;
+        write!(f, "{} {:.200} from {}", self.head.method, self.head.uri.path(), self.inbound.origin.address)?;
         match self.head.headers.get(http::header::USER_AGENT) {
             Some(agent) => write!(f, " ({:.100})", String::from_utf8_lossy(agent.as_bytes())),
             None => Ok(()),

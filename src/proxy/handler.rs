@@ -1,70 +1,140 @@
-//! From a request to its route, or to a refusal.
+//! From a request to its route, or to an answer of our own.
 
-use http::header::{EXPECT, HOST, TRANSFER_ENCODING};
+use std::borrow::Cow;
+use std::rc::Rc;
+
+use http::header::{HOST, TRANSFER_ENCODING};
 use http::request::Parts;
-use http::{Method, Request, Response, Version};
+use http::{HeaderName, HeaderValue, Request, Response, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
-use super::body::ResponseBody;
-use super::connection::Peer;
-use super::error::ProxyError;
+use super::connection::{Activity, Peer};
+use super::headers::{self, Survey};
+use super::origin::{self, Origin, Scheme};
+use super::response::{self, ProxyError, ResponseBody};
 use super::site::Route;
-use super::{forward, headers};
+use super::{forward, tunnel};
 use crate::config::normalize_host;
-use crate::routing::Client;
-use crate::upstream::RequestBody;
+use crate::upstream::{RequestBody, Upload};
 
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// A body up to this size is read before a slot is taken, so that a slow client holds none.
 const BUFFERED_BODY_BYTES: u64 = 64 * 1024;
+/// A connection keeps no more than this for recording its next head.
+const KEPT_RECORDING_BYTES: usize = 1024;
 
-pub(super) async fn handle(peer: &Peer<'_>, request: Request<Incoming>) -> Response<ResponseBody> {
-    let (head, body) = request.into_parts();
-    let is_local = peer.address.is_loopback() && !head.headers.keys().any(headers::shows_forwarding);
-    let client = if is_local { Client::Local } else { Client::Remote };
-    let result = async {
-        let (route, seat) = route(peer, &head, client)?;
-        let body = receive(&head, body).await?;
-        forward::forward(peer, &route.pool, seat, client, head, body).await
-    };
-    result.await.unwrap_or_else(|error| error.response(&peer.worker.site, client))
+/// What is known of a request, beside the request itself.
+pub(super) struct Inbound<'a> {
+    pub peer: &'a Peer,
+    /// The connection's, or with HTTP/2 the stream's.
+    pub activity: &'a Rc<Activity>,
+    pub survey: Survey,
+    pub origin: Origin,
 }
 
-fn route<'a>(peer: &Peer<'a>, head: &Parts, client: Client) -> Result<(&'a Route, Option<u32>), ProxyError> {
-    if head.method == Method::CONNECT {
-        return Err(ProxyError::Unsupported("CONNECT is not supported: this is a reverse proxy."));
+pub(super) async fn handle(peer: &Peer, activity: &Rc<Activity>, request: Request<Incoming>) -> Response<ResponseBody> {
+    let (mut head, body) = request.into_parts();
+    let survey = Survey::of(&head.headers);
+    let inbound = Inbound { peer, activity, survey, origin: Origin::of(peer, &head.headers, survey) };
+    let mut response = respond(&inbound, &mut head, body)
+        .await
+        .unwrap_or_else(|error| error.response(&peer.worker.site, inbound.origin.client));
+    if let Ok(id) = HeaderValue::from_bytes(inbound.origin.request_id()) {
+        response.headers_mut().entry(REQUEST_ID).or_insert(id);
     }
-    let mut hosts = head.headers.get_all(HOST).iter();
-    let host = match (hosts.next(), hosts.next(), headers::authority(head)) {
-        (None, _, None) if head.version == Version::HTTP_10 => "".into(),
-        (_, None, Some(host)) => str::from_utf8(host).ok().and_then(normalize_host).ok_or(ProxyError::BadHost)?,
+    response
+}
+
+async fn respond(
+    inbound: &Inbound<'_>,
+    head: &mut Parts,
+    body: Incoming,
+) -> Result<Response<ResponseBody>, ProxyError> {
+    let Inbound { peer, activity, .. } = inbound;
+    activity.note_head();
+    peer.may_be_sending.set(!body.is_end_stream());
+    check_framing(inbound, head)?;
+    let (route, seat) = {
+        let (site, host) = (&peer.worker.site, host(inbound, head)?);
+        if let Some((tls, port)) = site.tls.as_ref().filter(|_| inbound.origin.scheme == Scheme::Http) {
+            if let Some(answer) = tls.challenge_answer(head.uri.path()) {
+                return Ok(response::text(http::StatusCode::OK, answer));
+            }
+            if tls.redirects(&host) {
+                return response::redirect_to_https(head, &host, *port);
+            }
+        }
+        route(inbound, head, &host)?
+    };
+    if let Some(answer) = route.gates.check(inbound, head, &route.pool)? {
+        return Ok(answer);
+    }
+    let handshake = tunnel::Handshake::offered(inbound, head, &body, route.pool.service.traffic.protocol)?;
+    let upload = if handshake.is_some() { Upload::NONE } else { receive(inbound, route, body).await? };
+    forward::forward(inbound, head, &route.pool, seat, upload, handshake).await
+}
+
+fn check_framing(inbound: &Inbound<'_>, head: &Parts) -> Result<(), ProxyError> {
+    let mut raw = inbound.peer.raw_head.borrow_mut();
+    // Given both, hyper drops Content-Length before we see it. So we look at the bytes.
+    let names_length = |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
+    let lines = || raw.trim_ascii_start().split(|byte| *byte == b'\n').take_while(|line| !line.trim_ascii().is_empty());
+    let has_both = inbound.survey.transfer_encoding && lines().any(names_length);
+    raw.clear();
+    raw.shrink_to(KEPT_RECORDING_BYTES);
+    if !inbound.survey.transfer_encoding {
+        return Ok(());
+    }
+    let mut codings = origin::list(&head.headers, TRANSFER_ENCODING.as_str());
+    match (has_both, codings.next(), codings.next()) {
+        (false, Some(only), None) if only.eq_ignore_ascii_case(b"chunked") => Ok(()),
+        _ => Err(ProxyError::AmbiguousFraming),
+    }
+}
+
+/// Normalised. Empty for an HTTP/1.0 request that named none.
+fn host<'a>(inbound: &Inbound<'_>, head: &'a Parts) -> Result<Cow<'a, str>, ProxyError> {
+    let normal = |host: &'a [u8]| str::from_utf8(host).ok().and_then(normalize_host).ok_or(ProxyError::BadHost);
+    let host = match (inbound.survey.hosts, headers::authority(head)) {
+        (0, None) if head.version == Version::HTTP_10 => return Ok("".into()),
+        (0 | 1, Some(host)) => normal(host)?,
         _ => return Err(ProxyError::BadHost),
     };
-    let site = &peer.worker.site;
-    let target = site.router.resolve(&host, client).ok_or(ProxyError::UnknownHost)?;
+    // With HTTP/2, `Host` may only repeat `:authority` (RFC 9113, 8.3.1).
+    match head.headers.get(HOST).filter(|_| head.version == Version::HTTP_2) {
+        Some(header) if normal(header.as_bytes())? != host => Err(ProxyError::BadHost),
+        _ => Ok(host),
+    }
+}
+
+fn route<'a>(inbound: &Inbound<'a>, head: &Parts, host: &str) -> Result<(&'a Route, Option<u32>), ProxyError> {
+    let site = &inbound.peer.worker.site;
+    let target = site.router.resolve(host, inbound.origin.client).ok_or(ProxyError::UnknownHost)?;
     let route = &site.routes[target.service];
     if route.private_paths.contains(head.uri.path()) {
         return Err(ProxyError::PrivatePath);
     }
+    if inbound.survey.hops && origin::is_looping(&head.headers, route.pool.service.id.service.as_str()) {
+        return Err(ProxyError::Loop);
+    }
     Ok((route, target.instance))
 }
 
-async fn receive(head: &Parts, body: Incoming) -> Result<RequestBody, ProxyError> {
-    match body.size_hint().exact() {
-        Some(0) if !head.headers.contains_key(http::header::CONTENT_LENGTH) => Ok(RequestBody::Absent),
-        Some(0) => Ok(RequestBody::Buffered(bytes::Bytes::new())),
-        Some(..=BUFFERED_BODY_BYTES) if !head.headers.contains_key(EXPECT) => {
-            Ok(RequestBody::Buffered(body.collect().await.map_err(|_| ProxyError::ClientAborted)?.to_bytes()))
+async fn receive(inbound: &Inbound<'_>, route: &Route, mut body: Incoming) -> Result<Upload, ProxyError> {
+    let allowance = route.pool.service.traffic.max_body_size.unwrap_or(u64::MAX);
+    let body = match body.size_hint().exact() {
+        _ if body.is_end_stream() && !inbound.survey.content_length => RequestBody::Absent,
+        Some(length) if length > allowance => return Err(ProxyError::BodyTooLarge),
+        Some(length @ ..=BUFFERED_BODY_BYTES) if length == 0 || !inbound.survey.expect => {
+            let mut whole = bytes::Bytes::new();
+            if !body.is_end_stream() {
+                whole = (&mut body).collect().await.map_err(|_| ProxyError::ClientAborted)?.to_bytes();
+            }
+            inbound.peer.may_be_sending.set(false);
+            RequestBody::Buffered(whole)
         }
-        // We frame the body anew, so any other coding would reach the app unlabelled.
-        None if !head
-            .headers
-            .get_all(TRANSFER_ENCODING)
-            .iter()
-            .all(|coding| coding.as_bytes().eq_ignore_ascii_case(b"chunked")) =>
-        {
-            Err(ProxyError::Unsupported("The only transfer coding supported is chunked."))
-        }
-        _ => Ok(RequestBody::Streaming(body)),
-    }
+        _ => RequestBody::Streaming(body),
+    };
+    Ok(Upload { body, allowance })
 }

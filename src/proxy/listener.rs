@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use anyhow::Context;
 
+use super::origin::Scheme;
+
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
@@ -33,25 +35,33 @@ impl FromStr for ListenAddress {
     }
 }
 
+#[derive(Default)]
 pub struct Listeners {
-    pub(super) sockets: Vec<TcpListener>,
-    pub addresses: Vec<SocketAddr>,
+    pub(super) sockets: Vec<(TcpListener, Scheme)>,
+    pub plain: Vec<SocketAddr>,
+    pub tls: Vec<SocketAddr>,
 }
 
 impl Listeners {
-    pub fn bind(wanted: &[ListenAddress]) -> anyhow::Result<Self> {
-        let mut listeners = Self { sockets: Vec::new(), addresses: Vec::new() };
+    pub fn bind(plain: &[ListenAddress], tls: &[ListenAddress]) -> anyhow::Result<Self> {
+        let mut listeners = Self::default();
+        listeners.add_all(plain, Scheme::Http)?;
+        listeners.add_all(tls, Scheme::Https)?;
+        Ok(listeners)
+    }
+
+    fn add_all(&mut self, wanted: &[ListenAddress], scheme: Scheme) -> anyhow::Result<()> {
         for address in wanted {
             match *address {
                 ListenAddress::Exact(address) => {
                     // `[::]` takes IPv4 too, unless that has a listener of its own.
                     let is_twin = |other: &ListenAddress| matches!(other, ListenAddress::Exact(other) if other.is_ipv4() && other.port() == address.port());
-                    listeners.add(address, wanted.iter().any(is_twin))?;
+                    self.add(scheme, address, wanted.iter().any(is_twin))?;
                 }
                 ListenAddress::Loopback(port) => {
-                    let bound = listeners.add((Ipv4Addr::LOCALHOST, port).into(), false)?;
+                    let bound = self.add(scheme, (Ipv4Addr::LOCALHOST, port).into(), false)?;
                     // Not every machine has IPv6. But if another program has that port, it would get our clients.
-                    if let Err(error) = listeners.add((Ipv6Addr::LOCALHOST, bound.port()).into(), true)
+                    if let Err(error) = self.add(scheme, (Ipv6Addr::LOCALHOST, bound.port()).into(), true)
                         && port != 0
                         && error
                             .downcast_ref::<io::Error>()
@@ -62,15 +72,16 @@ impl Listeners {
                 }
             }
         }
-        Ok(listeners)
+        Ok(())
     }
 
-    fn add(&mut self, address: SocketAddr, only_v6: bool) -> anyhow::Result<SocketAddr> {
+    fn add(&mut self, scheme: Scheme, address: SocketAddr, only_v6: bool) -> anyhow::Result<SocketAddr> {
+        let flag = if scheme == Scheme::Https { "--tls-listen" } else { "--listen" };
         let socket = listen(address, only_v6)
-            .with_context(|| format!("cannot listen on {address} (choose another with --listen)"))?;
+            .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
         let bound = socket.local_addr()?;
-        self.sockets.push(socket);
-        self.addresses.push(bound);
+        self.sockets.push((socket, scheme));
+        if scheme == Scheme::Https { &mut self.tls } else { &mut self.plain }.push(bound);
         Ok(bound)
     }
 }

@@ -1,17 +1,19 @@
 //! Listeners, and HTTP from clients.
 //!
-//! A request goes one way: [`listener`], [`connection`], [`handler`] (routing), [`forward`] (a slot
-//! and the app), and back through [`body`]. All of it runs on one worker thread.
+//! A request goes one way, on one worker thread: `listener`, `connection`, `handler` (routing),
+//! `gates`, `forward` (a slot and the app), and back as a `response`.
 
-mod activity;
-mod body;
+mod affinity;
 mod connection;
-mod error;
 mod forward;
+mod gates;
 mod handler;
 mod headers;
 mod listener;
+mod origin;
+mod response;
 mod site;
+mod tunnel;
 mod worker;
 
 pub use listener::{ListenAddress, Listeners};

@@ -2,26 +2,49 @@
 
 use std::sync::Arc;
 
-use crate::config::Project;
+use ipnet::IpNet;
+
+use super::gates::Gates;
+use crate::config::{ConnectionLimits, Project};
 use crate::driver::Pool;
 use crate::routing::{PrivatePaths, Router};
+use crate::tls::Tls;
 
 pub struct Site {
     pub(super) router: Router,
     /// In the order of the project's services.
     pub(super) routes: Vec<Route>,
+    /// With the port that it listens on.
+    pub(super) tls: Option<(Tls, u16)>,
+    pub(super) trusted_proxies: Vec<IpNet>,
+    pub(super) limits: ConnectionLimits,
+    /// Given to apps with a local client's request. One that passes it back to us keeps the request local.
+    pub(super) local_mark: String,
 }
 
 pub(super) struct Route {
     pub pool: Arc<Pool>,
     pub private_paths: PrivatePaths,
+    pub gates: Gates,
 }
 
 impl Site {
     /// `pools` are in the order of the project's services.
-    pub fn new(project: &Project, pools: &[Arc<Pool>]) -> Self {
-        let route =
-            |pool: &Arc<Pool>| Route { pool: pool.clone(), private_paths: PrivatePaths::new(&pool.service.lifecycle) };
-        Self { router: Router::new(project), routes: pools.iter().map(route).collect() }
+    pub fn new(project: &Project, pools: &[Arc<Pool>], tls: Option<(Tls, u16)>) -> anyhow::Result<Self> {
+        let route = |pool: &Arc<Pool>| Route {
+            pool: pool.clone(),
+            private_paths: PrivatePaths::new(&pool.service.lifecycle),
+            gates: Gates::new(&pool.service.traffic),
+        };
+        let mut secret = [0; 8];
+        aws_lc_rs::rand::fill(&mut secret)?;
+        Ok(Self {
+            router: Router::new(project),
+            routes: pools.iter().map(route).collect(),
+            tls,
+            trusted_proxies: project.front.trusted_proxies.clone(),
+            limits: project.front.limits,
+            local_mark: format!("_{:016x}", u64::from_ne_bytes(secret)),
+        })
     }
 }

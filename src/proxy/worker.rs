@@ -15,6 +15,7 @@ use tokio::sync::{Notify, mpsc, watch};
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 
+use super::origin::Scheme;
 use super::{Listeners, Site, connection};
 
 /// How long to leave the listener alone when the process is out of descriptors or memory.
@@ -23,7 +24,10 @@ const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 /// Connections on their way to another worker. When it is full, the accepting worker keeps them.
 const HANDOVER_QUEUE: usize = 1024;
 
-type Accepted = (TcpStream, SocketAddr);
+const MOST_DEFAULT_CONNECTIONS: u64 = 100_000;
+const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nidlewake-reason: too_many_connections\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 22\r\n\r\nToo many connections.\n";
+
+type Accepted = (TcpStream, SocketAddr, Scheme);
 
 pub struct Workers {
     /// Set, at shutdown, to when the remaining connections are cut. Each worker holds a receiver until it is done.
@@ -50,6 +54,8 @@ struct Colleague {
     inbox: mpsc::Sender<Accepted>,
     load: Arc<Load>,
 }
+
+type Intake = (Vec<(TcpListener, Scheme)>, Vec<Colleague>);
 
 impl Workers {
     pub fn start(count: usize, listeners: Listeners, site: &Arc<Site>) -> io::Result<Self> {
@@ -97,7 +103,7 @@ impl Workers {
 impl Worker {
     async fn run(
         self: Rc<Self>,
-        intake: Option<(Vec<TcpListener>, Vec<Colleague>)>,
+        intake: Option<Intake>,
         mut inbox: mpsc::Receiver<Accepted>,
         cutoff: watch::Receiver<Option<Instant>>,
     ) {
@@ -118,32 +124,43 @@ impl Worker {
 
     async fn accept(
         self: Rc<Self>,
-        socket: TcpListener,
+        (socket, scheme): (TcpListener, Scheme),
         team: Vec<Colleague>,
         mut cutoff: watch::Receiver<Option<Instant>>,
     ) -> io::Result<()> {
         let socket = crate::sys::sockets::watch(socket, Interest::READABLE)?;
+        // The rest of the descriptors are for apps, without which no connection could be served.
+        let descriptors = rustix::process::getrlimit(rustix::process::Resource::Nofile).current.unwrap_or(u64::MAX);
+        let most =
+            self.site.limits.max_connections.unwrap_or((descriptors / 4 * 3).min(MOST_DEFAULT_CONNECTIONS) as usize);
         let mut last_complaint: Option<Instant> = None;
+        let mut complain = |cause: &dyn std::fmt::Display| {
+            if last_complaint.is_none_or(|last| last.elapsed() > COMPLAINT_INTERVAL) {
+                last_complaint = Some(Instant::now());
+                tracing::warn!("cannot accept connections: {cause}");
+            }
+        };
         loop {
             let accepted = tokio::select! {
                 biased;
                 _ = cutoff.changed() => break,
-                accepted = socket.async_io(Interest::READABLE, accept) => accepted,
+                accepted = socket.async_io(Interest::READABLE, |socket| accept(socket, scheme)) => accepted,
             };
             match accepted {
+                Ok(accepted) if team.iter().map(|colleague| colleague.load.0.load(Relaxed)).sum::<usize>() >= most => {
+                    complain(&format_args!("{most} are open, which is the limit"));
+                    turn_away(accepted);
+                }
                 Ok(accepted) => self.hand_over(accepted, &team),
                 Err(error) if error.kind() == io::ErrorKind::ConnectionAborted => {}
                 Err(error) => {
-                    if last_complaint.is_none_or(|last| last.elapsed() > COMPLAINT_INTERVAL) {
-                        last_complaint = Some(Instant::now());
-                        tracing::warn!("cannot accept connections: {error}");
-                    }
+                    complain(&error);
                     tokio::time::sleep(ACCEPT_PAUSE).await;
                 }
             }
         }
         // These clients think that they are connected, and closing the listener would reset them.
-        while let Ok(accepted) = accept(socket.get_ref()) {
+        while let Ok(accepted) = accept(socket.get_ref(), scheme) {
             self.hand_over(accepted, &team);
         }
         Ok(())
@@ -161,13 +178,13 @@ impl Worker {
         self.serve(accepted);
     }
 
-    fn serve(self: &Rc<Self>, (stream, peer): Accepted) {
+    fn serve(self: &Rc<Self>, (stream, peer, scheme): Accepted) {
         let worker = self.clone();
         spawn_local(async move {
             let waker = std::future::poll_fn(|cx| cx.waker().clone().into()).await;
             let key = worker.connections.borrow_mut().insert(waker);
             if let Ok(stream) = tokio::net::TcpStream::from_std(stream) {
-                connection::serve(&worker, stream, peer).await;
+                connection::serve(&worker, stream, peer, scheme).await;
             }
             worker.connections.borrow_mut().remove(key);
             if worker.load.0.fetch_sub(1, Relaxed) == 1 {
@@ -178,8 +195,18 @@ impl Worker {
 }
 
 /// Non-blocking from the start, which saves a system call.
-fn accept(listener: &std::os::fd::OwnedFd) -> io::Result<Accepted> {
+fn accept(listener: &std::os::fd::OwnedFd, scheme: Scheme) -> io::Result<Accepted> {
     use rustix::net::SocketFlags;
     let (socket, peer) = rustix::net::acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
-    Ok((socket.into(), peer.ok_or(io::ErrorKind::ConnectionAborted)?.try_into()?))
+    Ok((socket.into(), peer.ok_or(io::ErrorKind::ConnectionAborted)?.try_into()?, scheme))
+}
+
+/// With no task and no wait. A TLS client only sees the close.
+fn turn_away((mut stream, _, scheme): Accepted) {
+    use std::io::{Read, Write};
+    if scheme == Scheme::Http {
+        // Unread bytes would turn the close into a reset.
+        let _ = stream.read(&mut [0; 4096]);
+        let _ = stream.write(TOO_MANY);
+    }
 }

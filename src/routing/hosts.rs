@@ -21,6 +21,15 @@ pub struct Target {
     pub instance: Option<u32>,
 }
 
+/// How good a claim a public name has to a certificate.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Standing {
+    /// Configured, or a service's own name under a domain.
+    Primary,
+    /// A version's or an instance's.
+    Secondary,
+}
+
 /// An immutable snapshot of how a project is addressed.
 pub struct Router {
     project: Name,
@@ -53,6 +62,30 @@ impl Router {
     pub fn resolve(&self, host: &str, client: Client) -> Option<Target> {
         let target = self.locate(host, client)?;
         (client == Client::Local || !self.services[target.service].internal).then_some(target)
+    }
+
+    /// `None` for a name that is not ours to ask an authority for.
+    pub fn standing(&self, host: &str) -> Option<Standing> {
+        if host.rsplit('.').next() == Some("localhost") || host.starts_with('[') || host.parse::<Ipv4Addr>().is_ok() {
+            return None;
+        }
+        let target = self.resolve(host, Client::Remote)?;
+        if self.by_host.contains_key(host) {
+            return Some(Standing::Primary);
+        }
+        // `api-dot-example.org` routes, but is somebody else's domain.
+        let names = self
+            .domains
+            .iter()
+            .find_map(|domain| strip_labels(host, domain))
+            .filter(|names| self.named(&dotted(names)).is_some())?;
+        let exists =
+            target.instance.is_none_or(|number| number < self.services[target.service].scaling.max_instances());
+        exists.then_some(if names.is_empty() || self.by_name.contains_key(names) {
+            Standing::Primary
+        } else {
+            Standing::Secondary
+        })
     }
 
     fn locate(&self, host: &str, client: Client) -> Option<Target> {
@@ -106,7 +139,7 @@ impl Router {
 }
 
 fn instance_number(label: &str, service: &Service) -> Option<u32> {
-    label.parse().ok().filter(|_| service.scaling.is_numbered())
+    label.parse().ok().filter(|_| service.scaling.is_numbered() && (label == "0" || !label.starts_with('0')))
 }
 
 fn dotted(host: &str) -> Cow<'_, str> {
@@ -220,6 +253,24 @@ services:
             assert_eq!(resolver(SERVICES)(host, Client::Remote), Some(("default".into(), None)));
             assert_eq!(resolver(&format!("{SERVICES}domains: [example.org]"))(host, Client::Local), None);
         }
+    }
+
+    #[test]
+    fn only_our_own_names_that_route_have_standing() {
+        let router = Router::new(&project(&format!("{SERVICES}domains: [example.org]")).unwrap());
+        let standing = |host| router.standing(host);
+        assert_eq!(["example.org", "api.example.org", "api.example.net"].map(standing), [Some(Standing::Primary); 3]);
+        assert_eq!(standing("2-dot-v1-dot-api.example.org"), Some(Standing::Secondary));
+        let strangers = [
+            "nope.example.org",
+            "3.api.example.org",
+            "01.api.example.org",
+            "secret.example.org",
+            "api-dot-example.org",
+            "api.localhost",
+            "192.0.2.1",
+        ];
+        assert_eq!(strangers.map(standing), [None; 7]);
     }
 
     #[test]

@@ -3,5 +3,5 @@
 mod hosts;
 mod private_paths;
 
-pub use hosts::{Client, Router, Target, public_host};
+pub use hosts::{Client, Router, Standing, Target, public_host};
 pub use private_paths::PrivatePaths;

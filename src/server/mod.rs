@@ -6,16 +6,19 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::prelude::*;
 
 use crate::admin::Admin;
 use crate::config::{Project, Service};
-use crate::driver::{Budget, Context, Pool};
+use crate::driver::{Budget, Context, Pool, PublicAddress};
 use crate::launcher::local::{LocalLauncher, Settings};
 use crate::proxy::{ListenAddress, Listeners, Site, Workers};
 use crate::routing::public_host;
 use crate::store::StateFolder;
 use crate::sys;
 use crate::telemetry::{Console, Telemetry};
+use crate::tls::{self, Tls};
 use shutdown::StopSignals;
 
 /// A longer list would push everything else off the screen.
@@ -23,20 +26,38 @@ const ANNOUNCED_SERVICES: usize = 20;
 
 pub struct Options {
     pub listen: Vec<ListenAddress>,
+    pub tls_listen: Vec<ListenAddress>,
+    pub local_ca: std::path::PathBuf,
     pub workers: usize,
     /// Text to print once we are up, given the port.
     pub epilogue: Option<fn(u16) -> String>,
+}
+
+impl Options {
+    /// Whether anything listens beyond loopback.
+    pub fn is_public(&self) -> bool {
+        self.listen.iter().chain(&self.tls_listen).any(ListenAddress::is_public)
+    }
 }
 
 /// Serves until a signal says to stop. The calling runtime becomes the control thread.
 pub async fn run(project: Project, state: StateFolder, options: Options) -> anyhow::Result<()> {
     let mut signals = StopSignals::watch()?;
     let descriptor_limit = sys::process::set_descriptor_limit(None)?;
-    let listeners = Listeners::bind(&options.listen)?;
-    let addresses = listeners.addresses.clone();
+    if let Some(tls) = project.front.tls.as_ref().filter(|_| options.tls_listen.is_empty()) {
+        return Err(tls
+            .place
+            .problem(
+                "tls is configured, and nothing listens for it",
+                "add --tls-listen, as in --tls-listen 0.0.0.0:443",
+            )
+            .into());
+    }
+    let listeners = Listeners::bind(&options.listen, &options.tls_listen)?;
+    let (addresses, tls_addresses) = (listeners.plain.clone(), listeners.tls.clone());
     let port = addresses.first().map_or(80, SocketAddr::port);
     let admin_socket = state.bind_admin_socket().context("cannot open the admin socket in the state folder")?;
-    let is_public = options.listen.iter().any(ListenAddress::is_public);
+    let is_public = options.is_public();
     let launcher = LocalLauncher::start(Settings { data_folder: state.data_folder(), is_public, descriptor_limit })
         .context("cannot start the spawner")?;
     for service in &project.services {
@@ -45,7 +66,13 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
 
     let console = Console::start()?;
     let diagnostics = console.clone();
-    tracing_subscriber::fmt().with_writer(move || diagnostics.clone()).without_time().with_target(false).init();
+    tracing_subscriber::fmt()
+        .with_writer(move || diagnostics.clone())
+        .without_time()
+        .with_target(false)
+        .finish()
+        .with(Targets::new().with_target("idlewake", tracing::Level::INFO))
+        .init();
     let telemetry = Arc::new(Telemetry::new(console.clone()));
     let context = Arc::new(Context {
         project: project.name.clone(),
@@ -56,18 +83,27 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
         telemetry: telemetry.clone(),
         control: tokio::runtime::Handle::current(),
     });
-    let start_pool =
-        |service: &Arc<Service>| Pool::start(service.clone(), authority(&project, service, port), context.clone());
+    let folders = tls::Folders { local_ca: options.local_ca, acme: state.acme_folder() };
+    let tls = tls_addresses
+        .first()
+        .map(|address| Tls::start(&project, folders).map(|tls| (tls, address.port())))
+        .transpose()?;
+    let start_pool = |service: &Arc<Service>| {
+        Pool::start(service.clone(), public_address(&project, service, port, tls.as_ref()), context.clone())
+    };
     let pools: Vec<_> = project.services.iter().map(start_pool).collect();
     let budgeted = pools.clone();
     tokio::spawn(async move { context.budget.enforce(budgeted).await });
-    let workers = Workers::start(options.workers, listeners, &Arc::new(Site::new(&project, &pools)))?;
+    let workers = Workers::start(options.workers, listeners, &Arc::new(Site::new(&project, &pools, tls)?))?;
 
-    announce(&console, &project, &addresses, &pools);
+    announce(&console, &project, &addresses, &tls_addresses, &pools);
     if let Some(epilogue) = options.epilogue {
         console.print(format_args!("{}", epilogue(port)));
     }
-    tokio::spawn(Admin { project, listeners: addresses, pools: pools.clone(), telemetry }.serve(admin_socket));
+    tokio::spawn(
+        Admin { project, listeners: addresses, tls_listeners: tls_addresses, pools: pools.clone(), telemetry }
+            .serve(admin_socket),
+    );
 
     signals.next().await;
     console.print(format_args!("idlewake: stopping; a second signal skips the wait"));
@@ -81,14 +117,17 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
     Ok(())
 }
 
-fn authority(project: &Project, service: &Service, port: u16) -> String {
+fn public_address(project: &Project, service: &Service, plain_port: u16, tls: Option<&(Tls, u16)>) -> PublicAddress {
     let host = public_host(project, service);
-    if port == 80 { host } else { format!("{host}:{port}") }
+    let (scheme, port, usual) =
+        tls.filter(|(tls, _)| tls.redirects(&host)).map_or(("http", plain_port, 80), |(_, port)| ("https", *port, 443));
+    PublicAddress { scheme, authority: if port == usual { host } else { format!("{host}:{port}") } }
 }
 
-fn announce(console: &Console, project: &Project, addresses: &[SocketAddr], pools: &[Arc<Pool>]) {
-    let addresses: Vec<_> = addresses.iter().map(SocketAddr::to_string).collect();
-    console.print(format_args!("idlewake: serving {}, listening on {}", project.name, addresses.join(" and ")));
+fn announce(console: &Console, project: &Project, plain: &[SocketAddr], tls: &[SocketAddr], pools: &[Arc<Pool>]) {
+    let addresses: Vec<_> =
+        plain.iter().map(SocketAddr::to_string).chain(tls.iter().map(|address| format!("{address} (TLS)"))).collect();
+    console.print(format_args!("idlewake: serving {}, listening on {}", project.name, addresses.join(", ")));
     let shown = &pools[..pools.len().min(ANNOUNCED_SERVICES)];
     let width = shown.iter().map(|pool| pool.service.id.service.as_str().len()).max().unwrap_or(0);
     for pool in shown {

@@ -1,9 +1,9 @@
 //! The state folder: its place, its lock and what lies in it.
 
-use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
+use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{DirBuilderExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -24,7 +24,7 @@ impl StateFolder {
     /// Makes the folder if need be, and keeps other proxies out of it for as long as we live.
     pub fn claim(path: &Path) -> anyhow::Result<Self> {
         // An app that runs as another user must pass through to its data. Nothing here is open to it.
-        let made = DirBuilder::new().recursive(true).mode(0o711).create(path).and_then(|()| Self::open(path));
+        let made = super::files::make_folder(path).and_then(|()| Self::open(path));
         let folder = made.with_context(|| {
             format!("cannot make the state folder {} (choose another with --state)", path.display())
         })?;
@@ -52,6 +52,15 @@ impl StateFolder {
     /// This user's default folders, whether a proxy runs in them or not.
     pub fn all_defaults() -> anyhow::Result<impl Iterator<Item = Self>> {
         Ok(root()?.read_dir().into_iter().flatten().flatten().filter_map(|entry| Self::open(&entry.path()).ok()))
+    }
+
+    /// One for all of a user's projects, so that it is trusted once; but a folder that was named has its own.
+    pub fn local_ca(named: Option<&Path>) -> anyhow::Result<PathBuf> {
+        Ok(named.map_or_else(root, |path| Ok(std::path::absolute(path)?))?.join("local-ca"))
+    }
+
+    pub fn acme_folder(&self) -> PathBuf {
+        self.path.join("acme")
     }
 
     pub fn path(&self) -> &Path {

@@ -14,21 +14,21 @@ const SURELY_OPEN: Duration = Duration::from_millis(25);
 #[derive(Default)]
 pub struct IdleConnections {
     /// With the time each was parked, oldest first.
-    parked: VecDeque<(Time, Box<Connection>)>,
+    parked: VecDeque<(Time, Connection)>,
     /// The longest that the app was seen to leave one open.
     longest_open: Duration,
 }
 
 impl IdleConnections {
-    pub fn park(&mut self, now: Time, connection: Box<Connection>) {
+    pub fn park(&mut self, now: Time, connection: Connection) {
         self.parked.push_back((now, connection));
     }
 
     /// The newest of this worker's, or else another's. When there is none to use, at least one has
     /// been closed to make room, or none was open: an instance never has more connections than slots.
-    pub fn take(&mut self, now: Time, worker: usize, repeatable: bool) -> Option<Box<Connection>> {
+    pub fn take(&mut self, now: Time, worker: usize, repeatable: bool) -> Option<Connection> {
         loop {
-            let own = self.parked.iter().rposition(|(_, connection)| connection.worker == worker);
+            let own = self.parked.iter().rposition(|(_, connection)| connection.worker() == worker);
             let (since, connection) = self.parked.remove(own.or(self.parked.len().checked_sub(1))?)?;
             if self.observe(now - since, &connection) {
                 // The app may close it just as we write. A request that cannot be sent twice takes no such chance.

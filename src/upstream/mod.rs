@@ -1,18 +1,131 @@
-//! HTTP/1.1 to an app.
-//!
-//! This is the one piece of protocol that we write ourselves. hyper's client costs a task and two
-//! channels for each request, and its connections cannot move between workers.
+//! HTTP to an app, in either version. A connection carries one request at a time, and belongs to a slot.
 
 mod address;
-mod connection;
-mod exchange;
+mod http1;
+mod http2;
 mod idle;
+mod message;
 mod timer;
-mod upload;
+
+use std::io;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
+use hyper::body::Frame;
+use tokio::net::TcpStream;
 
 pub use address::Address;
-pub use connection::Connection;
-pub use exchange::{Delivery, Exchange, ExchangeError};
 pub use idle::IdleConnections;
+pub use message::{Delivery, ExchangeError, HeadLimits, HeaderSink, Outgoing, RequestBody, Upload};
 pub use timer::LazyTimer;
-pub use upload::RequestBody;
+
+use crate::config::Protocol;
+
+pub struct Connection(Either<Box<http1::Connection>, Box<http2::Connection>>);
+
+/// One request and its response, flowing in both directions at once.
+pub struct Exchange(Either<http1::Exchange, Box<http2::Exchange>>);
+
+enum Either<A, B> {
+    Http1(A),
+    Http2(B),
+}
+
+/// Makes the same call on whichever version it holds.
+macro_rules! either {
+    ($value:expr, $inner:ident => $call:expr) => {
+        match $value {
+            Either::Http1($inner) => $call,
+            Either::Http2($inner) => $call,
+        }
+    };
+}
+
+impl Connection {
+    pub async fn open(address: &Address, protocol: Protocol, worker: usize) -> io::Result<Self> {
+        let stream = address.connect().await?;
+        Ok(Self(match protocol {
+            Protocol::Http1 => Either::Http1(http1::Connection::new(stream, worker)),
+            Protocol::H2c => Either::Http2(http2::Connection::new(stream, worker).await?),
+        }))
+    }
+
+    /// Makes it usable on the calling worker.
+    pub fn take_over(self, worker: usize) -> io::Result<Self> {
+        match self.0 {
+            Either::Http1(connection) => Ok(Self(Either::Http1(connection.take_over(worker)?))),
+            // It is driven by a task, which any thread can send to.
+            Either::Http2(_) => Ok(self),
+        }
+    }
+
+    fn worker(&self) -> usize {
+        either!(&self.0, connection => connection.worker)
+    }
+
+    fn is_quiet(&self) -> bool {
+        either!(&self.0, connection => connection.is_quiet())
+    }
+
+    pub fn send(self, request: &impl Outgoing, upload: Upload) -> Exchange {
+        Exchange(match self.0 {
+            Either::Http1(connection) => Either::Http1(http1::Exchange::new(connection, request, upload)),
+            Either::Http2(connection) => Either::Http2(http2::Exchange::new(connection, request, upload)),
+        })
+    }
+}
+
+impl Exchange {
+    /// Once a response has begun, `headers` is emptied and filled with its end-to-end headers.
+    pub fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        headers: &mut HeaderMap,
+        limits: HeadLimits,
+    ) -> Poll<Result<StatusCode, ExchangeError>> {
+        either!(&mut self.0, exchange => exchange.poll_head(cx, headers, limits))
+    }
+
+    /// The whole body, if it came with the head.
+    pub fn take_whole_body(&mut self) -> Option<Bytes> {
+        either!(&mut self.0, exchange => exchange.take_whole_body())
+    }
+
+    pub fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+        silence_limit: Duration,
+    ) -> Poll<Result<Option<Frame<Bytes>>, ExchangeError>> {
+        either!(&mut self.0, exchange => exchange.poll_body(cx, silence_limit))
+    }
+
+    /// How many bytes of the body are left, if that is known.
+    pub fn remaining(&self) -> Option<u64> {
+        either!(&self.0, exchange => exchange.remaining())
+    }
+
+    pub fn is_complete(&self) -> bool {
+        either!(&self.0, exchange => exchange.is_complete())
+    }
+
+    /// The connection, if the response ended cleanly and the app will take another request on it.
+    pub fn into_reusable(self) -> Option<Connection> {
+        match self.0 {
+            Either::Http1(exchange) => exchange.into_reusable().map(Either::Http1),
+            Either::Http2(exchange) => exchange.into_reusable().map(Either::Http2),
+        }
+        .map(Connection)
+    }
+
+    /// For another attempt. A streaming body is whole only if the request was never written.
+    pub fn into_upload(self) -> Option<Upload> {
+        either!(self.0, exchange => exchange.into_upload())
+    }
+
+    /// After a 101: the socket, and what came behind the head.
+    pub fn into_upgraded(self) -> Option<(TcpStream, Bytes)> {
+        if let Either::Http1(exchange) = self.0 { Some(exchange.into_upgraded()) } else { None }
+    }
+}

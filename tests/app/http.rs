@@ -7,6 +7,8 @@ use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering::SeqCst};
 use std::time::Duration;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
+
 use super::{FLAGS, note, pause, wait_for};
 
 static BUSY: AtomicUsize = AtomicUsize::new(0);
@@ -77,6 +79,31 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
     );
     fields.extend(query.get("headers").map(|lines| lines.replace('|', "\r\n") + "\r\n"));
     let chunked_head = format!("{fields}transfer-encoding: chunked\r\n\r\n");
+    if let Some(key) = header("sec-websocket-key")
+        .filter(|_| header("upgrade") == Some("websocket") && header("connection") == Some("upgrade"))
+    {
+        drop(busy);
+        let digest = aws_lc_rs::digest::digest(
+            &aws_lc_rs::digest::SHA1_FOR_LEGACY_USE_ONLY,
+            format!("{key}258EAFA5-E914-47DA-95CA-C5AB0DC85B11").as_bytes(),
+        );
+        let accept = query.get("accept").cloned().unwrap_or_else(|| BASE64_STANDARD.encode(digest));
+        let echoed = ["sec-websocket-protocol", "origin"]
+            .map(|name| header(name).map(|value| format!("{name}: {value}\r\n")).unwrap_or_default())
+            .concat();
+        // The first bytes go in the same write as the head. After them, it echoes.
+        let fields = fields.replacen("200", "101", 1);
+        out.write_all(format!("{fields}Connection: Upgrade\r\nUpgrade: websocket\r\nSec-WebSocket-Accept: {accept}\r\n{echoed}\r\nhello").as_bytes())?;
+        return io::copy(reader, &mut out).map(|_| false);
+    }
+    if let Some(status) = number("early") {
+        out.write_all(format!("HTTP/1.1 {status} X\r\ncontent-length: 2\r\n\r\nno").as_bytes())?;
+        gate("gate");
+        return Ok(false);
+    }
+    if query.contains_key("continue") && header("expect").is_some() {
+        out.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;
+    }
     if query.contains_key("duplex") {
         out.write_all(chunked_head.as_bytes())?;
         read_chunks(reader, |data| out.write_all(&chunk(data)))?;
@@ -110,8 +137,9 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
     }
     if let Some(count) = number("stream") {
         out.write_all(chunked_head.as_bytes())?;
+        let tick = b"tick\n".repeat(number("ticks").unwrap_or(1) as usize);
         for _ in 0..count {
-            out.write_all(&chunk(b"tick\n")).inspect_err(|_| note("client left"))?;
+            out.write_all(&chunk(&tick)).inspect_err(|_| note("client left"))?;
             pause(number("gap").unwrap_or(0));
         }
         gate("end_gate");

@@ -3,6 +3,7 @@
 //! It appends what happens to the file `journal` in its folder, for tests to read.
 #![allow(clippy::unwrap_used)]
 
+mod h2c;
 mod http;
 
 use std::fs::OpenOptions;
@@ -45,6 +46,8 @@ struct Flags {
     /// Its keeper cannot see into it, unless that is root.
     #[arg(long)]
     non_dumpable: bool,
+    #[arg(long)]
+    h2c: bool,
     /// One connection at a time.
     #[arg(long)]
     single_threaded: bool,
@@ -138,7 +141,9 @@ fn main() {
     for (serial, stream) in
         std::iter::repeat_with(|| listener.accept()).flatten().map(|(stream, _)| stream.into()).enumerate()
     {
-        if FLAGS.single_threaded {
+        if FLAGS.h2c {
+            spawn(move || h2c::serve(stream));
+        } else if FLAGS.single_threaded {
             http::serve(stream, serial);
         } else {
             spawn(move || http::serve(stream, serial));

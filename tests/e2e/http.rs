@@ -26,7 +26,7 @@ fn hop_by_hop_headers_stop_here_in_both_directions() {
     let names: Vec<_> = seen
         .lines()
         .filter_map(|line| Some(line.split_once(": ")?.0))
-        .filter(|name| !name.contains("forwarded"))
+        .filter(|name| !name.contains("forwarded") && !["x-request-id", "traceparent", "idlewake-hops"].contains(name))
         .collect();
     assert_eq!(names, ["host", "x-kept", "x-kept", "content-length"]);
     assert!(seen.contains("x-forwarded-for: 127.0.0.1\r\n") && seen.ends_with("hi"));

@@ -1,20 +1,29 @@
 //! The real binary, with real child processes, on loopback.
 #![allow(clippy::unwrap_used)]
 
+mod acme;
 mod addressing;
 mod cold_start;
 mod commands;
 mod containment;
+mod gates;
 mod harness;
 mod health;
 mod http;
+mod http2;
 mod lifecycle;
+mod limits;
 mod listeners;
 mod loadgen;
+mod origins;
 mod processes;
 mod queues;
 mod real_apps;
+mod real_clients;
 mod reuse;
 mod scaling;
 mod shutdown;
 mod standby;
+mod tls;
+mod uploads;
+mod websockets;

@@ -5,7 +5,7 @@ use std::task::{Context, Waker};
 
 use bytes::BytesMut;
 use http::HeaderMap;
-use idlewake_http1::{BodyLength, Decoded, HeadParser, RequestHead, ResponseHead};
+use idlewake_http1::{Asked, BodyLength, Decoded, HeadParser, RequestHead, ResponseHead};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Answer, Call, ErrorKind, Stream};
@@ -46,13 +46,13 @@ impl Connection {
     }
 
     /// Also returns whether the connection can be used again.
-    pub(super) async fn exchange(&mut self, request: &[u8], is_head: bool) -> Result<(Answer, bool), ErrorKind> {
+    pub(super) async fn exchange(&mut self, request: &[u8], asked: Asked) -> Result<(Answer, bool), ErrorKind> {
         let (mut reader, mut writer) = (Reader { began: false, received: &mut self.received }, request);
         let written = self.stream.write(writer).await.map_err(|_| ErrorKind::Closed)?;
         writer = &writer[written..];
         if writer.is_empty() {
             self.stream.flush().await.map_err(|_| ErrorKind::Closed)?;
-            return reader.response(&mut self.stream, &mut self.parser, &mut self.headers, is_head).await;
+            return reader.response(&mut self.stream, &mut self.parser, &mut self.headers, asked).await;
         }
         // A server may answer, or echo, before it has read a large body.
         let (mut incoming, mut outgoing) = tokio::io::split(&mut self.stream);
@@ -64,7 +64,7 @@ impl Connection {
         let (answer, reusable) = tokio::select! {
             biased;
             never = upload => never,
-            result = reader.response(&mut incoming, &mut self.parser, &mut self.headers, is_head) => result,
+            result = reader.response(&mut incoming, &mut self.parser, &mut self.headers, asked) => result,
         }?;
         Ok((answer, reusable && all_written))
     }
@@ -81,13 +81,13 @@ impl Reader<'_> {
         stream: &mut (impl AsyncReadExt + Unpin),
         parser: &mut HeadParser,
         headers: &mut HeaderMap,
-        is_head: bool,
+        asked: Asked,
     ) -> Result<(Answer, bool), ErrorKind> {
         let ResponseHead { status, mut body, keep_alive } = loop {
             if !self.receive(stream, HEAD_READ_SIZE).await {
                 return Err(if self.began { ErrorKind::Truncated } else { ErrorKind::Closed });
             }
-            if let Some(head) = parser.parse(self.received, is_head, headers).map_err(|_| ErrorKind::Protocol)? {
+            if let Some(head) = parser.parse(self.received, asked, headers).map_err(|_| ErrorKind::Protocol)? {
                 break head;
             }
         };

@@ -177,7 +177,9 @@ impl Client {
                 })?,
             };
             let result = match &mut current {
-                Lane::Http1(connection) => connection.exchange(&self.encoded, self.call.method == Method::HEAD).await,
+                Lane::Http1(connection) => {
+                    connection.exchange(&self.encoded, idlewake_http1::Asked::by(&self.call.method)).await
+                }
                 Lane::Http2(sender) => Box::pin(self.exchange_http2(sender)).await.map(|answer| (answer, true)),
             };
             match result {

@@ -22,6 +22,8 @@ const EXCESS_HOLD: Duration = Duration::from_secs(1);
 pub(super) struct Load<'a> {
     pub in_flight: u32,
     pub serving: u32,
+    /// Instances with an upgraded connection.
+    pub pinned: u32,
     /// Running, and out of rotation.
     pub unready: u32,
     /// The cores that serving instances spend on traffic.
@@ -50,7 +52,7 @@ impl Scaler {
     /// Sets `alarm` for when the decision would change with no new event.
     pub fn decide(&mut self, now: Time, settings: &Automatic, load: &Load<'_>, alarm: &mut Alarm) -> Decision {
         let (needed, load_reason) = demand::instances_needed(now, settings, load, alarm);
-        let needed = if needed > 0 { needed + load.unready } else { 0 };
+        let needed = if needed > 0 { needed + load.unready } else { 0 }.max(load.pinned);
         let with_spares = needed + settings.min_idle_instances;
         let (want, reason) = if settings.min_instances > with_spares {
             (settings.min_instances, StartReason::Minimum(settings.min_instances))

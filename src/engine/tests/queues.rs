@@ -72,7 +72,7 @@ fn a_worker_gets_the_instance_whose_connection_it_holds() {
     let mut world = World::new("manual_scaling: {instances: 2, max_concurrent_requests: 1}");
     world.run(200);
     let mut serve = |seat, worker| {
-        let Admission::Granted(slot) = world.engine.admit(world.now, Arrival { seat, worker, returning_since: None })
+        let Admission::Granted(slot) = world.engine.admit(world.now, Arrival { seat, worker, ..Arrival::default() })
         else {
             panic!("no slot")
         };
@@ -82,4 +82,18 @@ fn a_worker_gets_the_instance_whose_connection_it_holds() {
     };
     let held = [serve(Some(0), 0), serve(Some(1), 1)];
     assert_eq!([serve(None, 0), serve(None, 1)], held);
+}
+
+#[test]
+fn a_sticky_request_waits_for_its_instance_and_joins_the_rest_if_that_ends() {
+    let mut world = World::new("automatic_scaling: {min_instances: 2, max_instances: 2, max_concurrent_requests: 1}");
+    world.run(200);
+    world.request(5000);
+    let sticky = Arrival { sticky: Some(1), ..Arrival::default() };
+    let Admission::Queued(ticket) = world.engine.admit(world.now, sticky) else { panic!("not queued") };
+    world.engine.report(world.now, InstanceId(1), Report::Exited);
+    let mut actions = std::iter::from_fn(|| world.engine.next_action());
+    assert!(actions.any(
+        |action| matches!(action, Action::Grant(granted, slot) if granted == ticket && slot.instance == InstanceId(2))
+    ));
 }

@@ -13,7 +13,6 @@ mod wire;
 
 use std::io;
 use std::os::fd::AsFd;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -59,7 +58,7 @@ struct Shared {
 impl LocalLauncher {
     pub fn start(settings: Settings) -> io::Result<Self> {
         // Each service's own folder is private. This one lets its user through to it.
-        std::fs::DirBuilder::new().mode(0o711).recursive(true).create(&settings.data_folder)?;
+        crate::store::files::make_folder(&settings.data_folder)?;
         Ok(Self(Arc::new(Shared {
             settings,
             spawner: SpawnerLink::start()?,

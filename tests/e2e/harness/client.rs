@@ -3,9 +3,19 @@
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{SocketAddr, TcpStream};
 
+use std::sync::Arc;
+
 use super::PATIENCE;
 
-pub struct Client(BufReader<TcpStream>);
+pub struct Session {
+    pub leaf: Vec<u8>,
+    pub resumed: bool,
+}
+
+trait Stream: Read + Write + Send + Sync {}
+impl<T: Read + Write + Send + Sync> Stream for T {}
+
+pub struct Client(BufReader<Box<dyn Stream>>, TcpStream);
 
 #[derive(Debug)]
 pub struct Reply {
@@ -46,11 +56,44 @@ impl Client {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self(BufReader::new(stream))
+        Self(BufReader::new(Box::new(stream.try_clone().unwrap())), stream)
+    }
+
+    /// Also returns the session as it stood after the handshake.
+    pub fn secure(address: SocketAddr, name: &str, config: &Arc<rustls::ClientConfig>) -> io::Result<(Self, Session)> {
+        let Self(_, mut socket) = Self::connect(address);
+        let mut tls = rustls::ClientConnection::new(config.clone(), name.to_owned().try_into().unwrap()).unwrap();
+        while tls.is_handshaking() {
+            tls.complete_io(&mut socket)?;
+        }
+        let session = Session {
+            leaf: tls.peer_certificates().unwrap()[0].to_vec(),
+            resumed: tls.handshake_kind() == Some(rustls::HandshakeKind::Resumed),
+        };
+        Ok((Self(BufReader::new(Box::new(rustls::StreamOwned::new(tls, socket.try_clone()?))), socket), session))
+    }
+
+    /// Sends a WebSocket handshake as Firefox does, and reads up to the end of the app's first bytes.
+    pub fn open_websocket(&mut self) -> Reply {
+        let headers = [
+            "Connection: keep-alive, Upgrade",
+            "Upgrade: websocket",
+            "Sec-WebSocket-Key: dGhlIHNhbXBsZSBub25jZQ==",
+            "Sec-WebSocket-Protocol: chat",
+        ];
+        let reply = self.send("GET /", &headers).head();
+        if reply.status == 101 {
+            assert_eq!(self.bytes(5).unwrap(), b"hello");
+        }
+        reply
+    }
+
+    pub fn echoes(&mut self) -> bool {
+        self.write("ping").bytes(4).is_ok_and(|bytes| bytes == b"ping")
     }
 
     pub fn socket(&self) -> &TcpStream {
-        self.0.get_ref()
+        &self.1
     }
 
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
@@ -117,7 +160,10 @@ impl Client {
 
     /// Waits for the other end to close.
     pub fn is_closed(&mut self) -> bool {
-        self.0.read(&mut [0]).map_or_else(|error| error.kind() == io::ErrorKind::ConnectionReset, |count| count == 0)
+        self.0.read(&mut [0]).map_or_else(
+            |error| matches!(error.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::UnexpectedEof),
+            |count| count == 0,
+        )
     }
 
     fn line(&mut self) -> io::Result<String> {

@@ -1,10 +1,13 @@
 mod client;
+pub mod http2;
 mod proxy;
+mod tls;
 
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply};
 pub use proxy::{Proxy, Setup, binary, binary_path};
+pub use tls::trusting;
 
 /// Generous, since a busy machine must not fail a test; only a real failure waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -60,4 +63,20 @@ pub fn is_root() -> bool {
 
 pub fn has_ipv6() -> bool {
     std::net::TcpListener::bind("[::1]:0").is_ok()
+}
+
+/// An outside program, killed when the test ends.
+pub struct Outsider(std::process::Child);
+
+impl Outsider {
+    pub fn start(command: &mut std::process::Command) -> Self {
+        Self(command.spawn().unwrap_or_else(|error| panic!("cannot run {command:?}: {error}")))
+    }
+}
+
+impl Drop for Outsider {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
 }

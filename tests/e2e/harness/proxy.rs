@@ -56,6 +56,10 @@ impl Setup {
         }
     }
 
+    pub fn with_tls(self) -> Self {
+        self.arguments("--tls-listen 127.0.0.1:0")
+    }
+
     pub fn arguments(mut self, more: &str) -> Self {
         self.words.extend(more.split(' ').map(String::from));
         self

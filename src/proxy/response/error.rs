@@ -3,24 +3,31 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use http::header::{CACHE_CONTROL, CONTENT_TYPE, RETRY_AFTER, X_CONTENT_TYPE_OPTIONS};
-use http::{HeaderName, HeaderValue, Response, StatusCode};
+use http::header::{CONNECTION, CONTENT_TYPE, REFRESH, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::{HeaderValue, Response, StatusCode};
 
-use super::Site;
-use super::body::ResponseBody;
+use super::{REASON, ResponseBody};
+use crate::config::WaitingPage;
 use crate::engine::Refusal;
+use crate::proxy::Site;
 use crate::routing::Client;
 use crate::upstream::ExchangeError;
 
-const REASON: HeaderName = HeaderName::from_static("idlewake-reason");
 const LISTED_SERVICES: usize = 50;
 
-#[derive(Clone, Copy, Debug)]
-pub(super) enum ProxyError {
+#[derive(Debug)]
+pub(in crate::proxy) enum ProxyError {
     BadHost,
     UnknownHost,
     PrivatePath,
-    Unsupported(&'static str),
+    Unsupported,
+    AmbiguousFraming,
+    BodyTooLarge,
+    Loop,
+    Unauthorized,
+    /// With how long to wait.
+    RateLimited(Duration),
+    Starting(WaitingPage),
     ClientAborted,
     ClientStalled,
     Refused(Refusal),
@@ -43,19 +50,42 @@ impl From<ExchangeError> for ProxyError {
             ExchangeError::Protocol(_) => Self::AppProtocol,
             ExchangeError::TimedOut => Self::AppTimeout,
             ExchangeError::ClientAborted => Self::ClientAborted,
+            ExchangeError::BodyTooLarge => Self::BodyTooLarge,
             ExchangeError::ClientStalled => Self::ClientStalled,
         }
     }
 }
 
 impl ProxyError {
-    fn describe(self) -> (StatusCode, &'static str, &'static str) {
+    fn describe(&self) -> (StatusCode, &'static str, &'static str) {
         const UNAVAILABLE: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
         match self {
             Self::BadHost => (StatusCode::BAD_REQUEST, "bad_host", "The request needs one valid Host header."),
             Self::UnknownHost => (StatusCode::NOT_FOUND, "unknown_host", "No service has this host name."),
             Self::PrivatePath => (StatusCode::NOT_FOUND, "lifecycle_path", "This path is not open to clients."),
-            Self::Unsupported(text) => (StatusCode::NOT_IMPLEMENTED, "unsupported", text),
+            Self::Unsupported => {
+                (StatusCode::NOT_IMPLEMENTED, "unsupported", "CONNECT is supported only for WebSockets.")
+            }
+            Self::AmbiguousFraming => (
+                StatusCode::BAD_REQUEST,
+                "ambiguous_framing",
+                "Send either Content-Length or Transfer-Encoding: chunked, alone.",
+            ),
+            Self::BodyTooLarge => {
+                (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", "The request body is larger than this service takes.")
+            }
+            Self::Loop => (
+                StatusCode::LOOP_DETECTED,
+                "loop",
+                "The request keeps coming back. An app that passes it on must change its Host.",
+            ),
+            Self::Unauthorized => (StatusCode::UNAUTHORIZED, "password", "This service needs a password."),
+            Self::RateLimited(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit", "Too many requests."),
+            Self::Starting(_) => (UNAVAILABLE, "starting", "The app is starting."),
+            Self::Refused(Refusal::Shed) => (UNAVAILABLE, "shed", "The service is too busy for this request."),
+            Self::Refused(Refusal::TooManyUpgrades) => {
+                (UNAVAILABLE, "too_many_upgrades", "The service has too many open WebSockets.")
+            }
             Self::ClientAborted => {
                 (StatusCode::BAD_REQUEST, "bad_body", "The request body was malformed or cut short.")
             }
@@ -89,7 +119,7 @@ impl ProxyError {
     pub fn response(self, site: &Site, client: Client) -> Response<ResponseBody> {
         let (status, reason, text) = self.describe();
         let mut text = format!("{status}: {text}\n");
-        match (self, client) {
+        match (&self, client) {
             (Self::UnknownHost, Client::Local) => {
                 for route in site.routes.iter().take(LISTED_SERVICES) {
                     let _ = writeln!(text, "  {}", route.pool.url());
@@ -100,21 +130,27 @@ impl ProxyError {
             }
             _ => {}
         }
-        let mut response = Response::new(ResponseBody::Whole(text.into()));
-        *response.status_mut() = status;
-        let fixed = [
-            (REASON, reason),
-            (CONTENT_TYPE, "text/plain; charset=utf-8"),
-            (X_CONTENT_TYPE_OPTIONS, "nosniff"),
-            (CACHE_CONTROL, "no-store"),
-        ];
-        response.headers_mut().extend(fixed.map(|(name, value)| (name, HeaderValue::from_static(value))));
-        if status == StatusCode::SERVICE_UNAVAILABLE {
-            let wait = if let Self::Refused(Refusal::BackingOff { retry_in } | Refusal::OverQuota { retry_in }) = self {
-                retry_in
-            } else {
-                Duration::ZERO
-            };
+        let mut response = super::text(status, text);
+        let mut set = |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
+        set(REASON, reason);
+        let mut wait = Duration::ZERO;
+        match self {
+            Self::Unauthorized => set(WWW_AUTHENTICATE, "Basic realm=\"idlewake\", charset=\"UTF-8\""),
+            // Nobody knows where the next request would begin.
+            Self::AmbiguousFraming => set(CONNECTION, "close"),
+            Self::Starting(page) => {
+                set(CONTENT_TYPE, "text/html; charset=utf-8");
+                set(REFRESH, "1");
+                let html = if let WaitingPage::Own(html) = page { html } else { include_str!("waiting.html").into() };
+                *response.body_mut() = ResponseBody::Whole(html);
+            }
+            Self::RateLimited(time)
+            | Self::Refused(Refusal::BackingOff { retry_in: time } | Refusal::OverQuota { retry_in: time }) => {
+                wait = time
+            }
+            _ => {}
+        }
+        if matches!(status, StatusCode::SERVICE_UNAVAILABLE | StatusCode::TOO_MANY_REQUESTS) {
             response.headers_mut().insert(RETRY_AFTER, (wait.as_secs() + 1).into());
         }
         response

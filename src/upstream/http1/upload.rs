@@ -5,24 +5,16 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 
 use super::Connection;
+use crate::upstream::{ExchangeError, RequestBody, Upload};
 use idlewake_http1::{BodyLength, frame_chunk};
 
-pub enum RequestBody {
-    Absent,
-    Buffered(Bytes),
-    Streaming(Incoming),
-}
-
-impl RequestBody {
-    pub(super) fn length(&self) -> BodyLength {
-        match self {
-            Self::Absent => BodyLength::Absent,
-            Self::Buffered(bytes) => BodyLength::Known(bytes.len() as u64),
-            Self::Streaming(body) => body.size_hint().exact().map_or(BodyLength::Unknown, BodyLength::Known),
-        }
+pub(super) fn length(upload: &Upload) -> BodyLength {
+    match upload.body {
+        RequestBody::Absent => BodyLength::Absent,
+        _ => upload.size_hint().exact().map_or(BodyLength::Unknown, BodyLength::Known),
     }
 }
 
@@ -31,17 +23,20 @@ pub(super) enum Progress {
     /// Nothing has been written, so the body is untouched.
     Unstarted,
     WaitingForApp,
+    /// The client waits for `100 Continue`, which hyper sends when we first ask for the body.
+    HeldBack,
     WaitingForClient,
     Complete,
 }
 
 pub(super) enum UploadError {
-    Client,
+    Client(ExchangeError),
     App,
 }
 
-pub(super) struct Upload {
-    pub body: RequestBody,
+pub(super) struct Writer {
+    pub upload: Upload,
+    pub holds_back: bool,
     pub progress: Progress,
     pub written: u64,
     chunked: bool,
@@ -52,33 +47,33 @@ pub(super) struct Upload {
     suffix: &'static [u8],
 }
 
-impl Upload {
+impl Writer {
     /// The head is already in the connection's buffer.
-    pub fn new(body: RequestBody) -> Self {
+    pub fn new(upload: Upload, holds_back: bool) -> Self {
         Self {
             progress: Progress::Unstarted,
+            holds_back,
             written: 0,
-            chunked: body.length() == BodyLength::Unknown,
-            more_to_come: matches!(body, RequestBody::Streaming(_)),
+            chunked: length(&upload) == BodyLength::Unknown,
+            more_to_come: matches!(upload.body, RequestBody::Streaming(_)),
             prefix_at: 0,
-            data: if let RequestBody::Buffered(bytes) = &body { bytes.clone() } else { Bytes::new() },
+            data: if let RequestBody::Buffered(bytes) = &upload.body { bytes.clone() } else { Bytes::new() },
             suffix: &[],
-            body,
+            upload,
         }
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>, connection: &mut Connection) -> Poll<Result<(), UploadError>> {
         loop {
             ready!(self.poll_write(cx, connection)).map_err(|_| UploadError::App)?;
-            let (RequestBody::Streaming(body), true) = (&mut self.body, self.more_to_come) else {
-                self.progress = Progress::Complete;
+            if !self.more_to_come || self.holds_back {
+                self.progress = if self.more_to_come { Progress::HeldBack } else { Progress::Complete };
                 return Poll::Ready(Ok(()));
-            };
+            }
             self.progress = Progress::WaitingForClient;
-            let frame = ready!(Pin::new(&mut *body).poll_frame(cx)).transpose().map_err(|_| UploadError::Client)?;
+            let frame = ready!(Pin::new(&mut self.upload).poll_frame(cx)).transpose().map_err(UploadError::Client)?;
             self.progress = Progress::WaitingForApp;
-            self.more_to_come = frame.is_some() && !body.is_end_stream();
-            // Trailers are dropped: they would be a way round the rules for headers.
+            self.more_to_come = frame.is_some() && !self.upload.is_end_stream();
             self.data = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
             connection.outgoing.clear();
             self.prefix_at = 0;

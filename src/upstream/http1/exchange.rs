@@ -4,45 +4,25 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, Method, StatusCode};
+use http::{HeaderMap, StatusCode};
 use hyper::body::Frame;
+use idlewake_http1::{Asked, BodyDecoder, Decoded, RequestHead};
+use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::upload::{Progress, Upload, UploadError};
-use super::{Connection, RequestBody};
-use idlewake_http1::{BodyDecoder, Decoded, ProtocolError, RequestHead};
+use super::Connection;
+use super::upload::{self, Progress, UploadError, Writer};
+use crate::upstream::{Delivery, ExchangeError, HeadLimits, Outgoing, Upload};
 
-/// How long a client may send nothing of its body while it holds a slot.
-const UPLOAD_SILENCE: Duration = Duration::from_secs(60);
-
-#[derive(Debug, thiserror::Error)]
-pub enum ExchangeError {
-    #[error("the app closed the connection")]
-    Closed(Delivery),
-    #[error("the app sent {0}")]
-    Protocol(#[from] ProtocolError),
-    #[error("the app did not answer in time")]
-    TimedOut,
-    #[error("the client broke off its request")]
-    ClientAborted,
-    #[error("the client stopped sending its request")]
-    ClientStalled,
-}
-
-/// How far a request got, which decides whether it may be sent again.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delivery {
-    NeverWritten,
-    Written,
-    ResponseBegan,
-}
+/// How long an app gets to refuse a body before the client is told to send it. Many ignore `Expect`.
+const CONTINUE_WAIT: Duration = Duration::from_millis(250);
 
 pub struct Exchange {
     connection: Box<Connection>,
-    upload: Upload,
+    upload: Writer,
     /// The app stopped reading. It may still have answered, and that answer is the one to give.
     upload_refused: bool,
-    is_head: bool,
+    asked: Asked,
     download: BodyDecoder,
     keep_alive: bool,
     /// How many bytes had moved when we last looked at the clock, and what it said.
@@ -51,21 +31,20 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(
-        mut connection: Box<Connection>,
-        method: &Method,
-        target: &str,
-        write_headers: impl FnOnce(&mut RequestHead<'_>),
-        body: RequestBody,
-    ) -> Self {
-        let mut head = RequestHead::begin(&mut connection.outgoing, method, target);
-        write_headers(&mut head);
-        head.finish(body.length());
+    pub fn new(mut connection: Box<Connection>, request: &impl Outgoing, upload: Upload) -> Self {
+        let mut head = RequestHead::begin(&mut connection.outgoing, request.method(), request.target());
+        head.header("host", request.authority());
+        request.write_headers(&mut head);
+        if let Some(protocol) = request.upgrade() {
+            head.header("connection", b"upgrade");
+            head.header("upgrade", protocol);
+        }
+        head.finish(upload::length(&upload));
         Self {
             connection,
-            upload: Upload::new(body),
+            upload: Writer::new(upload, request.expects_continue()),
             upload_refused: false,
-            is_head: method == Method::HEAD,
+            asked: request.upgrade().map_or(Asked::by(request.method()), |_| Asked::Upgrade),
             download: BodyDecoder::UntilClose,
             keep_alive: false,
             last_movement: None,
@@ -73,34 +52,46 @@ impl Exchange {
         }
     }
 
-    /// Once a response has begun, `headers` is emptied and filled with its end-to-end headers.
     pub fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
         headers: &mut HeaderMap,
-        deadline: Instant,
+        limits: HeadLimits,
     ) -> Poll<Result<StatusCode, ExchangeError>> {
-        self.poll_upload(cx)?;
-        if self.upload_refused && self.upload.progress == Progress::Unstarted {
-            return Poll::Ready(Err(self.closed()));
-        }
-        while let Poll::Ready(open) = self.poll_receive(cx) {
-            if !open? {
+        loop {
+            self.poll_upload(cx)?;
+            if self.upload_refused && self.upload.progress == Progress::Unstarted {
                 return Poll::Ready(Err(self.closed()));
             }
-            let Connection { parser, received, .. } = &mut *self.connection;
-            if let Some(head) = parser.parse(received, self.is_head, headers)? {
-                (self.download, self.keep_alive) = (head.body, head.keep_alive);
-                return Poll::Ready(Ok(head.status));
+            while let Poll::Ready(open) = self.poll_receive(cx) {
+                if !open? {
+                    return Poll::Ready(Err(self.closed()));
+                }
+                let Connection { parser, received, .. } = &mut *self.connection;
+                if let Some(head) = parser.parse(received, self.asked, headers)? {
+                    (self.download, self.keep_alive, self.upload.holds_back) = (head.body, head.keep_alive, false);
+                    return Poll::Ready(Ok(head.status));
+                }
             }
+            let (deadline, error) = match self.upload.progress {
+                Progress::HeldBack => {
+                    // Bytes that came and were all used up were an interim response.
+                    if self.bytes_received == 0 || !self.connection.received.is_empty() {
+                        let deadline = self.silent_since() + CONTINUE_WAIT;
+                        ready!(self.connection.timer.poll_until(cx, deadline));
+                    }
+                    self.upload.holds_back = false;
+                    continue;
+                }
+                Progress::WaitingForClient => {
+                    (limits.deadline.min(self.silent_since() + limits.upload_silence), ExchangeError::ClientStalled)
+                }
+                _ => (limits.deadline, ExchangeError::TimedOut),
+            };
+            return self.connection.timer.poll_until(cx, deadline).map(|()| Err(error));
         }
-        let waits_for_client = self.upload.progress == Progress::WaitingForClient;
-        let deadline = if waits_for_client { deadline.min(self.silent_since() + UPLOAD_SILENCE) } else { deadline };
-        ready!(self.connection.timer.poll_until(cx, deadline));
-        Poll::Ready(Err(if waits_for_client { ExchangeError::ClientStalled } else { ExchangeError::TimedOut }))
     }
 
-    /// The whole body, if it came with the head.
     pub fn take_whole_body(&mut self) -> Option<Bytes> {
         self.download.take_whole(&mut self.connection.received)
     }
@@ -132,23 +123,29 @@ impl Exchange {
         self.download.remaining()
     }
 
-    /// The connection, if both messages ended cleanly and the app will take another request on it.
+    pub fn is_complete(&self) -> bool {
+        self.remaining() == Some(0)
+    }
+
+    /// Not after an early answer: the app would read the rest of the body as a request.
     pub fn into_reusable(self) -> Option<Box<Connection>> {
-        let clean = self.upload.progress == Progress::Complete
-            && self.remaining() == Some(0)
-            && self.connection.received.is_empty();
+        let clean =
+            self.upload.progress == Progress::Complete && self.is_complete() && self.connection.received.is_empty();
         (clean && self.keep_alive).then_some(self.connection)
     }
 
-    /// For another attempt. A streaming body is whole only if the request was never written.
-    pub fn into_request_body(self) -> RequestBody {
-        self.upload.body
+    pub fn into_upload(self) -> Option<Upload> {
+        Some(self.upload.upload)
+    }
+
+    pub fn into_upgraded(self) -> (TcpStream, Bytes) {
+        (self.connection.stream, Bytes::copy_from_slice(&self.connection.received))
     }
 
     fn poll_upload(&mut self, cx: &mut Context<'_>) -> Result<(), ExchangeError> {
         if self.upload.progress != Progress::Complete && !self.upload_refused {
             match self.upload.poll(cx, &mut self.connection) {
-                Poll::Ready(Err(UploadError::Client)) => return Err(ExchangeError::ClientAborted),
+                Poll::Ready(Err(UploadError::Client(error))) => return Err(error),
                 Poll::Ready(Err(UploadError::App)) => self.upload_refused = true,
                 Poll::Ready(Ok(())) | Poll::Pending => {}
             }

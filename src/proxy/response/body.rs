@@ -7,41 +7,54 @@ use std::time::Duration;
 use bytes::Bytes;
 use hyper::body::{Body, Frame, SizeHint};
 
-use super::activity::Serving;
+use super::compress::Gzip;
 use crate::driver::Lease;
 use crate::engine::Outcome;
+use crate::proxy::connection::Hold;
 use crate::upstream::{Exchange, ExchangeError};
 
-pub(super) enum ResponseBody {
+pub(in crate::proxy) enum ResponseBody {
     Whole(Bytes),
     Relayed(Box<Relay>),
+    Compressed(Box<Gzip>),
     /// hyper drops what it has buffered when a body fails, so the error waits one turn for a flush.
     Failing(Option<ExchangeError>),
 }
 
-pub(super) struct Relay {
+pub(in crate::proxy) struct Relay {
     // Dropped in this order: the connection closes before its slot is free.
     exchange: Exchange,
     lease: Lease,
     silence_limit: Duration,
-    _serving: Serving,
+    serving: Hold,
 }
 
 impl ResponseBody {
-    pub fn from_app(mut exchange: Exchange, mut lease: Lease, serving: Serving, silence_limit: Duration) -> Self {
+    pub const EMPTY: Self = Self::Whole(Bytes::new());
+
+    pub fn from_app(mut exchange: Exchange, mut lease: Lease, serving: Hold, silence_limit: Duration) -> Self {
         match exchange.take_whole_body() {
             Some(whole) => {
                 lease.finish(Outcome::Answered, exchange.into_reusable());
                 Self::Whole(whole)
             }
-            None => Self::Relayed(Box::new(Relay { exchange, lease, silence_limit, _serving: serving })),
+            None => Self::Relayed(Box::new(Relay { exchange, lease, silence_limit, serving })),
         }
     }
 
     fn finish(&mut self) {
-        if let Self::Relayed(mut relay) = std::mem::replace(self, Self::Whole(Bytes::new())) {
+        if let Self::Relayed(mut relay) = std::mem::replace(self, Self::EMPTY) {
             relay.lease.finish(Outcome::Answered, relay.exchange.into_reusable());
         }
+    }
+}
+
+impl Relay {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, ExchangeError>> {
+        let poll = self.exchange.poll_body(cx, self.silence_limit);
+        // If we are not asked for the next piece, it is because the client is not reading.
+        self.serving.activity().await_reader(poll.is_ready() && !self.exchange.is_complete());
+        poll
     }
 }
 
@@ -53,9 +66,10 @@ impl Body for ResponseBody {
         match &mut *self {
             Self::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
             Self::Failing(error) => Poll::Ready(error.take().map(Err)),
-            Self::Relayed(relay) => match ready!(relay.exchange.poll_body(cx, relay.silence_limit)) {
+            Self::Compressed(gzip) => gzip.poll_frame(cx),
+            Self::Relayed(relay) => match ready!(relay.poll(cx)) {
                 Ok(frame) => {
-                    if relay.exchange.remaining() == Some(0) {
+                    if relay.exchange.is_complete() {
                         self.finish();
                     }
                     Poll::Ready(frame.map(Ok))
@@ -77,7 +91,7 @@ impl Body for ResponseBody {
         match self {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Self::Relayed(relay) => relay.exchange.remaining().map_or_else(SizeHint::new, SizeHint::with_exact),
-            Self::Failing(_) => SizeHint::new(),
+            Self::Compressed(_) | Self::Failing(_) => SizeHint::new(),
         }
     }
 }

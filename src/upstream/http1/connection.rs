@@ -8,7 +8,7 @@ use bytes::BytesMut;
 use tokio::io::AsyncReadExt;
 use tokio::net::TcpStream;
 
-use super::{Address, LazyTimer};
+use crate::upstream::LazyTimer;
 use idlewake_http1::HeadParser;
 
 const SMALLEST_READ: usize = 8 * 1024;
@@ -22,15 +22,11 @@ pub struct Connection {
     pub(super) timer: LazyTimer,
     read_size: usize,
     /// The worker whose event loop watches the socket.
-    pub(super) worker: usize,
+    pub worker: usize,
 }
 
 impl Connection {
-    pub async fn open(address: &Address, worker: usize) -> io::Result<Box<Self>> {
-        Ok(Self::new(address.connect().await?, worker))
-    }
-
-    pub(super) fn new(stream: TcpStream, worker: usize) -> Box<Self> {
+    pub fn new(stream: TcpStream, worker: usize) -> Box<Self> {
         Box::new(Self {
             stream,
             received: BytesMut::new(),
@@ -51,7 +47,7 @@ impl Connection {
     }
 
     /// Whether the app has neither closed it nor sent anything unasked. No system call, unless it has.
-    pub(super) fn is_quiet(&self) -> bool {
+    pub fn is_quiet(&self) -> bool {
         self.stream.try_read(&mut [0]).is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 

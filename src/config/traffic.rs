@@ -1,0 +1,177 @@
+//! What the proxy does with a service's requests on their way.
+
+use std::time::Duration;
+
+use super::error::{Place, Result};
+use super::section::{Field, Section};
+use super::{duration, read_text};
+
+pub(super) const KEYS: &[&str] = &[
+    "protocol",
+    "server_timing",
+    "traceparent",
+    "no_wake",
+    "waiting_page",
+    "session_affinity",
+    "password",
+    "password_file",
+    "rate_limit",
+    "client_rate_limit",
+    "low_priority_paths",
+    "compress",
+    "max_body_size",
+];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Traffic {
+    pub protocol: Protocol,
+    /// Who is told the phases of a cold start.
+    pub server_timing: Audience,
+    /// Whether a request without one gets a `traceparent`.
+    pub traceparent: bool,
+    pub no_wake: NoWake,
+    pub waiting_page: Option<WaitingPage>,
+    pub session_affinity: bool,
+    pub password: Option<String>,
+    pub rate_limit: Option<Rate>,
+    pub client_rate_limit: Option<Rate>,
+    pub low_priority_paths: Vec<PathPattern>,
+    pub compress: bool,
+    pub max_body_size: Option<u64>,
+}
+
+/// What the app speaks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "lowercase")]
+pub enum Protocol {
+    Http1,
+    H2c,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+pub enum Audience {
+    Local,
+    Always,
+    Never,
+}
+
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct NoWake {
+    pub paths: Vec<PathPattern>,
+    /// Parts of a `User-Agent`, in lower case.
+    pub user_agents: Vec<String>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum WaitingPage {
+    Plain,
+    Own(bytes::Bytes),
+}
+
+/// So many requests in a period, which may all come at once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    pub count: u32,
+    pub period: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum PathPattern {
+    Exact(String),
+    Prefix(String),
+}
+
+impl PathPattern {
+    pub fn matches(&self, path: &str) -> bool {
+        match self {
+            Self::Exact(exact) => path == exact,
+            Self::Prefix(prefix) => path.starts_with(prefix),
+        }
+    }
+
+    fn read(field: Field<'_>) -> Result<Self> {
+        let text = field.text()?;
+        let stem = text.strip_suffix('*').unwrap_or(text);
+        if !stem.starts_with('/') || stem.contains(['*', '?']) {
+            return Err(field.problem(
+                format!("cannot hold `{text}`"),
+                "give a path such as /healthz, or a prefix such as /reports/*",
+            ));
+        }
+        Ok(if stem == text { Self::Exact(stem.into()) } else { Self::Prefix(stem.into()) })
+    }
+}
+
+impl Traffic {
+    pub(super) fn read(keys: &Section<'_>) -> Result<Self> {
+        Ok(Self {
+            protocol: keys.read("protocol", Field::choice)?.unwrap_or(Protocol::Http1),
+            server_timing: keys.read("server_timing", Field::choice)?.unwrap_or(Audience::Local),
+            traceparent: keys.read("traceparent", Field::flag)?.unwrap_or(true),
+            no_wake: keys.read("no_wake", no_wake)?.unwrap_or_default(),
+            waiting_page: keys.read("waiting_page", waiting_page)?.flatten(),
+            session_affinity: keys.read("session_affinity", Field::flag)?.unwrap_or(false),
+            password: password(keys)?,
+            rate_limit: keys.read("rate_limit", rate)?,
+            client_rate_limit: keys.read("client_rate_limit", rate)?,
+            low_priority_paths: keys
+                .read("low_priority_paths", |field| field.list(PathPattern::read))?
+                .unwrap_or_default(),
+            compress: keys.read("compress", Field::flag)?.unwrap_or(false),
+            max_body_size: keys.read("max_body_size", Field::size)?,
+        })
+    }
+}
+
+fn no_wake(field: Field<'_>) -> Result<NoWake> {
+    let keys = field.section(&["paths", "user_agents"])?;
+    let agent = |item: Field<'_>| match item.text()?.trim() {
+        "" => Err(item.problem("has an empty item, which would match every client", "remove it")),
+        text => Ok(text.to_ascii_lowercase()),
+    };
+    Ok(NoWake {
+        paths: keys.read("paths", |field| field.list(PathPattern::read))?.unwrap_or_default(),
+        user_agents: keys.read("user_agents", |field| field.list(agent))?.unwrap_or_default(),
+    })
+}
+
+fn waiting_page(field: Field<'_>) -> Result<Option<WaitingPage>> {
+    match field.flag() {
+        Ok(wanted) => Ok(wanted.then_some(WaitingPage::Plain)),
+        Err(_) => Ok(Some(WaitingPage::Own(read_text(&field.file()?)?.into()))),
+    }
+}
+
+/// A gate that is named and has no password is an error, never an open door.
+fn password(keys: &Section<'_>) -> Result<Option<String>> {
+    let (place, password): (Place, _) =
+        match (keys.get_even_if_empty("password"), keys.get_even_if_empty("password_file")) {
+            (None, None) => return Ok(None),
+            (Some(_), Some(file)) => return Err(file.problem("cannot stand beside password", "keep one")),
+            (Some(field), None) => (field.place.clone(), field.text()?.to_owned()),
+            (None, Some(field)) => {
+                (Place::file(&field.file()?), read_text(&field.file()?)?.trim_end_matches(['\r', '\n']).to_owned())
+            }
+        };
+    if password.is_empty() {
+        return Err(
+            place.problem("the password is empty", "give one, in quotes if it starts with a symbol, or remove the key")
+        );
+    }
+    Ok(Some(password))
+}
+
+fn rate(field: Field<'_>) -> Result<Rate> {
+    let text = field.text()?;
+    let parsed = text.split_once('/').and_then(|(count, period)| {
+        let period = duration::parse(period)
+            .or_else(|_| duration::parse(&format!("1{period}")))
+            .ok()
+            .filter(|period| !period.is_zero())?;
+        Some(Rate { count: count.trim().parse().ok().filter(|count| *count > 0)?, period })
+    });
+    parsed.ok_or_else(|| {
+        field.problem(format!("cannot be `{text}`"), "write requests over a period, such as 100/s, 600/m or 20/10s")
+    })
+}

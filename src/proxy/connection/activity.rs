@@ -1,0 +1,213 @@
+//! What a connection or a stream is waiting for, so that one timer can limit every kind of wait.
+
+use std::cell::Cell;
+use std::future::poll_fn;
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, Waker, ready};
+use std::time::Duration;
+
+use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use tokio::time::Instant;
+
+use crate::proxy::worker::Worker;
+use crate::upstream::LazyTimer;
+
+/// At shutdown, the time that a quiet connection has to deliver a request that is on its way.
+pub(in crate::proxy) const CLOSING_GRACE: Duration = Duration::from_millis(500);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Wait {
+    /// For the first byte of a request, after this many.
+    Idle(u64),
+    /// For the rest of a head, and of a body small enough to buffer.
+    Request(u64),
+    /// For the client to read, after this many writes.
+    Reader(u64),
+    /// For a slot or for the app. Those waits have limits of their own.
+    App,
+    /// So has the silence of an upgraded connection, but it does not hold up a shutdown.
+    Tunnel,
+}
+
+#[derive(Default)]
+pub(in crate::proxy) struct Activity {
+    serving: Cell<u32>,
+    tunnels: Cell<u32>,
+    receiving: Cell<bool>,
+    /// A head has come, and nothing has been written since.
+    has_head: Cell<bool>,
+    write_blocked: Cell<bool>,
+    requests: Cell<u64>,
+    /// Counts reads and writes.
+    movements: Cell<u64>,
+    writes: Cell<u64>,
+    /// With HTTP/2, the connection's task. Its streams end in other tasks, and frames are no sign of a request.
+    multiplexer: Cell<Option<Waker>>,
+    is_multiplexed: Cell<bool>,
+}
+
+/// Marks a request as being served, or a tunnel as open, until dropped.
+pub(in crate::proxy) struct Hold(Rc<Activity>, fn(&Activity) -> &Cell<u32>);
+
+impl Activity {
+    pub fn expecting_request() -> Rc<Self> {
+        Rc::new(Self { receiving: Cell::new(true), ..Self::default() })
+    }
+
+    pub fn multiplex(&self) {
+        self.is_multiplexed.set(true);
+    }
+
+    pub fn note_head(&self) {
+        self.has_head.set(true);
+    }
+
+    pub fn awaits_head(&self) -> bool {
+        !self.has_head.get() && !self.is_serving()
+    }
+
+    pub fn is_serving(&self) -> bool {
+        self.serving.get() > 0
+    }
+
+    pub fn movements(&self) -> u64 {
+        self.movements.get()
+    }
+
+    pub fn serve(self: &Rc<Self>) -> Hold {
+        self.hold(|activity| &activity.serving)
+    }
+
+    pub fn tunnel(self: &Rc<Self>) -> Hold {
+        self.hold(|activity| &activity.tunnels)
+    }
+
+    fn hold(self: &Rc<Self>, counter: fn(&Self) -> &Cell<u32>) -> Hold {
+        counter(self).update(|count| count + 1);
+        self.requests.update(|count| count + 1);
+        Hold(self.clone(), counter)
+    }
+
+    /// A response body says `true` as it hands over a piece, and `false` when it is asked for the next.
+    pub fn await_reader(&self, waits: bool) {
+        self.write_blocked.set(waits);
+        self.writes.update(|count| count + u64::from(waits));
+    }
+
+    fn wait(&self) -> Wait {
+        match () {
+            () if self.write_blocked.get() => Wait::Reader(self.writes.get()),
+            () if self.is_serving() => Wait::App,
+            () if self.tunnels.get() > 0 => Wait::Tunnel,
+            () if self.receiving.get() && !self.is_multiplexed.get() => Wait::Request(self.requests.get()),
+            () => Wait::Idle(self.requests.get()),
+        }
+    }
+
+    /// Runs `work`, and drops it if any one wait outlasts its limit.
+    pub async fn limit(&self, mut work: Pin<&mut impl Future>, worker: &Worker) {
+        let limits = &worker.site.limits;
+        let (mut timer, mut current) = (LazyTimer::default(), None);
+        poll_fn(|cx| {
+            if work.as_mut().poll(cx).is_ready() {
+                return Poll::Ready(());
+            }
+            let (wait, closing) = (self.wait(), worker.closing_since.get().map(|since| since + CLOSING_GRACE));
+            current.take_if(|(earlier, _)| *earlier != wait);
+            let mut after = |limit| current.get_or_insert_with(|| (wait, Instant::now())).1 + limit;
+            let deadline = match wait {
+                Wait::Idle(_) => Some(closing.unwrap_or_else(|| after(limits.idle_timeout))),
+                Wait::Request(_) => Some(closing.unwrap_or_else(|| after(limits.header_timeout))),
+                Wait::Reader(_) => Some(after(limits.stall_timeout)),
+                Wait::Tunnel => closing,
+                Wait::App => None,
+            };
+            if self.is_multiplexed.get() && matches!(wait, Wait::App | Wait::Tunnel) {
+                self.multiplexer.set(Some(cx.waker().clone()));
+            }
+            deadline.map_or(Poll::Pending, |deadline| timer.poll_until(cx, deadline))
+        })
+        .await;
+    }
+}
+
+impl Hold {
+    pub fn activity(&self) -> &Activity {
+        &self.0
+    }
+}
+
+impl Drop for Hold {
+    fn drop(&mut self) {
+        let counter = self.1(&self.0);
+        counter.update(|count| count - 1);
+        if counter.get() == 0
+            && let Some(connection) = self.0.multiplexer.take()
+        {
+            connection.wake();
+        }
+    }
+}
+
+/// A socket that notes its activity.
+pub(in crate::proxy) struct Watched<S> {
+    stream: S,
+    activity: Rc<Activity>,
+}
+
+impl<S> Watched<S> {
+    pub fn new(stream: S, activity: Rc<Activity>) -> Self {
+        Self { stream, activity }
+    }
+
+    fn note_write(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        let activity = &self.activity;
+        activity.write_blocked.set(result.is_pending());
+        if result.is_ready() {
+            activity.receiving.set(false);
+            activity.has_head.set(false);
+            activity.writes.update(|count| count + 1);
+            activity.movements.update(|count| count + 1);
+        }
+        result
+    }
+}
+
+impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        self.activity.receiving.set(true);
+        self.activity.movements.update(|count| count + 1);
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let result = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        self.note_write(result)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let result = crate::sys::tcp::poll_write_parts(&mut self.stream, cx, parts);
+        self.note_write(result)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,71 @@
+//! HTTP/2 from a client. Each stream is a task on the connection's worker, with limits of its own.
+
+use std::cell::Cell;
+use std::convert::Infallible;
+use std::future::poll_fn;
+use std::pin::pin;
+use std::rc::Rc;
+
+use hyper::server::conn::http2;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+
+use super::stream::ClientStream;
+use super::{Activity, Peer};
+use crate::proxy::handler;
+
+/// Streams that a client may cancel before we have taken them up. A dev server's page reload cancels hundreds.
+const MAX_PENDING_RESETS: usize = 4096;
+/// A request that waits for a slot keeps its window's bytes unread, so the connection's must be several of those.
+const STREAM_WINDOW: u32 = 512 * 1024;
+const CONNECTION_WINDOW: u32 = 4 << 20;
+
+#[derive(Clone)]
+struct Streams {
+    peer: Rc<Peer>,
+    /// hyper calls the service for a new stream, and at once has its task spawned.
+    newest: Rc<Cell<Option<Rc<Activity>>>>,
+}
+
+impl<F: Future + 'static> hyper::rt::Executor<F> for Streams {
+    fn execute(&self, task: F) {
+        let Some(activity) = self.newest.take() else {
+            tokio::task::spawn_local(async { drop(task.await) });
+            return;
+        };
+        let (worker, hold) = (self.peer.worker.clone(), self.peer.activity.serve());
+        tokio::task::spawn_local(async move {
+            activity.limit(pin!(task), &worker).await;
+            drop(hold);
+        });
+    }
+}
+
+pub(super) async fn serve(peer: &Rc<Peer>, stream: ClientStream) {
+    peer.activity.multiplex();
+    let streams = Streams { peer: peer.clone(), newest: Rc::default() };
+    let service = service_fn(|request| {
+        let (peer, activity) = (peer.clone(), Activity::expecting_request());
+        streams.newest.set(Some(activity.clone()));
+        async move { Ok::<_, Infallible>(handler::handle(&peer, &activity, request).await) }
+    });
+    let limits = &peer.worker.site.limits;
+    let mut builder = http2::Builder::new(streams.clone());
+    builder
+        .enable_connect_protocol()
+        .max_concurrent_streams(limits.max_streams)
+        .max_header_list_size(limits.max_header_size as u32);
+    builder
+        .max_pending_accept_reset_streams(MAX_PENDING_RESETS)
+        .initial_stream_window_size(STREAM_WINDOW)
+        .initial_connection_window_size(CONNECTION_WINDOW);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut said_goodbye = false;
+    let _ = poll_fn(|cx| {
+        if peer.worker.closing_since.get().is_some() && !std::mem::replace(&mut said_goodbye, true) {
+            connection.as_mut().graceful_shutdown();
+        }
+        connection.as_mut().poll(cx)
+    })
+    .await;
+}

@@ -1,0 +1,118 @@
+//! Who a request is really from, and what it has been through.
+
+use std::net::{IpAddr, SocketAddr};
+
+use http::header::FORWARDED;
+use http::{HeaderMap, HeaderValue};
+use idlewake_http1::tokens;
+
+use super::connection::Peer;
+use super::headers::{HOPS, Survey};
+use crate::routing::Client;
+
+/// A request that has been to one service this often, or through us this often in all, is going round in circles.
+const MOST_VISITS: usize = 3;
+const MOST_HOPS: usize = 20;
+const LONGEST_REQUEST_ID: usize = 200;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+impl Scheme {
+    pub fn as_str(self) -> &'static str {
+        if self == Self::Https { "https" } else { "http" }
+    }
+}
+
+pub(super) struct Origin {
+    pub client: Client,
+    /// The nearest address that is not a trusted proxy's.
+    pub address: IpAddr,
+    /// The one that the user sees.
+    pub scheme: Scheme,
+    /// Random, in hex. It is the trace's id too, unless the request brought its own.
+    pub fresh_id: [u8; 32],
+    /// From a trusted proxy or a local client.
+    pub given_id: Option<HeaderValue>,
+}
+
+impl Origin {
+    pub fn of(peer: &Peer, headers: &HeaderMap, survey: Survey) -> Self {
+        let is_ours = || survey.hops && list(headers, HOPS).any(|hop| hop == peer.worker.site.local_mark.as_bytes());
+        let is_local = peer.address.is_loopback() && (!survey.forwarding || is_ours());
+        let mut origin = Self {
+            client: if is_local { Client::Local } else { Client::Remote },
+            address: peer.address,
+            scheme: peer.scheme,
+            fresh_id: fresh_id(),
+            given_id: None,
+        };
+        if survey.request_id && (peer.is_trusted || is_local) {
+            origin.given_id =
+                headers.get("x-request-id").filter(|id| (1..=LONGEST_REQUEST_ID).contains(&id.len())).cloned();
+        }
+        if survey.forwarding && peer.is_trusted {
+            origin.believe(peer, headers);
+        }
+        origin
+    }
+
+    fn believe(&mut self, peer: &Peer, headers: &HeaderMap) {
+        let mut chain: Vec<_> = list(headers, "x-forwarded-for").collect();
+        if chain.is_empty() {
+            chain.extend(forwarded(headers, "for"));
+        }
+        // Whatever stands further left than the first stranger, that stranger may have written.
+        for address in chain.into_iter().rev().map_while(address) {
+            self.address = address;
+            if !peer.worker.site.trusted_proxies.iter().any(|network| network.contains(&address)) {
+                break;
+            }
+        }
+        match list(headers, "x-forwarded-proto").chain(forwarded(headers, "proto")).next() {
+            Some(scheme) if scheme.eq_ignore_ascii_case(b"https") || scheme.eq_ignore_ascii_case(b"wss") => {
+                self.scheme = Scheme::Https
+            }
+            Some(_) => self.scheme = Scheme::Http,
+            None => {}
+        }
+    }
+
+    pub fn request_id(&self) -> &[u8] {
+        self.given_id.as_ref().map_or(&self.fresh_id, HeaderValue::as_bytes)
+    }
+}
+
+pub(super) fn is_looping(headers: &HeaderMap, service: &str) -> bool {
+    list(headers, HOPS).count() >= MOST_HOPS
+        || list(headers, HOPS).filter(|hop| *hop == service.as_bytes()).count() >= MOST_VISITS
+}
+
+pub(super) fn list<'a>(headers: &'a HeaderMap, name: &str) -> impl Iterator<Item = &'a [u8]> + use<'a> {
+    headers.get_all(name).into_iter().flat_map(|value| tokens(value.as_bytes())).filter(|item| !item.is_empty())
+}
+
+/// One parameter of each element of `Forwarded` (RFC 7239).
+fn forwarded<'a>(headers: &'a HeaderMap, parameter: &'a str) -> impl Iterator<Item = &'a [u8]> {
+    let pairs = list(headers, FORWARDED.as_str())
+        .filter_map(|element| str::from_utf8(element).ok())
+        .flat_map(|element| element.split(';'));
+    pairs
+        .filter_map(move |pair| pair.trim().split_once('=').filter(|(name, _)| name.eq_ignore_ascii_case(parameter)))
+        .map(|(_, value)| value.trim_matches('"').as_bytes())
+}
+
+fn address(text: &[u8]) -> Option<IpAddr> {
+    let text = str::from_utf8(text).ok()?;
+    let address =
+        text.trim_matches(['[', ']']).parse().or_else(|_| text.parse().map(|with_port: SocketAddr| with_port.ip()));
+    address.ok().as_ref().map(IpAddr::to_canonical)
+}
+
+fn fresh_id() -> [u8; 32] {
+    let random = fastrand::u128(1..).to_ne_bytes();
+    std::array::from_fn(|digit| b"0123456789abcdef"[usize::from(random[digit / 2] >> (digit % 2 * 4) & 15)])
+}

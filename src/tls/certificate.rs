@@ -1,0 +1,53 @@
+//! A chain with its key, and when it is valid.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use anyhow::Context;
+use rustls::crypto::aws_lc_rs;
+use rustls::pki_types::pem::PemObject;
+use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
+use rustls::server::ParsedCertificate;
+use rustls::sign::CertifiedKey;
+
+#[derive(Clone, Debug)]
+pub(super) struct Certificate {
+    pub key: Arc<CertifiedKey>,
+    pub not_before: SystemTime,
+    pub not_after: SystemTime,
+}
+
+impl Certificate {
+    /// The two may be the same text.
+    pub fn from_pem(chain: &[u8], key: &[u8]) -> anyhow::Result<Self> {
+        let without_mark = |text| <[u8]>::strip_prefix(text, "\u{feff}".as_bytes()).unwrap_or(text);
+        let chain = CertificateDer::pem_slice_iter(without_mark(chain))
+            .collect::<Result<Vec<_>, _>>()
+            .context("the certificate is not valid PEM")?;
+        let leaf = chain.first().context("there is no PEM certificate in it")?;
+        let validity =
+            x509_parser::parse_x509_certificate(leaf).context("the certificate is malformed")?.1.validity().clone();
+        let key = PrivateKeyDer::from_pem_slice(without_mark(key)).context("there is no unencrypted PEM key")?;
+        let key = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider())
+            .context("the key does not go with the certificate")?;
+        Ok(Self {
+            key: key.into(),
+            not_before: validity.not_before.to_datetime().into(),
+            not_after: validity.not_after.to_datetime().into(),
+        })
+    }
+
+    pub fn covers(&self, name: &str) -> bool {
+        let (Ok(leaf), Ok(name)) =
+            (self.key.end_entity_cert().and_then(ParsedCertificate::try_from), ServerName::try_from(name))
+        else {
+            return false;
+        };
+        rustls::client::verify_server_name(&leaf, &name).is_ok()
+    }
+
+    /// After two thirds of its life. By the wall clock, which moves on while a machine sleeps.
+    pub fn renewal(&self) -> SystemTime {
+        self.not_before + self.not_after.duration_since(self.not_before).unwrap_or(Duration::ZERO) * 2 / 3
+    }
+}

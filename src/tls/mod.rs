@@ -1,0 +1,151 @@
+//! TLS toward clients, and the three sources of its certificates.
+
+mod acme;
+mod certificate;
+mod files;
+mod local_ca;
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use rustls::ServerConfig;
+use rustls::crypto::aws_lc_rs;
+use rustls::server::{Acceptor, ClientHello, ResolvesServerCert};
+use rustls::sign::CertifiedKey;
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio_rustls::LazyConfigAcceptor;
+use tokio_rustls::server::TlsStream;
+
+pub use local_ca::LocalCa;
+
+use crate::config::{Project, normalize_host};
+use acme::Acme;
+use files::CertificateFile;
+
+const ACME_PROTOCOL: &[u8] = b"acme-tls/1";
+
+pub struct Folders {
+    pub local_ca: PathBuf,
+    pub acme: PathBuf,
+}
+
+pub struct Tls {
+    sources: Arc<Sources>,
+    config: Arc<ServerConfig>,
+    challenge_config: Arc<ServerConfig>,
+    redirect: Option<bool>,
+}
+
+struct Sources {
+    files: Vec<CertificateFile>,
+    acme: Option<Arc<Acme>>,
+    local_ca: LocalCa,
+}
+
+impl Tls {
+    /// Call it on the control thread, where it starts ordering the certificates that the project names.
+    pub fn start(project: &Project, folders: Folders) -> anyhow::Result<Self> {
+        let settings = project.front.tls.as_ref();
+        let files = settings
+            .iter()
+            .flat_map(|tls| &tls.certificates)
+            .map(CertificateFile::open)
+            .collect::<Result<Vec<_>, _>>()?;
+        let acme =
+            settings.and_then(|tls| tls.acme.clone()).map(|acme| Arc::new(Acme::new(acme, project, &folders.acme)));
+        let sources = Arc::new(Sources { files, acme, local_ca: LocalCa::new(folders.local_ca) });
+        for name in project.domains.iter().chain(project.services.iter().flat_map(|service| &service.hosts)) {
+            sources.acme_for(name).and_then(|acme| acme.manage(name));
+        }
+
+        let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()?;
+        let mut config = builder.with_no_client_auth().with_cert_resolver(sources.clone());
+        let mut challenge_config = config.clone();
+        challenge_config.alpn_protocols = vec![ACME_PROTOCOL.into()];
+        config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
+        // Tickets resume a session on any worker, with nothing stored for each client.
+        config.ticketer = aws_lc_rs::Ticketer::new()?;
+        Ok(Self {
+            sources,
+            config: config.into(),
+            challenge_config: challenge_config.into(),
+            redirect: settings.and_then(|tls| tls.redirect),
+        })
+    }
+
+    /// `None` if the client was an authority, checking a challenge.
+    pub async fn accept<S: AsyncRead + AsyncWrite + Unpin>(&self, stream: S) -> io::Result<Option<TlsStream<S>>> {
+        let start = LazyConfigAcceptor::new(Acceptor::default(), stream).await?;
+        if is_challenge(&start.client_hello()) {
+            start.into_stream(self.challenge_config.clone()).await?.shutdown().await?;
+            return Ok(None);
+        }
+        if let Some(name) = server_name(&start.client_hello())
+            && let Some(acme) = self.sources.acme_for(&name)
+        {
+            acme.wait_for(&name).await;
+        }
+        start.into_stream(self.config.clone()).await.map(Some)
+    }
+
+    /// Whether a plain request for this host belongs on HTTPS.
+    pub fn redirects(&self, host: &str) -> bool {
+        let sources = &self.sources;
+        let is_public =
+            || sources.file_for(host).is_some() || sources.acme.as_ref().is_some_and(|acme| acme.covers(host));
+        self.redirect.map_or_else(is_public, |redirect| redirect && (LocalCa::covers(host) || is_public()))
+    }
+
+    /// What to answer to an HTTP-01 challenge.
+    pub fn challenge_answer(&self, path: &str) -> Option<String> {
+        self.sources.acme.as_ref()?.http_answer(path.strip_prefix("/.well-known/acme-challenge/")?)
+    }
+}
+
+fn is_challenge(hello: &ClientHello<'_>) -> bool {
+    hello.alpn().is_some_and(|mut protocols| protocols.any(|protocol| protocol == ACME_PROTOCOL))
+}
+
+fn server_name(hello: &ClientHello<'_>) -> Option<String> {
+    hello.server_name().and_then(normalize_host).map(String::from)
+}
+
+impl Sources {
+    fn file_for(&self, name: &str) -> Option<Arc<CertifiedKey>> {
+        self.files
+            .iter()
+            .map(CertificateFile::current)
+            .find(|certificate| certificate.covers(name))
+            .map(|certificate| certificate.key.clone())
+    }
+
+    fn acme_for(&self, name: &str) -> Option<&Arc<Acme>> {
+        self.acme.as_ref().filter(|_| self.file_for(name).is_none())
+    }
+}
+
+impl ResolvesServerCert for Sources {
+    fn resolve(&self, hello: ClientHello<'_>) -> Option<Arc<CertifiedKey>> {
+        let local = |name| {
+            self.local_ca.certificate(name, SystemTime::now()).inspect_err(|error| tracing::error!("{error:#}")).ok()
+        };
+        // A client that dials an address sends no name.
+        let Some(name) = server_name(&hello) else {
+            return self.files.first().map(|file| file.current().key.clone()).or_else(|| local("localhost"));
+        };
+        if is_challenge(&hello) {
+            return self.acme.as_ref()?.tls_answer(&name);
+        }
+        self.file_for(&name)
+            .or_else(|| if LocalCa::covers(&name) { local(&name) } else { self.acme.as_ref()?.certificate(&name) })
+    }
+}
+
+impl std::fmt::Debug for Sources {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("certificate sources")
+    }
+}

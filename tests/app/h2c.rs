@@ -1,0 +1,33 @@
+//! The test app as a gRPC-like server: it speaks HTTP/2 only, echoes the body as it comes, and ends with trailers.
+
+use std::convert::Infallible;
+
+use bytes::Bytes;
+use http::{HeaderMap, HeaderValue, Request, Response};
+use http_body_util::{BodyExt, Empty, combinators::BoxBody};
+use hyper::body::Incoming;
+use hyper_util::rt::{TokioExecutor, TokioIo};
+
+pub fn serve(stream: std::net::TcpStream) {
+    stream.set_nonblocking(true).unwrap();
+    tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap().block_on(async {
+        let stream = TokioIo::new(tokio::net::TcpStream::from_std(stream).unwrap());
+        let _ = hyper::server::conn::http2::Builder::new(TokioExecutor::new())
+            .serve_connection(stream, hyper::service::service_fn(answer))
+            .await;
+    });
+}
+
+async fn answer(request: Request<Incoming>) -> Result<Response<BoxBody<Bytes, hyper::Error>>, Infallible> {
+    super::note(&format!("{} {}", request.method(), request.uri().path()));
+    let seen = format!("{} {:?}", request.uri(), request.headers());
+    let response = Response::builder().header("x-seen", seen).header("x-pid", std::process::id());
+    if request.uri().path() == "/error" {
+        return Ok(response
+            .header("grpc-status", 12)
+            .body(Empty::new().map_err(|never| match never {}).boxed())
+            .unwrap());
+    }
+    let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), HeaderValue::from(0))]);
+    Ok(response.body(request.into_body().with_trailers(async { Some(Ok(trailers)) }).boxed()).unwrap())
+}

@@ -1,0 +1,85 @@
+use crate::harness::http2::Http2;
+use crate::harness::*;
+
+fn limited(limits: &str) -> Proxy {
+    Setup::new(
+        "idlewake.yaml",
+        &format!("limits: {{{limits}}}\nservices:\n  default: {{entrypoint: ./app, max_concurrent_requests: 1}}"),
+    )
+    .with_tls()
+    .start()
+}
+
+#[test]
+fn a_slow_head_handshake_or_small_body_is_cut_off() {
+    let proxy = limited("header_timeout: 200ms, idle_timeout: 1h");
+    let (head, mut body, mut handshake) = (proxy.connect(), proxy.connect(), Client::connect(proxy.tls_address()));
+    body.send("POST /", &["Content-Length: 9"]).write("x");
+    eventually("a trickle does not put the limit off", || std::io::Write::write(&mut head.socket(), b"G").is_err());
+    assert!(body.is_closed() && handshake.is_closed() && proxy.noted("booting") == 0);
+}
+
+#[test]
+fn an_idle_connection_is_closed() {
+    let proxy = limited("idle_timeout: 500ms, header_timeout: 1h");
+    let (mut first, mut second) = (proxy.connect(), Http2::connect(&proxy));
+    assert_eq!(second.get("/").status(), 200);
+    first.get("/").ok();
+    assert!(first.is_closed());
+    eventually("HTTP/2 too", || second.is_closed());
+}
+
+#[test]
+fn a_client_that_stalls_in_either_direction_loses_its_slot() {
+    let proxy = limited("stall_timeout: 200ms");
+    let mut reader = proxy.begin("/?stream=100000&ticks=10000");
+    reader.head().ok();
+    let mut writer = proxy.connect();
+    assert_eq!(writer.send("POST /", &["Content-Length: 1000000"]).write("x").reply().refusal(), (408, "body_timeout"));
+    proxy.get("/").ok();
+}
+
+#[test]
+fn a_large_head_is_refused() {
+    let proxy = limited("max_header_size: 2KB");
+    assert_eq!(proxy.connect().send("GET /", &[&format!("Cookie: {}", "x".repeat(3000))]).reply().status, 431);
+}
+
+#[test]
+fn a_connection_over_the_limit_is_refused_at_once() {
+    let proxy = limited("max_connections: 2");
+    let held = [proxy.connect(), proxy.connect()];
+    assert_eq!(proxy.connect().reply().refusal(), (503, "too_many_connections"));
+    drop(held);
+    eventually("there is room again", || proxy.get("/").status == 200);
+}
+
+#[test]
+fn ambiguous_framing_is_refused_and_never_forwarded() {
+    let proxy = limited("");
+    let chunked = "Transfer-Encoding: chunked";
+    let cases: [&[&str]; 7] = [
+        &["Content-Length: 5", chunked],
+        &[chunked, "content-LENGTH: 5"],
+        &[chunked, chunked],
+        &["Transfer-Encoding: gzip, chunked"],
+        &["Content-Length: 5", "Content-Length: 6"],
+        &["Content-Length: +5"],
+        &["Transfer-Encoding : chunked"],
+    ];
+    for headers in cases {
+        for mut client in [proxy.connect(), proxy.connect_securely()] {
+            client.post("/", b"first").ok();
+            assert_eq!(client.send("POST /smuggled", headers).write("0\r\n\r\n").reply().status, 400, "{headers:?}");
+            assert!(client.is_closed());
+        }
+    }
+    proxy
+        .connect()
+        .write(format!(
+            "POST / HTTP/1.1\r\nHost: localhost\r\n{chunked}\r\n\r\n14\r\n\r\nContent-Length: 5\r\r\n0\r\n\r\n"
+        ))
+        .reply()
+        .ok();
+    assert_eq!(proxy.noted("POST /smuggled"), 0);
+}

@@ -94,14 +94,14 @@ fn nginx(Setting { plain, tls, app, has_large_bodies }: &Setting) -> String {
 events {{ worker_connections 16000; }}
 http {{
   access_log off; keepalive_requests 1000000000; {temporary}
-  map $http_upgrade $connection {{ default upgrade; '' ''; }}
+  map $http_upgrade $hop {{ default upgrade; '' ''; }}
   upstream app {{ server {app}; keepalive 128; keepalive_requests 1000000000; }}
   server {{
     listen {plain}; listen {tls} ssl; http2 on; server_name app.localhost;
     ssl_certificate site.pem; ssl_certificate_key site.pem;
     location / {{
       proxy_pass http://app; proxy_http_version 1.1; {buffers}
-      proxy_set_header Connection $connection; proxy_set_header Upgrade $http_upgrade; proxy_set_header Host $host;
+      proxy_set_header Connection $hop; proxy_set_header Upgrade $http_upgrade; proxy_set_header Host $host;
       proxy_set_header X-Forwarded-For $remote_addr; proxy_set_header X-Forwarded-Proto $scheme;
       proxy_set_header X-Forwarded-Host $host;
     }}

@@ -9,6 +9,7 @@ pub mod launcher;
 pub mod proxy;
 pub mod routing;
 pub mod server;
+pub mod simulate;
 pub mod store;
 pub mod sys;
 pub mod telemetry;

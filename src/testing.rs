@@ -22,8 +22,8 @@ pub fn folder(files: &[(&str, &str)]) -> Result<Project, Problems> {
 
 /// Loads an `app.yaml` with an entrypoint and these lines.
 pub fn service(lines: &str) -> Service {
-    let project = folder(&[("app.yaml", &format!("entrypoint: app\n{lines}"))]).unwrap();
-    Service::clone(&project.services[0])
+    let yaml = format!("entrypoint: app\n{lines}");
+    Service::from_text(&yaml).unwrap()
 }
 
 /// The same cases on every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` explore further.

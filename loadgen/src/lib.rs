@@ -14,7 +14,7 @@ pub mod threshold;
 
 use serde::Serialize;
 
-pub use spread::Spread;
+pub use spread::{Spread, Times};
 
 /// The proxy's side of a measurement, for one service.
 pub trait Control {

@@ -9,7 +9,7 @@ const LONGEST_MICROS: u64 = 86_400_000_000;
 
 /// Times to three significant figures, in a fixed amount of memory.
 #[derive(Clone)]
-pub(crate) struct Times(Histogram<u64>);
+pub struct Times(Histogram<u64>);
 
 /// In milliseconds. All zero if the count is.
 #[derive(Clone, Copy, Debug, Default, Serialize)]

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Selector;
 use crate::config::{Name, Project, closest, normalize_host};
-use crate::driver::{Pool, VersionStatus};
+use crate::driver::{Explanation, Pool, VersionStatus};
 use crate::engine::Command;
 use crate::routing::{Client, Router};
 use crate::telemetry::{Entry, Page, Telemetry};
@@ -71,11 +71,25 @@ pub(super) struct Operation {
     pub command: Command,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Targeted {
+    pub target: Selector,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MetricValue {
+    pub target: Selector,
+    pub name: String,
+    pub value: f64,
+}
+
 impl Admin {
     pub async fn serve(self, socket: tokio::net::UnixListener) {
         let routes = axum::Router::new()
             .route("/status", get(status))
             .route("/commands", post(operate))
+            .route("/explain", get(explain))
+            .route("/custom-metrics", post(set_metric))
             .route("/{journal}", get(journal));
         let _ = axum::serve(socket, routes.with_state(Arc::new(self))).await;
     }
@@ -143,4 +157,18 @@ async fn journal(
     }
     let wanted = |entry: &Entry| query.target.as_ref().is_none_or(|target| target.matches(&entry.version));
     Ok(Json(journal.read(query.from.unwrap_or(0), query.limit.unwrap_or(usize::MAX), wanted)))
+}
+
+async fn explain(State(admin): State<Arc<Admin>>, Query(Targeted { target }): Query<Targeted>) -> Answer<Explanation> {
+    Ok(Json(admin.find(&target)?.explain()))
+}
+
+async fn set_metric(
+    State(admin): State<Arc<Admin>>,
+    Json(MetricValue { target, name, value }): Json<MetricValue>,
+) -> Answer<()> {
+    let is_known = admin.find(&target)?.set_metric(&name, value);
+    is_known.then_some(Json(())).ok_or_else(|| {
+        (StatusCode::NOT_FOUND, format!("{target} has no metric `{name}`; declare it under automatic_scaling.metrics"))
+    })
 }

@@ -10,9 +10,9 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::api::{Operation, StatusQuery};
+use super::api::{MetricValue, Operation, StatusQuery, Targeted};
 use super::{JournalName, JournalQuery, ProjectStatus, Selector};
-use crate::driver::VersionStatus;
+use crate::driver::{Explanation, VersionStatus};
 use crate::engine::Command;
 use crate::store::StateFolder;
 use crate::telemetry::Page;
@@ -60,6 +60,14 @@ impl AdminClient {
 
     pub async fn status_of_host(&self, host: &str) -> anyhow::Result<ProjectStatus> {
         self.get("status", &StatusQuery { target: None, host: Some(host.into()) }).await
+    }
+
+    pub async fn explain(&self, target: Selector) -> anyhow::Result<Explanation> {
+        self.get("explain", &Targeted { target }).await
+    }
+
+    pub async fn set_metric(&self, metric: &MetricValue) -> anyhow::Result<()> {
+        self.call(Method::POST, "/custom-metrics", serde_json::to_vec(metric)?).await
     }
 
     pub async fn journal(&self, name: JournalName, query: &JournalQuery) -> anyhow::Result<Page> {

@@ -10,7 +10,9 @@ mod load;
 mod measure;
 mod operate;
 mod sample_app;
+mod scaling;
 mod serve;
+mod simulate;
 mod status;
 mod trust;
 mod values;
@@ -70,6 +72,14 @@ enum Verb {
         #[arg(value_name = "N")]
         instances: u32,
     },
+    /// Say why a version has the count that it has, and what would change it
+    Explain(scaling::ExplainArgs),
+    /// Give a custom metric its value
+    Metric(scaling::MetricArgs),
+    /// Print a version's arrivals as a trace, for `simulate` and `load`
+    Record(scaling::RecordArgs),
+    /// Show what a way of scaling would cost on a trace or a shape of load
+    Simulate(Box<simulate::Args>),
     /// Send load to any HTTP server, and report its latency
     Load(Box<load::Args>),
     /// Wake a service from zero again and again, and show where the time goes
@@ -127,6 +137,10 @@ impl Cli {
             Verb::Load(args) => return load::run(*args, state).await,
             Verb::Coldstart(args) => return coldstart::run(args, admin.await?).await,
             Verb::Compare(args) => compare::run(&args)?,
+            Verb::Explain(args) => scaling::explain(args, &admin.await?).await?,
+            Verb::Metric(args) => scaling::metric(args, &admin.await?).await?,
+            Verb::Record(args) => scaling::record(args, &admin.await?).await?,
+            Verb::Simulate(args) => simulate::run(&args)?,
             Verb::Trust(args) => trust::run(&args, state)?,
             Verb::SampleApp(args) => sample_app::run(args).await?,
         }

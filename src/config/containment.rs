@@ -6,7 +6,21 @@ use super::error::Result;
 use super::section::{Field, Section};
 use super::size::MEGABYTE;
 
-pub(super) const KEYS: &[&str] = &["listen", "port", "confine", "user", "instance_class", "memory", "instance_hours"];
+pub(super) const KEYS: &[&str] =
+    &["http", "listen", "port", "confine", "user", "instance_class", "memory", "instance_hours"];
+
+const NEEDING_HTTP: &[&str] = &[
+    "listen",
+    "hosts",
+    "standby",
+    "readiness_check",
+    "liveness_check",
+    "max_requests",
+    "inbound_services",
+    "warmup_path",
+    "start_path",
+    "stop_path",
+];
 
 const CLASSES: [(&str, u64); 9] = [
     ("F1", 384),
@@ -44,11 +58,23 @@ pub enum Listen {
     Inherited,
     /// On the Unix socket at `$SOCKET`.
     Unix,
+    /// A worker, with `http: false`.
+    #[strum(serialize = "nothing")]
+    Nothing,
 }
 
 impl Containment {
     pub(super) fn read(keys: &Section<'_>) -> Result<Self> {
-        let listen = keys.read("listen", Field::choice)?.unwrap_or(Listen::Port);
+        let listen = match keys.read("http", Field::flag)? {
+            Some(false) => Listen::Nothing,
+            _ => keys.read("listen", Field::choice)?.unwrap_or(Listen::Port),
+        };
+        let mut needing_http = NEEDING_HTTP.iter().chain(super::traffic::KEYS).filter_map(|key| keys.get(key));
+        if let Some(field) = needing_http.find(|field| listen == Listen::Nothing && !field.is("nothing")) {
+            return Err(
+                field.problem("is for an app that takes requests, and this one listens on nothing", "remove it")
+            );
+        }
         if let Some(field) = keys.get("port").filter(|_| listen != Listen::Port) {
             return Err(field.problem("applies only to `listen: port`", "remove one of them"));
         }

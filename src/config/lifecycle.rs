@@ -6,7 +6,7 @@ use http::uri::PathAndQuery;
 
 use super::error::Result;
 use super::section::{Field, Section};
-use super::{Health, Scaling};
+use super::{Health, Listen, Scaling};
 
 pub(super) const KEYS: &[&str] = &[
     "inbound_services",
@@ -75,13 +75,21 @@ impl Lifecycle {
         [START, WARMUP, STOP].into_iter().chain(configured.map(PathAndQuery::path))
     }
 
-    pub(super) fn read(service: &Section<'_>, scaling: &Scaling, standby: u32, health: &Health) -> Result<Self> {
+    pub(super) fn read(
+        service: &Section<'_>,
+        scaling: &Scaling,
+        standby: u32,
+        health: &Health,
+        listen: Listen,
+    ) -> Result<Self> {
         let inbound = service.read("inbound_services", |field| field.list(|item| item.one_of(&["warmup"])))?;
         // Listening is not enough to be frozen: gunicorn loads the app only afterwards.
         let warms_up =
             service.get("warmup_path").is_some() || inbound.is_some_and(|list| !list.is_empty()) || standby > 0;
         let path_or = |key, default| Ok(service.read(key, path)?.unwrap_or(PathAndQuery::from_static(default)));
-        let (preparation, stop_path) = if scaling.is_numbered() {
+        let (preparation, stop_path) = if listen == Listen::Nothing {
+            (None, None)
+        } else if scaling.is_numbered() {
             if let Some(field) = service.get("warmup_path") {
                 return Err(field.problem("applies only to automatic scaling", "use start_path"));
             }

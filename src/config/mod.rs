@@ -24,7 +24,10 @@ pub use health::{Check, Health};
 pub use lifecycle::{Lifecycle, Limits, Preparation};
 pub use names::{Name, VersionId, normalize_host};
 pub use project::Project;
-pub use scaling::{Automatic, Basic, Scaling, ScalingKind};
+pub use scaling::{
+    Automatic, Basic, Comparison, CustomMetric, Direction, Metric, Predictive, PredictiveMode, Profile, Reduction,
+    Regime, Rule, Scaling, ScalingKind, Step, When,
+};
 pub use section::closest;
 pub use service::Service;
 use text::read_text;

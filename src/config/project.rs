@@ -40,7 +40,7 @@ impl Project {
             let cause = "no idlewake.yaml or app.yaml here, and no app.yaml in a direct subfolder";
             return Err(Place::file(path).problem(cause, "create an app.yaml with `entrypoint: COMMAND`").into());
         }
-        let services = files.iter().map(|file| service_file(&yaml::read(file)?));
+        let services = files.iter().map(|file| Service::from_file(&yaml::read(file)?));
         let mut project = Self::assemble(&path.join("app.yaml"), services)?;
         for stem in ["dispatch", "cron"] {
             let unread = find(path, stem)?.map(|file| Place::file(&file));
@@ -55,7 +55,7 @@ impl Project {
         let root = yaml::read(file)?;
         let lists_services = Field::root(&root).entries()?.iter().any(|field| field.key == "services");
         if !lists_services && !is_named(file, "idlewake") {
-            return Self::assemble(file, [service_file(&root)]);
+            return Self::assemble(file, [Service::from_file(&root)]);
         }
         let keys = Field::root(&root).section(&[PROJECT_KEYS, front::KEYS].concat())?;
         let listed = keys.read("services", Field::entries)?.filter(|listed| !listed.is_empty()).ok_or_else(|| {
@@ -88,6 +88,7 @@ impl Project {
             return Err(Problems(problems));
         }
         let folder = service::folder_of(file)?;
+        let warnings = services.iter().flat_map(|service| service.warnings()).collect();
 
         Ok(Self {
             name: Name::of_folder(&folder),
@@ -96,13 +97,9 @@ impl Project {
             memory_budget: None,
             front: Front::default(),
             services,
-            warnings: Vec::new(),
+            warnings,
         })
     }
-}
-
-fn service_file(root: &yaml::Node) -> Result<Service> {
-    Service::read(&Field::root(root).section(&service::keys())?, None)
 }
 
 fn listed_service(entry: Field<'_>) -> Result<Service> {

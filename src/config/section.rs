@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
+use jiff::tz::TimeZone;
 
 use super::error::{Place, Problem, Result};
 use super::yaml::{Entry, NO_BREAK_SPACE, Node, Value, no_break_space};
@@ -185,6 +186,25 @@ impl<'a> Field<'a> {
         Ok(path)
     }
 
+    pub fn url(self) -> Result<http::Uri> {
+        let url =
+            self.text()?.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
+        url.ok_or_else(|| self.problem("is not a URL", "give one that starts with http:// or https://"))
+    }
+
+    /// By its name, or as a POSIX rule.
+    pub fn time_zone(self) -> Result<TimeZone> {
+        let text = self.text()?;
+        // A bare `UTC+2` is refused: POSIX would put it two hours west.
+        let zone = TimeZone::get(text).ok().or_else(|| TimeZone::posix(text).ok().filter(|_| text.contains(',')));
+        zone.ok_or_else(|| {
+            self.problem(
+                format!("cannot be `{text}`"),
+                "give a name such as Europe/Berlin, and check that tzdata is installed",
+            )
+        })
+    }
+
     pub fn url_path(self) -> Result<PathAndQuery> {
         let text = self.text()?;
         let path = text.parse().ok().filter(|_| text.starts_with('/'));
@@ -211,7 +231,7 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
     scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
 }
 
-fn suggest(word: &str, known: &[&str]) -> String {
+pub(super) fn suggest(word: &str, known: &[&str]) -> String {
     match closest(word, known.iter().copied()) {
         Some(meant) => format!("did you mean `{meant}`?"),
         None => format!("use one of: {}", known.join(", ")),

@@ -2,10 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::error::{Place, Result};
+use super::error::{Place, Problem, Result};
 use super::section::{Field, Section};
 use super::{
-    Containment, Health, Lifecycle, Limits, Name, Scaling, Traffic, Variables, VersionId, containment, health,
+    Containment, Health, Lifecycle, Limits, Listen, Name, Scaling, Traffic, Variables, VersionId, containment, health,
     lifecycle, normalize_host, scaling, traffic, variables,
 };
 
@@ -61,6 +61,33 @@ impl Service {
             .map_or(if self.scaling.is_numbered() { 768 } else { 384 }, |bytes| bytes / super::size::MEGABYTE)
     }
 
+    /// As if it were a file in the current folder.
+    pub fn from_text(yaml: &str) -> Result<Self> {
+        Self::from_file(&super::yaml::parse(yaml, Place::file(Path::new("app.yaml")))?)
+    }
+
+    pub(super) fn from_file(root: &super::yaml::Node) -> Result<Self> {
+        Self::read(&Field::root(root).section(&keys())?, None)
+    }
+
+    /// What is valid, and will not do what was meant.
+    pub(super) fn warnings(&self) -> Vec<Problem> {
+        let Scaling::Automatic(automatic) = &self.scaling else { return Vec::new() };
+        let never_runs = !self.serves_http()
+            && automatic.regimes().all(|regime| regime.min_instances == 0 && regime.rules.is_empty());
+        let idle_worker = never_runs.then(|| {
+            self.place.problem(
+                "nothing will start this worker, since it takes no requests",
+                "give it rules, or min_instances",
+            )
+        });
+        scaling::warnings(automatic).into_iter().chain(idle_worker).collect()
+    }
+
+    pub fn serves_http(&self) -> bool {
+        self.containment.listen != Listen::Nothing
+    }
+
     /// `listed_as` is the service's key in a project file.
     pub(super) fn read(keys: &Section<'_>, listed_as: Option<Name>) -> Result<Self> {
         let name = match (keys.get("service"), listed_as) {
@@ -78,6 +105,7 @@ impl Service {
         })?;
         let scaling::Capacity { scaling, slots, exclusive, standby, page_out } = scaling::read(keys)?;
         let health = Health::read(keys)?;
+        let containment = Containment::read(keys)?;
         Ok(Self {
             id: VersionId {
                 service: name,
@@ -92,8 +120,8 @@ impl Service {
             internal: keys.read("internal", Field::flag)?.unwrap_or(false),
             exclusive,
             traffic: Traffic::read(keys)?,
-            lifecycle: Lifecycle::read(keys, &scaling, standby, &health)?,
-            containment: Containment::read(keys)?,
+            lifecycle: Lifecycle::read(keys, &scaling, standby, &health, containment.listen)?,
+            containment,
             health,
             standby,
             page_out,

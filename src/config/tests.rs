@@ -36,6 +36,18 @@ fn errors_name_line_cause_and_remedy() {
         ("entrypoint: x\npassword: #secret", 2, "the password is empty"),
         ("entrypoint: x\nrate_limit: 100", 2, "such as 100/s"),
         ("entrypoint: x\nno_wake: {paths: [healthz]}", 2, "give a path such as"),
+        (
+            "entrypoint: x\nautomatic_scaling:\n  rules: {metric: latncy, above: 1s, add: 1}",
+            3,
+            "did you mean `latency`?",
+        ),
+        ("entrypoint: x\nautomatic_scaling:\n  rules: {metric: cpu, above: 0.7, add: 1}", 3, "needs a percentage"),
+        (
+            "entrypoint: x\nautomatic_scaling:\n  rules: {metric: cpu, above: 7%, add: 1}\n  target_latency: 1s",
+            4,
+            "no effect where rules",
+        ),
+        ("entrypoint: x\nhttp: false\nstandby: 1", 3, "listens on nothing"),
         ("runtime: go122", 1, "has no entrypoint"),
         ("entrypoint: x\nentrypoint: y", 2, "`entrypoint` is given twice"),
         ("entrypoint: x\nautomatic_scaling:\n  max_instance: 3", 3, "did you mean `max_instances`?"),
@@ -88,10 +100,7 @@ fn the_project_file_is_laid_over_a_service_file() {
     };
     let merged = load("env_variables: {B: over}, automatic_scaling: {max_instances: 7}");
     assert_eq!(merged.variables.values.values().collect::<Vec<_>>(), ["file", "over"]);
-    assert_eq!(
-        merged.scaling,
-        Scaling::Automatic(Automatic { min_instances: 1, max_instances: 7, ..Automatic::default() })
-    );
+    assert_eq!(merged.scaling, service("automatic_scaling: {min_instances: 1, max_instances: 7}").scaling);
     assert!(merged.folder.ends_with("sub"));
     let replaced = load("basic_scaling: {max_instances: 3}");
     assert_eq!(replaced.scaling, Scaling::Basic(Basic { max_instances: 3, idle_timeout: Duration::from_secs(300) }));
@@ -138,4 +147,17 @@ fn an_env_file_is_read_as_written_and_never_quoted_in_errors() {
         let message = load(bad).unwrap_err().to_string();
         assert!(message.contains(".env:2: ") && !message.contains("secret"), "{message}");
     }
+}
+
+#[test]
+fn rules_that_flap_or_go_one_way_get_a_warning() {
+    let warnings = |rules: &str| {
+        let yaml = format!("entrypoint: x\nautomatic_scaling: {{min_instances: 1, rules: [{rules}]}}");
+        folder(&[("app.yaml", &yaml)]).unwrap().warnings.iter().map(|warning| warning.cause.clone()).collect::<String>()
+    };
+    let pair = |low| format!("{{metric: cpu, above: 80%, add: 1}}, {{metric: cpu, below: {low}%, remove: 1}}");
+    assert!(warnings(&pair(60)).contains("cpu at 60% with 3 instances is 90% with 2"), "{}", warnings(&pair(60)));
+    assert_eq!(warnings(&pair(35)), "");
+    assert!(warnings("{metric: latency, above: 1s, add: 1}").contains("only add"));
+    assert!(warnings("{metric: memory, below: 1GB, remove: 1}").contains("only remove"));
 }

@@ -34,12 +34,15 @@ pub(super) struct Entry {
 }
 
 pub(super) fn read(path: &Path) -> Result<Node> {
-    let (place, text) = (Place::file(path), super::read_text(path)?);
+    parse(&super::read_text(path)?, Place::file(path))
+}
+
+pub(super) fn parse(text: &str, place: Place) -> Result<Node> {
     let misleads = |line: &str| line.trim_start_matches(' ').starts_with(NO_BREAK_SPACE) || line.contains(":\u{a0}");
     if let Some(index) = text.lines().position(|line| misleads(line.split('#').next().unwrap_or_default())) {
         return Err(no_break_space(&place.at_line(index + 1)));
     }
-    let mut builder = Builder { parser: Parser::new_from_str(&text), file: place, anchors: HashMap::new(), weight: 0 };
+    let mut builder = Builder { parser: Parser::new_from_str(text), file: place, anchors: HashMap::new(), weight: 0 };
     builder.document()
 }
 

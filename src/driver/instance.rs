@@ -91,7 +91,11 @@ impl Follower {
     fn hear(&mut self, news: News) {
         match news {
             News::Spawned { pid } => {
-                self.edit_link(|link| (link.pid, link.milestones.spawned) = (Some(pid), self.pool.now()))
+                self.edit_link(|link| (link.pid, link.milestones.spawned) = (Some(pid), self.pool.now()));
+                if !self.pool.service.serves_http() {
+                    self.edit_link(|link| link.milestones.listening = link.milestones.spawned);
+                    self.pool.report(self.id, Report::Listening);
+                }
             }
             News::Listening(address) => {
                 let is_first = self.address.replace(address.clone()).is_none();

@@ -9,6 +9,7 @@ mod environment;
 mod instance;
 mod lease;
 mod lifecycle_request;
+mod metric_source;
 mod milestones;
 mod operate;
 mod pool;
@@ -21,7 +22,7 @@ pub use budget::Budget;
 pub use lease::{Attempt, Entrance, Lease, Place, Upgraded};
 pub use operate::OperationError;
 pub use pool::{Pool, PublicAddress};
-pub use status::{FailureRecord, InstanceStatus, Phase, VersionState, VersionStatus};
+pub use status::{Explanation, FailureRecord, InstanceStatus, Phase, VersionState, VersionStatus};
 
 use crate::config::Name;
 use crate::launcher::Launcher;
@@ -31,6 +32,7 @@ use crate::telemetry::Telemetry;
 pub struct Context {
     pub project: Name,
     pub budget: Budget,
+    pub database: crate::store::Database,
     /// When this proxy started, in milliseconds since 1970.
     pub deployment_id: i64,
     /// Our own binary, which holds the sample app.

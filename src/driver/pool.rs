@@ -3,7 +3,6 @@
 use std::collections::{BTreeMap, HashMap};
 use std::fmt::Display;
 use std::sync::Arc;
-use std::time::Duration;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
@@ -13,8 +12,11 @@ use tokio::time::Instant;
 use super::budget::Share;
 use super::milestones::Milestones;
 use super::{Context, FailureRecord, instance};
-use crate::config::Service;
-use crate::engine::{Action, Engine, InstanceId, Order, Refusal, Report, Slot, StartReason, Ticket, Time};
+use crate::config::{Scaling, Service};
+use crate::engine::{
+    Action, Engine, HISTORY_DAYS, InstanceId, Order, Refusal, Report, SLOT_SECONDS, Slot, StartReason, Ticket, Time,
+    WallClock,
+};
 use crate::telemetry::{Entry, InstanceLog, Kind};
 use crate::upstream::{Address, IdleConnections};
 
@@ -40,6 +42,7 @@ pub(super) struct PoolState {
     pub waiters: HashMap<Ticket, oneshot::Sender<Result<Slot, Refusal>>>,
     pub links: BTreeMap<InstanceId, Link>,
     pub share: Share,
+    pub last_decision: Option<String>,
     pub failures: u64,
     pub last_failure: Option<FailureRecord>,
     /// When the timer task will next wake.
@@ -64,22 +67,33 @@ pub(super) struct Link {
 
 impl Pool {
     /// Starts the instances that the service always needs.
-    pub fn start(service: Arc<Service>, site: PublicAddress, context: Arc<Context>) -> Arc<Self> {
-        let state = PoolState {
-            engine: Engine::new(service.clone(), Time::ZERO + until_midnight()),
+    pub fn start(service: Arc<Service>, site: PublicAddress, context: Arc<Context>) -> anyhow::Result<Arc<Self>> {
+        let mut state = PoolState {
+            engine: Engine::new(service.clone(), WallClock::new(Time::ZERO, jiff::Timestamp::now())),
             waiters: HashMap::new(),
             links: BTreeMap::new(),
             share: Share::default(),
+            last_decision: None,
             failures: 0,
             last_failure: None,
             armed: None,
         };
+        let automatic =
+            if let Scaling::Automatic(automatic) = &service.scaling { Some(automatic.clone()) } else { None };
+        if automatic.as_ref().is_some_and(|automatic| automatic.predictive.is_some()) {
+            state.engine.restore_history(context.database.load_history(&service.id.service)?);
+        }
         let (progress, rearm) = (Notify::new(), Notify::new());
         let pool =
             Arc::new(Self { service, site, context, state: Mutex::new(state), progress, rearm, epoch: Instant::now() });
         pool.update(|state, now| state.engine.tick(now));
         pool.context.control.spawn(pool.clone().keep_time());
-        pool
+        for metric in automatic.iter().flat_map(|automatic| &automatic.metrics) {
+            if let Some(url) = &metric.url {
+                pool.context.control.spawn(pool.clone().read_metric_forever(metric.clone(), url.clone()));
+            }
+        }
+        Ok(pool)
     }
 
     /// Logs something about the version as a whole.
@@ -182,6 +196,25 @@ impl Pool {
                 self.context.budget.recount(state);
                 self.context.control.spawn(instance::run(self.clone(), id, name, log, why, inbox));
             }
+            Action::Resized(resize) => {
+                let entry = Entry::now(&self.service.id, None, Kind::Scaled, &resize.to_string());
+                state.last_decision = Some(entry.message.clone());
+                self.record_later(Entry { decision: Some(Box::new((&*resize).into())), ..entry });
+            }
+            Action::Notice(notice) => {
+                self.record_later(Entry::now(&self.service.id, None, Kind::Scaler, &notice.to_string()))
+            }
+            Action::Remember { slot, load } => {
+                let pool = self.clone();
+                self.context.control.spawn_blocking(move || {
+                    let oldest = slot - HISTORY_DAYS * 86_400 / SLOT_SECONDS;
+                    if let Err(error) =
+                        pool.context.database.remember_load(&pool.service.id.service, slot, load, oldest)
+                    {
+                        tracing::warn!("cannot store the history of {}: {error}", pool.service.id);
+                    }
+                });
+            }
             Action::Order(id, order) => {
                 if let Some(link) = state.links.get_mut(&id) {
                     link.idle = matches!(order, Order::Serve | Order::Thaw).then(IdleConnections::default);
@@ -197,6 +230,12 @@ impl Pool {
         }
     }
 
+    /// Not under the lock, nor on a worker.
+    fn record_later(&self, entry: Entry) {
+        let telemetry = self.context.telemetry.clone();
+        self.context.control.spawn(async move { telemetry.record(entry) });
+    }
+
     async fn keep_time(self: Arc<Self>) {
         loop {
             let armed = self.state.lock().armed;
@@ -206,6 +245,7 @@ impl Pool {
             };
             if tokio::time::timeout_at(self.instant(deadline), self.rearm.notified()).await.is_err() {
                 self.update(|state, now| {
+                    state.engine.set_clock(WallClock::new(now, jiff::Timestamp::now()));
                     state.engine.tick(now);
                     let idle = state.links.values_mut().filter_map(|link| link.idle.as_mut());
                     let expiries = idle.filter_map(|idle| {
@@ -218,9 +258,4 @@ impl Pool {
             }
         }
     }
-}
-
-/// In UTC, so that every day is as long as the next.
-fn until_midnight() -> Duration {
-    Duration::from_secs((86_400 - jiff::Timestamp::now().as_second().rem_euclid(86_400)).unsigned_abs())
 }

@@ -8,7 +8,8 @@ use strum::Display;
 
 use super::Pool;
 use crate::config::{ScalingKind, VersionId};
-use crate::engine::{Engine, State};
+use crate::engine::{Engine, ForecastPoint, Resize, State};
+use crate::telemetry::DecisionRecord;
 use crate::upstream::Address;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -21,6 +22,8 @@ pub struct VersionStatus {
     pub max_instances: u32,
     pub slots: u32,
     pub standby: u32,
+    /// Since the proxy started.
+    pub requests: u64,
     /// The length of the pending queue.
     pub pending: usize,
     pub instances: Vec<InstanceStatus>,
@@ -87,6 +90,29 @@ pub struct FailureRecord {
     pub last_output: Vec<String>,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Explanation {
+    #[serde(flatten)]
+    pub id: VersionId,
+    pub lines: Vec<String>,
+    pub last_decision: Option<String>,
+    pub forecast: Vec<ForecastPoint>,
+}
+
+impl From<&Resize> for DecisionRecord {
+    fn from(resize: &Resize) -> Self {
+        Self {
+            trigger: resize.trigger.to_string(),
+            in_flight: resize.in_flight,
+            waiting: resize.waiting,
+            before: resize.before,
+            after: resize.after,
+            took_ms: resize.took.as_micros() as f64 / 1e3,
+            failure: resize.failure.map(|failure| failure.to_string()),
+        }
+    }
+}
+
 impl fmt::Display for FailureRecord {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "instance {} failed: {}", self.instance, self.cause)?;
@@ -143,6 +169,16 @@ impl Pool {
         matches!(self.state(), VersionState::Starting | VersionState::Failing)
     }
 
+    pub fn explain(&self) -> Explanation {
+        let (state, now) = (&mut *self.state.lock(), self.now());
+        Explanation {
+            id: self.service.id.clone(),
+            lines: state.engine.explain(now),
+            last_decision: state.last_decision.clone(),
+            forecast: state.engine.forecast(now),
+        }
+    }
+
     pub fn status(&self) -> VersionStatus {
         let state = self.state.lock();
         let (engine, now) = (&state.engine, self.now());
@@ -171,9 +207,10 @@ impl Pool {
             url: self.url(),
             scaling: engine.scaling().kind(),
             state: VersionState::of(engine),
-            max_instances: engine.scaling().max_instances(),
+            max_instances: engine.max_instances(),
             slots: self.service.slots,
             standby: self.service.standby,
+            requests: engine.requests(),
             pending: engine.waiting(None),
             instances: instances.collect(),
             last_failure: state.last_failure.clone(),

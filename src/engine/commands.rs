@@ -84,8 +84,9 @@ impl Engine {
             }
             Goal::Up(count) => {
                 // One that is finishing a request may take as long as that request does.
-                let lingers =
-                    |instance: &Instance| instance.seat >= self.scaling.max_instances() && instance.in_flight == 0;
+                let lingers = |instance: &Instance| {
+                    self.scaling.is_numbered() && instance.seat >= self.max_instances() && instance.in_flight == 0
+                };
                 self.count(|instance| matches!(instance.state, State::Serving | State::Working)) >= count
                     && self.count(lingers) == 0
             }
@@ -94,7 +95,9 @@ impl Engine {
 
     pub(super) fn minimum(&self) -> u32 {
         match &self.scaling {
-            Scaling::Automatic(automatic) => automatic.min_instances.max(automatic.min_idle_instances),
+            Scaling::Automatic(automatic) => {
+                self.scaler.as_ref().map_or(0, |scaler| scaler.regime().min_instances).max(automatic.min_idle_instances)
+            }
             Scaling::Basic(_) => 0,
             Scaling::Manual { instances } => *instances,
         }
@@ -102,7 +105,7 @@ impl Engine {
 
     fn sleep(&mut self, now: Time) -> Goal {
         self.end_waking();
-        self.scaler.forget_levels();
+        self.scaler.iter_mut().for_each(|scaler| scaler.forget_levels());
         self.refill_after.get_or_insert(now);
         for index in 0..self.instances.len() {
             if !self.instances[index].is_reserve() {
@@ -114,7 +117,7 @@ impl Engine {
 
     pub(super) fn retire_all(&mut self, now: Time, reason: RetireReason) -> Goal {
         self.end_waking();
-        self.scaler.forget_levels();
+        self.scaler.iter_mut().for_each(|scaler| scaler.forget_levels());
         for index in 0..self.instances.len() {
             self.retire(now, index, reason);
         }

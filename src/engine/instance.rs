@@ -137,6 +137,11 @@ impl Instance {
         self.is_serving() && self.is_unused()
     }
 
+    /// Its usage, once that no longer includes its boot.
+    pub(super) fn settled_usage(&self) -> Option<Usage> {
+        self.usage.filter(|_| self.is_sized)
+    }
+
     pub(super) fn is_unused(&self) -> bool {
         matches!(self.state, State::Serving | State::Unready) && self.in_flight == 0 && self.upgraded == 0
     }

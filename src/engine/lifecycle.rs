@@ -153,7 +153,7 @@ impl Engine {
         let instance = &mut self.instances[index];
         if instance.ready.is_none() {
             instance.ready = Some(now);
-            self.timings.started(now - instance.launched);
+            self.meters.started(now - instance.launched);
         }
         instance.last_active = now;
         let (seat, role) = (instance.seat, instance.role);
@@ -199,6 +199,7 @@ impl Engine {
         if up_since.is_some_and(|since| now - since >= STABLE_AFTER) {
             self.backoffs.forgive(seat);
         }
+        self.blame_resize(id, failure);
         let retry_in = self.backoffs.fail(now, seat, failure);
         self.actions.push_back(Action::Order(id, Order::Fail { failure, retry_in }));
         self.end_waking();

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::time::Duration;
 
-use super::{InstanceId, Ticket, Time};
+use super::{InstanceId, Notice, Resize, Ticket, Time};
 use crate::config::duration::show;
 use crate::config::{Check, Health, size};
 
@@ -36,12 +36,23 @@ pub struct Slot {
     pub instance: InstanceId,
     pub arrived: Time,
     pub granted: Time,
+    pub company: Company,
+}
+
+/// What was in flight as a request began, counting itself.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Company {
+    pub on_instance: u32,
+    pub in_pool: u32,
+    pub busy_instances: u32,
 }
 
 /// How a slot's request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Answered,
+    /// Answered, with a status of 500 or more.
+    ServerError,
     /// It says nothing sure about the instance: the client left, or the connection broke.
     Abandoned,
     /// The instance refused the connection.
@@ -125,6 +136,13 @@ pub enum Action {
         reason: StartReason,
     },
     Order(InstanceId, Order),
+    Resized(Box<Resize>),
+    Notice(Box<Notice>),
+    /// Store this slot of the forecast's history.
+    Remember {
+        slot: i64,
+        load: f64,
+    },
 }
 
 /// A step in an instance's life. Each replaces the one before.
@@ -162,6 +180,11 @@ pub enum StartReason {
     Spare(u32),
     Standby(u32),
     Replacement,
+    Rate { per_second: f64 },
+    History,
+    Latency(Duration),
+    Rule,
+    Forecast(u32),
     Recycling,
     Cpu { cores: f64 },
     Utilization { in_flight: u32 },
@@ -176,6 +199,7 @@ pub enum RetireReason {
     Scale,
     Wedged,
     Recycled,
+    Surplus,
     Evicted,
     Quota,
     Failed,
@@ -200,6 +224,11 @@ impl fmt::Display for StartReason {
             Self::Woken => write!(f, "woken by command"),
             Self::Minimum(count) => write!(f, "{count} must run"),
             Self::Standby(count) => write!(f, "standby is {count}"),
+            Self::Rate { per_second } => write!(f, "{per_second:.1} requests a second make it worth its cost"),
+            Self::History => write!(f, "by past traffic, it will be needed soon"),
+            Self::Latency(mean) => write!(f, "responses take {}, over target_latency", show(mean)),
+            Self::Rule => write!(f, "the rules call for it"),
+            Self::Forecast(count) => write!(f, "the forecast is for {count}"),
             Self::Replacement => write!(f, "it replaces one that failed"),
             Self::Recycling => write!(f, "it replaces one that reached max_requests or max_age"),
             Self::Cpu { cores } => write!(f, "{cores:.2} cores in use is over target_cpu_utilization"),
@@ -217,6 +246,7 @@ impl fmt::Display for RetireReason {
             Self::Sleep => write!(f, "put to sleep by command"),
             Self::Stop => write!(f, "the version is stopped"),
             Self::Scale => write!(f, "scaled in by command"),
+            Self::Surplus => write!(f, "the rules or the profile call for fewer"),
             Self::Recycled => write!(f, "it reached max_requests or max_age"),
             Self::Evicted => write!(f, "it is unused, and memory_budget is short"),
             Self::Quota => write!(f, "the day's instance_hours are used up"),

@@ -6,7 +6,9 @@
 
 mod backoff;
 mod commands;
+mod decisions;
 mod health;
+mod insight;
 mod instance;
 mod lifecycle;
 mod memory;
@@ -24,20 +26,21 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 pub use commands::{Command, CommandError, Goal};
+pub use decisions::{Notice, Resize, Trigger};
 pub use instance::{Instance, InstanceId, State};
 pub use memory::{Evictable, Shortage};
 pub use messages::{
-    Action, Admission, Arrival, CheckKind, CheckResult, Failure, Order, Outcome, Refusal, Report, RetireReason, Slot,
-    StartReason, Usage,
+    Action, Admission, Arrival, CheckKind, CheckResult, Company, Failure, Order, Outcome, Refusal, Report,
+    RetireReason, Slot, StartReason, Usage,
 };
 pub use queue::Ticket;
-pub use time::Time;
+pub use scaler::{Decision, ForecastPoint, HISTORY_DAYS, Levels, Load, Policy, SLOT_SECONDS};
+pub use time::{Alarm, Time, WallClock};
 
 use crate::config::{Scaling, Service};
 use backoff::Backoffs;
 use queue::Queues;
-use scaler::Timings;
-use time::Alarm;
+use scaler::{Meters, Scaler};
 
 pub struct Engine {
     service: Arc<Service>,
@@ -48,8 +51,12 @@ pub struct Engine {
     instances: Vec<Instance>,
     last_id: InstanceId,
     queues: Queues,
-    scaler: scaler::Scaler,
-    timings: Timings,
+    /// For automatic scaling.
+    scaler: Option<Box<Scaler>>,
+    meters: Meters,
+    clock: WallClock,
+    /// Those that have yet to take effect.
+    resizes: Vec<Resize>,
     /// How many serving instances share the traffic. The rest get only overflow.
     keep: u32,
     /// How many the automatic scaler needs right now.
@@ -76,23 +83,29 @@ enum Mode {
 }
 
 impl Engine {
-    /// Nothing starts until the first call that takes the time. The daily quota is renewed at `midnight`.
-    pub fn new(service: Arc<Service>, midnight: Time) -> Self {
+    /// Nothing starts until the first call that takes the time.
+    pub fn new(service: Arc<Service>, clock: WallClock) -> Self {
         Self {
             scaling: service.scaling.clone(),
             mode: Mode::Running,
             instances: Vec::new(),
             last_id: InstanceId::default(),
             queues: Queues::default(),
-            scaler: scaler::Scaler::default(),
-            timings: Timings::default(),
+            scaler: if let Scaling::Automatic(settings) = &service.scaling {
+                Some(Box::new(Scaler::new(settings.clone())))
+            } else {
+                None
+            },
+            meters: Meters::default(),
+            clock,
+            resizes: Vec::new(),
             keep: 0,
             wanted: 0,
             thawed: false,
             refill_after: Some(Time::ZERO),
             launch_after: Time::ZERO,
             memory: memory::Memory::default(),
-            quota: service.containment.daily_quota.map(|allowance| quota::Quota::new(allowance, midnight)),
+            quota: service.containment.daily_quota.map(|allowance| quota::Quota::new(allowance, clock.next_midnight())),
             backoffs: Backoffs::new(service.scaling.is_numbered()),
             actions: VecDeque::new(),
             alarm: Alarm::default(),
@@ -114,6 +127,9 @@ impl Engine {
             }
         }
         self.meter_quota(now);
+        if !self.resizes.is_empty() {
+            self.settle_resizes(now);
+        }
         for deadline in self.instances.iter().filter_map(|instance| instance.state.deadline()) {
             self.alarm.set(deadline);
         }
@@ -129,6 +145,15 @@ impl Engine {
 
     pub fn instances(&self) -> &[Instance] {
         &self.instances
+    }
+
+    pub fn service(&self) -> &Service {
+        &self.service
+    }
+
+    /// Under the profile in force.
+    pub fn max_instances(&self) -> u32 {
+        self.scaler.as_ref().map_or_else(|| self.scaling.max_instances(), |scaler| scaler.regime().max_instances)
     }
 
     pub fn scaling(&self) -> &Scaling {

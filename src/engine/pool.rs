@@ -1,10 +1,25 @@
 //! Slots: who gets one, who waits, and who has waited too long.
 
-use super::{Action, Admission, Arrival, Engine, Instance, Outcome, Refusal, RetireReason, Slot, Ticket, Time};
+use super::{
+    Action, Admission, Arrival, Company, Engine, Instance, Outcome, Refusal, RetireReason, Slot, Ticket, Time,
+};
 use crate::config::Scaling;
 
 impl Engine {
     pub fn admit(&mut self, now: Time, arrival: Arrival) -> Admission {
+        if arrival.returning_since.is_none() {
+            self.meters.arrivals += 1;
+            if let Some(scaler) = &mut self.scaler {
+                let in_flight: u32 = self.instances.iter().map(|instance| instance.in_flight).sum();
+                scaler.arrived(now, in_flight + self.queues.len(None) as u32);
+            }
+        }
+        let admission = self.place(now, arrival);
+        self.meters.failures += u64::from(matches!(admission, Admission::Refused(_)));
+        admission
+    }
+
+    fn place(&mut self, now: Time, arrival: Arrival) -> Admission {
         let Arrival { seat, sticky, is_low_priority, returning_since, worker } = arrival;
         let seat = seat.or_else(|| self.seat_of(sticky?));
         if self.quota.is_some() {
@@ -38,14 +53,22 @@ impl Engine {
         instance.in_flight -= 1;
         instance.last_active = now;
         instance.last_worker = worker;
+        self.meters.last_turnover = now;
+        self.meters.server_errors += u64::from(outcome == Outcome::ServerError);
+        self.meters.failures += u64::from(outcome == Outcome::TimedOut);
         match outcome {
-            Outcome::Answered => {
+            Outcome::Answered | Outcome::ServerError => {
                 if instance.answered == 0 {
                     self.backoffs.forgive(instance.seat);
                 }
                 instance.answered += 1;
                 instance.last_answer = now;
-                self.timings.answered(now - slot.granted);
+                self.meters.answered(now, &slot);
+                // An instance's first answer includes its loading.
+                if let Some(scaler) = self.scaler.as_mut().filter(|_| instance.answered > 1 || self.service.slots == 1)
+                {
+                    scaler.answered(now, &slot);
+                }
             }
             Outcome::Unreachable => self.lose_contact(now, index),
             // One slow path is no reason to end an instance that answers others.
@@ -56,7 +79,7 @@ impl Engine {
     }
 
     fn closed_to(&self, now: Time, seat: Option<u32>) -> Option<Refusal> {
-        if seat.is_some_and(|seat| seat >= self.scaling.max_instances()) {
+        if seat.is_some_and(|seat| seat >= self.max_instances()) {
             Some(Refusal::NoSuchInstance)
         } else if self.is_stopped() {
             Some(Refusal::Stopped)
@@ -67,7 +90,7 @@ impl Engine {
 
     fn seat_of(&self, name: u32) -> Option<u32> {
         match self.scaling.is_numbered() {
-            true => Some(name).filter(|seat| *seat < self.scaling.max_instances()),
+            true => Some(name).filter(|seat| *seat < self.max_instances()),
             false => self
                 .instances
                 .iter()
@@ -78,7 +101,7 @@ impl Engine {
 
     /// Whether waiting would only be at the expense of others: no more capacity can come.
     fn is_overloaded(&self) -> bool {
-        let cannot_grow = self.active() >= self.scaling.max_instances() || self.shortage().is_some();
+        let cannot_grow = self.active() >= self.max_instances() || self.shortage().is_some();
         cannot_grow && self.count(|instance| instance.state.is_coming()) == 0
     }
 
@@ -96,10 +119,17 @@ impl Engine {
     }
 
     fn grant(&mut self, now: Time, index: usize, arrived: Time) -> Slot {
-        self.timings.last_grant = now;
         let instance = &mut self.instances[index];
         instance.in_flight += 1;
-        Slot { instance: instance.id, arrived, granted: now }
+        let (id, mut company) = (instance.id, Company { on_instance: instance.in_flight, ..Company::default() });
+        for instance in &self.instances {
+            company.in_pool += instance.in_flight;
+            company.busy_instances += u32::from(instance.in_flight > 0);
+        }
+        if company.in_pool == 1 {
+            self.meters.last_turnover = now;
+        }
+        Slot { instance: id, arrived, granted: now, company }
     }
 
     /// Gives free slots to the oldest requests that can use them.
@@ -135,6 +165,7 @@ impl Engine {
                 self.queues.remove(head);
                 self.actions.push_back(Action::Refuse(head, refusal));
                 refused = true;
+                self.meters.failures += 1;
             }
         }
         refused

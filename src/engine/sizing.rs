@@ -1,8 +1,8 @@
 //! Starting and retiring instances, for each kind of scaling.
 
 use super::instance::Role;
-use super::scaler::Load;
-use super::{Engine, Instance, Mode, RetireReason, StartReason, State, Time};
+use super::scaler::{Load, Outbox};
+use super::{Engine, Instance, Mode, RetireReason, StartReason, State, Time, Trigger};
 use crate::config::{Basic, Scaling};
 
 impl Engine {
@@ -11,33 +11,7 @@ impl Engine {
             return;
         }
         match &self.scaling {
-            Scaling::Automatic(settings) => {
-                let mut load = Load {
-                    in_flight: 0,
-                    serving: 0,
-                    unready: 0,
-                    pinned: 0,
-                    cpu: 0.0,
-                    slots: self.service.slots,
-                    woken: self.mode == Mode::Waking,
-                    queues: &self.queues,
-                    timings: &self.timings,
-                };
-                for instance in self.instances.iter().filter(|instance| !instance.state.is_leaving()) {
-                    load.in_flight += instance.in_flight;
-                    load.pinned += u32::from(instance.upgraded > 0);
-                    load.unready += u32::from(instance.state == State::Unready);
-                    if instance.is_serving() {
-                        load.serving += 1;
-                        load.cpu += instance.cpu_of_traffic;
-                    }
-                }
-                let up = load.serving + load.unready;
-                let decision = self.scaler.decide(now, settings, &load, &mut self.alarm);
-                (self.wanted, self.keep) = (decision.want, decision.keep);
-                self.grow_to(now, decision.want, decision.reason);
-                self.shed(now, up.saturating_sub(decision.keep));
-            }
+            Scaling::Automatic(_) => self.resize_automatic(now),
             Scaling::Basic(basic) => self.resize_basic(now, &basic.clone()),
             &Scaling::Manual { instances } => {
                 self.keep = instances;
@@ -50,6 +24,39 @@ impl Engine {
         }
     }
 
+    fn resize_automatic(&mut self, now: Time) {
+        let Some(scaler) = &mut self.scaler else { return };
+        let mut load = Load {
+            slots: self.service.slots,
+            in_flight: 0,
+            waiting: self.queues.len(None) as u32,
+            serving: 0,
+            active: 0,
+            unready: 0,
+            pinned: 0,
+            woken: self.mode == Mode::Waking,
+            instances: &self.instances,
+            queues: &self.queues,
+            meters: &self.meters,
+            clock: self.clock,
+        };
+        for instance in self.instances.iter().filter(|instance| instance.is_active()) {
+            load.in_flight += instance.in_flight;
+            load.active += 1;
+            load.serving += u32::from(instance.is_serving());
+            load.unready += u32::from(instance.state == State::Unready);
+            load.pinned += u32::from(instance.upgraded > 0);
+        }
+        let (active, up) = (load.active, load.serving + load.unready);
+        let decision = scaler.decide(now, &load, &mut Outbox { alarm: &mut self.alarm, actions: &mut self.actions });
+        (self.wanted, self.keep) = (decision.want, decision.keep);
+        if decision.want > active {
+            self.grow_to(now, decision.want, decision.reason);
+        } else if up > decision.keep || active > decision.most {
+            self.shrink_to(now, up.saturating_sub(decision.keep), decision.most);
+        }
+    }
+
     fn resize_basic(&mut self, now: Time, basic: &Basic) {
         let slots = self.service.slots;
         // Filling the first seats lets the others reach their idle timeout.
@@ -57,7 +64,10 @@ impl Engine {
         for index in 0..self.instances.len() {
             let instance = &self.instances[index];
             if instance.is_unused() && self.alarm.reached(now, instance.last_active + basic.idle_timeout) {
-                self.set_aside(now, index, RetireReason::Idle(now - instance.last_active));
+                let (reason, before, first_action) =
+                    (RetireReason::Idle(now - instance.last_active), self.active(), self.actions.len());
+                self.set_aside(now, index, reason);
+                self.note_resize(now, Trigger::In(reason), before, first_action);
             }
         }
         if self.mode == Mode::Waking {
@@ -84,14 +94,18 @@ impl Engine {
 
     /// Starting instances count toward `want`, and stopping ones do not.
     fn grow_to(&mut self, now: Time, want: u32, reason: StartReason) {
-        let max = self.scaling.max_instances();
+        let (max, before, first_action) = (self.max_instances(), self.active(), self.actions.len());
+        if before >= want.min(max) {
+            return;
+        }
         let mut seats = 0..max;
-        for _ in self.active()..want.min(max) {
+        for _ in before..want.min(max) {
             if !self.draw_on_reserve(now, None) {
-                let Some(seat) = seats.find(|seat| self.is_vacant(*seat)) else { return };
+                let Some(seat) = seats.find(|seat| self.is_vacant(*seat)) else { break };
                 self.try_launch(now, seat, reason);
             }
         }
+        self.note_resize(now, Trigger::Out(reason), before, first_action);
     }
 
     pub(super) fn try_launch(&mut self, now: Time, seat: u32, reason: StartReason) {
@@ -104,13 +118,28 @@ impl Engine {
         }
     }
 
-    /// Sets aside up to `surplus` unused instances: unready ones, then the last seats. Busy ones go when they fall idle.
-    fn shed(&mut self, now: Time, surplus: u32) {
-        for _ in 0..surplus {
+    /// Sets aside up to `surplus` unused instances: unready ones, then the last seats. Busy ones go when they
+    /// fall idle, unless there are more than `most`: then the least busy are drained.
+    fn shrink_to(&mut self, now: Time, surplus: u32, most: u32) {
+        let (before, first_action) = (self.active(), self.actions.len());
+        let mut reason = RetireReason::Surplus;
+        for gone in 0..surplus {
             let unused = self.instances.iter().enumerate().filter(|(_, instance)| instance.is_unused());
-            let Some((index, instance)) = unused.max_by_key(|(_, instance)| !instance.is_serving()) else { return };
-            self.set_aside(now, index, RetireReason::Idle(now - instance.last_active));
+            let Some((index, instance)) = unused.max_by_key(|(_, instance)| !instance.is_serving()) else { break };
+            if before - gone <= most {
+                reason = RetireReason::Idle(now - instance.last_active);
+            }
+            self.set_aside(now, index, reason);
         }
+        for _ in most..self.active() {
+            let active = self.instances.iter().enumerate().rev().filter(|(_, instance)| instance.is_active());
+            let Some((index, _)) = active.min_by_key(|(_, instance)| (instance.is_serving(), instance.in_flight))
+            else {
+                break;
+            };
+            self.retire(now, index, RetireReason::Surplus);
+        }
+        self.note_resize(now, Trigger::In(reason), before, first_action);
     }
 
     pub(super) fn is_vacant(&self, seat: u32) -> bool {

@@ -51,7 +51,7 @@ impl Engine {
             return;
         }
         let vacant: Vec<_> =
-            (0..self.scaling.max_instances()).filter(|seat| self.is_vacant(*seat)).take(missing as usize).collect();
+            (0..self.max_instances()).filter(|seat| self.is_vacant(*seat)).take(missing as usize).collect();
         for seat in vacant {
             self.try_launch(now, seat, StartReason::Standby(self.service.standby));
         }

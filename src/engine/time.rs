@@ -3,6 +3,8 @@
 use std::ops::{Add, Sub};
 use std::time::Duration;
 
+use jiff::Timestamp;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Time {
     nanos: u64,
@@ -10,6 +12,11 @@ pub struct Time {
 
 impl Time {
     pub const ZERO: Self = Self { nanos: 0 };
+
+    /// Cheaper than going through a `Duration`. Zero if `earlier` is in fact later.
+    pub fn seconds_since(self, earlier: Self) -> f64 {
+        self.nanos.saturating_sub(earlier.nanos).cast_signed() as f64 * 1e-9
+    }
 }
 
 impl Add<Duration> for Time {
@@ -31,7 +38,7 @@ impl Sub for Time {
 
 /// The earliest of the times that it was set to.
 #[derive(Clone, Copy, Debug, Default)]
-pub(super) struct Alarm(Option<Time>);
+pub struct Alarm(Option<Time>);
 
 impl Alarm {
     pub fn set(&mut self, at: Time) {
@@ -48,5 +55,27 @@ impl Alarm {
 
     pub fn earliest(self) -> Option<Time> {
         self.0
+    }
+}
+
+/// Ties the engine's clock to the calendar.
+#[derive(Clone, Copy, Debug)]
+pub struct WallClock {
+    time: Time,
+    wall: Timestamp,
+}
+
+impl WallClock {
+    pub fn new(time: Time, wall: Timestamp) -> Self {
+        Self { time, wall }
+    }
+
+    pub fn at(self, time: Time) -> Timestamp {
+        self.wall + (time - self.time) - (self.time - time)
+    }
+
+    /// In UTC, so that every day is as long as the next.
+    pub(super) fn next_midnight(self) -> Time {
+        self.time + Duration::from_secs((86_400 - self.wall.as_second().rem_euclid(86_400)).unsigned_abs())
     }
 }

@@ -104,13 +104,14 @@ pub(super) async fn forward(
     (*response.status_mut(), *response.headers_mut()) = (status, std::mem::take(&mut head.headers));
     annotate(&mut response, &mut lease, inbound, pool, arrival.sticky);
     let silence_limit = service.limits.stream_idle_timeout;
+    let outcome = if status.is_server_error() { Outcome::ServerError } else { Outcome::Answered };
     match handshake {
         Some(handshake) if status == StatusCode::SWITCHING_PROTOCOLS => {
             return handshake.complete(inbound, response, exchange, lease, silence_limit);
         }
         // To this client, success would mean that its tunnel is open.
         Some(_) if head.method == Method::CONNECT && status.is_success() => return Err(ProxyError::AppProtocol),
-        _ => *response.body_mut() = ResponseBody::from_app(exchange, lease, serving, silence_limit),
+        _ => *response.body_mut() = ResponseBody::from_app(exchange, lease, outcome, serving, silence_limit),
     }
     if service.traffic.compress {
         compress::apply(&mut response, may_compress);

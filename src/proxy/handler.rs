@@ -102,7 +102,7 @@ fn host<'a>(inbound: &Inbound<'_>, head: &'a Parts) -> Result<Cow<'a, str>, Prox
         _ => return Err(ProxyError::BadHost),
     };
     // With HTTP/2, `Host` may only repeat `:authority` (RFC 9113, 8.3.1).
-    match head.headers.get(HOST).filter(|_| head.version == Version::HTTP_2) {
+    match (head.version == Version::HTTP_2).then(|| head.headers.get(HOST)).flatten() {
         Some(header) if normal(header.as_bytes())? != host => Err(ProxyError::BadHost),
         _ => Ok(host),
     }
@@ -112,6 +112,9 @@ fn route<'a>(inbound: &Inbound<'a>, head: &Parts, host: &str) -> Result<(&'a Rou
     let site = &inbound.peer.worker.site;
     let target = site.router.resolve(host, inbound.origin.client).ok_or(ProxyError::UnknownHost)?;
     let route = &site.routes[target.service];
+    if !route.pool.service.serves_http() {
+        return Err(ProxyError::UnknownHost);
+    }
     if route.private_paths.contains(head.uri.path()) {
         return Err(ProxyError::PrivatePath);
     }

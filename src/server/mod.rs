@@ -76,6 +76,7 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
     let telemetry = Arc::new(Telemetry::new(console.clone()));
     let context = Arc::new(Context {
         project: project.name.clone(),
+        database: state.open_database()?,
         budget: Budget::new(project.memory_budget),
         deployment_id: jiff::Timestamp::now().as_millisecond(),
         program: std::env::current_exe()?,
@@ -91,7 +92,7 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
     let start_pool = |service: &Arc<Service>| {
         Pool::start(service.clone(), public_address(&project, service, port, tls.as_ref()), context.clone())
     };
-    let pools: Vec<_> = project.services.iter().map(start_pool).collect();
+    let pools = project.services.iter().map(start_pool).collect::<anyhow::Result<Vec<_>>>()?;
     let budgeted = pools.clone();
     tokio::spawn(async move { context.budget.enforce(budgeted).await });
     let workers = Workers::start(options.workers, listeners, &Arc::new(Site::new(&project, &pools, tls)?))?;

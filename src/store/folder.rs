@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::PermissionsExt;
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -57,6 +57,18 @@ impl StateFolder {
     /// One for all of a user's projects, so that it is trusted once; but a folder that was named has its own.
     pub fn local_ca(named: Option<&Path>) -> anyhow::Result<PathBuf> {
         Ok(named.map_or_else(root, |path| Ok(std::path::absolute(path)?))?.join("local-ca"))
+    }
+
+    pub fn open_database(&self) -> anyhow::Result<super::Database> {
+        let path = self.path.join("state.db");
+        // SQLite would make it readable to all, and gives its journal the same mode.
+        File::options()
+            .append(true)
+            .create(true)
+            .mode(0o600)
+            .open(&path)
+            .with_context(|| format!("cannot open {}", path.display()))?;
+        super::Database::open(&path)
     }
 
     pub fn acme_folder(&self) -> PathBuf {

@@ -20,6 +20,20 @@ pub struct Entry {
     pub message: String,
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub phases_ms: BTreeMap<String, f64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub decision: Option<Box<DecisionRecord>>,
+}
+
+/// A change in the count of instances, as of when it took effect.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct DecisionRecord {
+    pub trigger: String,
+    pub in_flight: u32,
+    pub waiting: usize,
+    pub before: u32,
+    pub after: u32,
+    pub took_ms: f64,
+    pub failure: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -29,6 +43,9 @@ pub enum Kind {
     Output,
     RequestFailed,
     Command,
+    Scaled,
+    /// Something that the scaler found, or decided against.
+    Scaler,
     Starting,
     LifecycleRequest,
     Ready,
@@ -55,6 +72,7 @@ impl Entry {
             kind,
             message: printable(message),
             phases_ms: BTreeMap::new(),
+            decision: None,
         }
     }
 }

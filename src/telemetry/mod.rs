@@ -7,7 +7,7 @@ mod journal;
 mod phases;
 
 pub use console::Console;
-pub use entry::{Entry, Kind, printable};
+pub use entry::{DecisionRecord, Entry, Kind, printable};
 pub use instance_log::{InstanceLog, LineSplitter};
 pub use journal::{Journal, Page};
 pub use phases::Phases;

@@ -121,6 +121,17 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
         note(&format!("host {}", header("host").unwrap_or_default()));
     }
     pause(number("sleep").unwrap_or(0));
+    // One request at a time in this process, or in all of them.
+    if let Some(millis) = number("work") {
+        let lock = std::fs::File::create(query.get("lock").cloned().unwrap_or(std::process::id().to_string()))?;
+        lock.lock()?;
+        pause(millis);
+    }
+    if let Some(file) = query.get("file") {
+        drop(busy);
+        let text = std::fs::read_to_string(file)?;
+        return write!(out, "{fields}content-length: {}\r\n\r\n{text}", text.len()).map(|()| true);
+    }
     gate("gate");
     std::hint::black_box(vec![1u8; (number("grow").unwrap_or(0) << 20) as usize].leak());
     while query.get("burn_until").is_some_and(|file| !Path::new(file).exists()) {}

@@ -21,6 +21,7 @@ mod queues;
 mod real_apps;
 mod real_clients;
 mod reuse;
+mod scaler;
 mod scaling;
 mod shutdown;
 mod standby;

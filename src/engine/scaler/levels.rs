@@ -2,18 +2,22 @@
 
 use std::time::Duration;
 
-use crate::engine::Time;
-use crate::engine::time::Alarm;
+use crate::engine::{Alarm, Time};
 
 /// Level `k` is needed while the load calls for `k` instances or more.
 #[derive(Debug, Default)]
-pub(super) struct Levels {
+pub struct Levels {
     needed: usize,
     /// One entry for each level that is kept. Those below `needed` are stale.
     last_needed: Vec<Time>,
 }
 
 impl Levels {
+    /// When a level that is kept stopped being needed.
+    pub fn released(&self, level: usize) -> Option<Time> {
+        self.last_needed.get(level - 1).filter(|_| level > self.needed).copied()
+    }
+
     /// The highest level that is needed, or was within its `hold`.
     pub fn keep(&mut self, now: Time, want: u32, hold: impl Fn(u32) -> Duration, alarm: &mut Alarm) -> u32 {
         let want = want as usize;

@@ -22,6 +22,8 @@ static SERVICES: LazyLock<Vec<Arc<Service>>> = LazyLock::new(|| {
         "standby: 2\nautomatic_scaling: {max_instances: 4, max_concurrent_requests: 1, idle_timeout: 200ms}\nmax_age: 2s\nmemory: 1MB",
         "standby: 1\nbasic_scaling: {max_instances: 3, idle_timeout: 150ms, max_concurrent_requests: 2}\nmax_requests: 5\nliveness_check: {failure_threshold: 1}",
         "automatic_scaling: {min_instances: 2, max_instances: 3}\nmax_requests: 4\nreadiness_check: {failure_threshold: 1, success_threshold: 1}",
+        "automatic_scaling: {max_instances: 5, max_concurrent_requests: 2, idle_timeout: 300ms, rules: [{metric: queue_length, above: 1, add: 2, window: 200ms}, {metric: concurrency, below: 2, remove: 50%, window: 300ms}]}",
+        "automatic_scaling: {max_instances: 6, max_concurrent_requests: 3, idle_timeout: automatic, target_latency: 200ms}",
         "manual_scaling: {instances: 2, max_concurrent_requests: 1}",
     ];
     let limits = "max_pending_requests: 12\npending_timeout: 1s\nstart_timeout: 2s\nstop_path: /bye\nstop_timeout: 1s\nstop_grace: 300ms";
@@ -85,7 +87,7 @@ fn check(world: &World) {
     assert!(successors <= 1 && engine.count(Instance::is_reserve) <= service.standby);
     let held_back = |seat| engine.backoffs.until(seat) >= world.now && engine.deadline().is_some();
     let minimum = match engine.scaling() {
-        Scaling::Automatic(automatic) => automatic.min_instances,
+        Scaling::Automatic(automatic) => automatic.regime.min_instances,
         Scaling::Basic(_) => 0,
         Scaling::Manual { instances } => *instances,
     };

@@ -1,7 +1,9 @@
 mod health;
 mod invariants;
 mod lifecycle;
+mod policy;
 mod queues;
+mod rules;
 mod scaling;
 mod standby;
 mod world;

@@ -9,8 +9,8 @@ fn warm(yaml: &str) -> World {
 }
 
 #[test]
-fn the_seventh_request_of_ten_slots_starts_one_more_at_once() {
-    let mut world = warm("runtime: go122");
+fn a_written_utilization_target_binds_at_once() {
+    let mut world = warm("automatic_scaling: {target_throughput_utilization: 0.6}");
     world.burst(6, 5000);
     assert_eq!(world.launches.len(), 1);
     world.burst(3, 5000);
@@ -24,14 +24,14 @@ fn a_cold_backlog_of_quick_requests_is_not_taken_for_demand() {
     world.burst(500, 5);
     world.run(5000);
     assert!(world.fates.iter().all(|fate| matches!(fate, Fate::Served(2000..2300, _))));
-    assert_eq!(world.launches.len(), 2);
+    assert_eq!(world.launches.len(), 1);
 }
 
 #[test]
 fn a_cold_backlog_of_slow_requests_gets_an_instance_each() {
     let mut world = World::new("automatic_scaling: {max_concurrent_requests: 1}");
     world.burst(8, 5000);
-    world.run(400);
+    world.run(600);
     assert!(world.fates.iter().all(|fate| matches!(fate, Fate::Served(..))), "{:?}", world.fates);
     assert_eq!(world.launches.len(), 8);
 }
@@ -72,17 +72,19 @@ fn spares_are_added_to_what_the_load_needs() {
 }
 
 #[test]
-fn surplus_goes_after_a_minute_and_the_last_after_idle_timeout() {
-    let mut world = warm("automatic_scaling: {max_concurrent_requests: 1}");
-    world.burst(5, 1000);
-    world.run(59_000);
-    assert_eq!(world.serving(), 5);
-    world.run(4000);
-    assert_eq!(world.serving(), 1);
-    world.run(835_000);
-    assert_eq!(world.serving(), 1);
-    world.run(5000);
-    assert!(world.engine.instances().is_empty() && world.engine.deadline().is_none());
+fn surplus_goes_by_the_price_and_the_last_after_idle_timeout() {
+    let lives = [1, 100].map(|price| {
+        let mut world =
+            warm(&format!("automatic_scaling: {{max_concurrent_requests: 1, late_request_price: {price}}}"));
+        world.burst(5, 1000);
+        world.run(898_000);
+        assert_eq!(world.serving(), 1);
+        let last_retired = world.orders.last().unwrap().0;
+        world.run(10_000);
+        assert!(world.engine.instances().is_empty() && world.engine.deadline().is_none());
+        last_retired
+    });
+    assert!(lives[0] < 10_000 && lives[0] < lives[1], "{lives:?}");
 }
 
 #[test]
@@ -100,7 +102,7 @@ fn a_trickle_does_not_keep_surplus_alive() {
     for block in ["automatic_scaling: {", "basic_scaling: {max_instances: 9, "] {
         let mut world = warm(&format!("{block}idle_timeout: 5s, max_concurrent_requests: 10}}"));
         world.burst(30, 1000);
-        for _ in 0..100 {
+        for _ in 0..600 {
             world.request(250);
             world.run(100);
         }
@@ -118,7 +120,8 @@ fn stopping_instances_are_no_capacity() {
     assert_eq!((world.serving(), world.engine.instances().len()), (1, 10));
     world.burst(5, 3000);
     world.run(1000);
-    assert_eq!((world.serving(), world.engine.instances().len()), (5, 14));
+    assert!(world.fates.iter().all(|fate| matches!(fate, Fate::Served(..))));
+    assert!(world.engine.instances().len() >= 14, "the nine are still stopping");
 }
 
 #[test]

@@ -41,6 +41,8 @@ pub struct World {
     pub fates: Vec<Fate>,
     pub orders: Vec<(u64, Order)>,
     pub launches: Vec<(u64, StartReason)>,
+    pub notices: Vec<Notice>,
+    pub resizes: Vec<Resize>,
     /// Requests in flight, as the apps count them.
     pub busy: HashMap<InstanceId, u32>,
     pub names: HashMap<InstanceId, u32>,
@@ -56,7 +58,7 @@ impl World {
 
     pub fn of(service: Arc<crate::config::Service>) -> Self {
         Self {
-            engine: Engine::new(service, Time::ZERO + Duration::from_secs(86_400)),
+            engine: Engine::new(service, WallClock::new(Time::ZERO, "2027-01-04T00:00Z".parse().unwrap())),
             app: App {
                 boot: Some(100),
                 exits_on_boot: false,
@@ -68,6 +70,8 @@ impl World {
             fates: Vec::new(),
             orders: Vec::new(),
             launches: Vec::new(),
+            notices: Vec::new(),
+            resizes: Vec::new(),
             busy: HashMap::new(),
             names: HashMap::new(),
             waiting: HashMap::new(),
@@ -207,6 +211,9 @@ impl World {
                         if self.app.exits_on_boot { Report::Exited } else { Report::Listening },
                     );
                 }
+                Action::Notice(notice) => self.notices.push(*notice),
+                Action::Resized(resize) => self.resizes.push(*resize),
+                Action::Remember { .. } => {}
                 Action::Order(id, order) => {
                     self.orders.push((self.millis(), order));
                     self.obey(id, order);

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use super::accounts::Account;
-use crate::config::{Automatic, Listen, Scaling, Service};
+use crate::config::{Listen, Scaling, Service};
 
 /// What an app inherits of the proxy's environment, beside `LC_*`. The rest may hold secrets.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
@@ -43,7 +43,7 @@ impl Job {
     ) -> Self {
         let containment = &service.containment;
         let acts_on_usage = containment.memory.is_some()
-            || matches!(service.scaling, Scaling::Automatic(Automatic { target_cpu_utilization: Some(_), .. }));
+            || matches!(&service.scaling, Scaling::Automatic(automatic) if automatic.needs_usage());
         let mut job = Self {
             entrypoint: service.entrypoint.clone(),
             folder: service.folder.clone(),
@@ -81,7 +81,7 @@ impl Job {
         let mut variables: Vec<_> = paths.map(|(name, path)| (name, path.display().to_string())).into();
         variables.push(("PORT", self.port.to_string()));
         match self.listen {
-            Listen::Port => {}
+            Listen::Port | Listen::Nothing => {}
             Listen::Inherited => variables.push(("LISTEN_FDS", "1".into())),
             Listen::Unix => variables.push(("SOCKET", self.socket_path().display().to_string())),
         }

@@ -25,6 +25,7 @@ pub(in crate::proxy) struct Relay {
     // Dropped in this order: the connection closes before its slot is free.
     exchange: Exchange,
     lease: Lease,
+    outcome: Outcome,
     silence_limit: Duration,
     serving: Hold,
 }
@@ -32,19 +33,25 @@ pub(in crate::proxy) struct Relay {
 impl ResponseBody {
     pub const EMPTY: Self = Self::Whole(Bytes::new());
 
-    pub fn from_app(mut exchange: Exchange, mut lease: Lease, serving: Hold, silence_limit: Duration) -> Self {
+    pub fn from_app(
+        mut exchange: Exchange,
+        mut lease: Lease,
+        outcome: Outcome,
+        serving: Hold,
+        silence_limit: Duration,
+    ) -> Self {
         match exchange.take_whole_body() {
             Some(whole) => {
-                lease.finish(Outcome::Answered, exchange.into_reusable());
+                lease.finish(outcome, exchange.into_reusable());
                 Self::Whole(whole)
             }
-            None => Self::Relayed(Box::new(Relay { exchange, lease, silence_limit, serving })),
+            None => Self::Relayed(Box::new(Relay { exchange, lease, outcome, silence_limit, serving })),
         }
     }
 
     fn finish(&mut self) {
         if let Self::Relayed(mut relay) = std::mem::replace(self, Self::EMPTY) {
-            relay.lease.finish(Outcome::Answered, relay.exchange.into_reusable());
+            relay.lease.finish(relay.outcome, relay.exchange.into_reusable());
         }
     }
 }

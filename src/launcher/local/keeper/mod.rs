@@ -122,7 +122,11 @@ impl Keeper<'_> {
         if let Some(usage) = self.meter.sample_if_due() {
             tell(self.control, &News::Measured(usage));
         }
-        let search_again = if self.findings.is_announced() { None } else { Some(self.search.look(self.control)?) };
+        let search_again = if self.findings.is_announced() || self.job.listen == Listen::Nothing {
+            None
+        } else {
+            Some(self.search.look(self.control)?)
+        };
         Ok(search_again.map_or(self.meter.due(), |time| time.min(self.meter.due())))
     }
 

@@ -1,8 +1,18 @@
 //! The three scaling blocks.
 
+mod advice;
+mod automatic;
+mod rules;
+mod schedule;
+
+use std::sync::Arc;
 use std::time::Duration;
 
-use super::duration::show;
+pub(super) use advice::warnings;
+pub use automatic::{Automatic, Regime};
+pub use rules::{Comparison, CustomMetric, Direction, Metric, Reduction, Rule, Step};
+pub use schedule::{Predictive, PredictiveMode, Profile, When};
+
 use super::error::Result;
 use super::section::{Field, Section};
 
@@ -12,24 +22,12 @@ pub(super) const LOOSE_KEYS: [&str; 2] = ["max_concurrent_requests", "idle_timeo
 
 pub(super) const STANDBY_KEYS: &[&str] = &["standby", "standby_page_out"];
 
-const AUTOMATIC_KEYS: &[&str] = &[
-    "min_instances",
-    "max_instances",
-    "min_idle_instances",
-    "max_idle_instances",
-    "max_concurrent_requests",
-    "target_throughput_utilization",
-    "target_cpu_utilization",
-    "min_pending_latency",
-    "max_pending_latency",
-    "idle_timeout",
-];
 const BASIC_KEYS: &[&str] = &["max_instances", "idle_timeout", "max_concurrent_requests"];
 const MANUAL_KEYS: &[&str] = &["instances", "max_concurrent_requests"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Scaling {
-    Automatic(Automatic),
+    Automatic(Arc<Automatic>),
     Basic(Basic),
     Manual { instances: u32 },
 }
@@ -44,39 +42,9 @@ pub enum ScalingKind {
 }
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Automatic {
-    pub min_instances: u32,
-    pub max_instances: u32,
-    pub min_idle_instances: u32,
-    pub max_idle_instances: Option<u32>,
-    pub target_throughput_utilization: f64,
-    /// A share of one core, for each instance.
-    pub target_cpu_utilization: Option<f64>,
-    pub min_pending_latency: Duration,
-    pub max_pending_latency: Option<Duration>,
-    pub idle_timeout: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
 pub struct Basic {
     pub max_instances: u32,
     pub idle_timeout: Duration,
-}
-
-impl Default for Automatic {
-    fn default() -> Self {
-        Self {
-            min_instances: 0,
-            max_instances: 20,
-            min_idle_instances: 0,
-            max_idle_instances: None,
-            target_throughput_utilization: 0.6,
-            target_cpu_utilization: None,
-            min_pending_latency: Duration::ZERO,
-            max_pending_latency: None,
-            idle_timeout: Duration::from_secs(15 * 60),
-        }
-    }
 }
 
 impl Scaling {
@@ -91,11 +59,11 @@ impl Scaling {
         }
     }
 
+    /// Under any profile.
     pub fn max_instances(&self) -> u32 {
         match self {
-            Self::Automatic(Automatic { max_instances, .. }) | Self::Basic(Basic { max_instances, .. }) => {
-                *max_instances
-            }
+            Self::Automatic(automatic) => automatic.regimes().map(|regime| regime.max_instances).max().unwrap_or(0),
+            Self::Basic(basic) => basic.max_instances,
             Self::Manual { instances } => *instances,
         }
     }
@@ -121,10 +89,11 @@ pub(super) fn read(service: &Section<'_>) -> Result<Capacity> {
     if let (Some(first), Some(second)) = (block, blocks.next()) {
         return Err(second.problem(format!("cannot stand beside {}", first.key), "keep one scaling block"));
     }
+    let automatic_keys = automatic::keys();
     let known = match block.map(|block| block.key) {
         Some("basic_scaling") => BASIC_KEYS,
         Some("manual_scaling") => MANUAL_KEYS,
-        _ => AUTOMATIC_KEYS,
+        _ => &automatic_keys,
     };
     let mut keys = service.clone();
     keys.retain(|key| LOOSE_KEYS.contains(&key));
@@ -142,7 +111,7 @@ pub(super) fn read(service: &Section<'_>) -> Result<Capacity> {
     let scaling = match block {
         Some(block) if block.key == "basic_scaling" => Scaling::Basic(basic(block, &keys)?),
         Some(block) if block.key == "manual_scaling" => manual(block, &keys)?,
-        _ => Scaling::Automatic(automatic(&keys, if single { 1 } else { Automatic::default().max_instances })?),
+        _ => Scaling::Automatic(Automatic::read(&keys, if single { 1 } else { 20 })?.into()),
     };
     let slots = keys.read("max_concurrent_requests", |field| field.number(1..=1000))?;
     let standby = service.read("standby", |field| standby(field, &scaling))?.unwrap_or(0);
@@ -193,58 +162,4 @@ fn manual(block: Field<'_>, keys: &Section<'_>) -> Result<Scaling> {
         return Err(field.problem("does not apply to manual_scaling", "remove it, or use basic_scaling"));
     }
     Ok(Scaling::Manual { instances: required_count(block, keys, "instances")? })
-}
-
-fn automatic(keys: &Section<'_>, default_max: u32) -> Result<Automatic> {
-    let default = Automatic::default();
-    let optional_count = |key| Ok(keys.read(key, |field| field.unless_automatic(count))?.flatten());
-    let latency = |key| Ok(keys.read(key, |field| field.unless_automatic(Field::duration))?.flatten());
-    let min_instances = keys.read("min_instances", count)?.unwrap_or(0);
-    let min_idle_instances = optional_count("min_idle_instances")?.unwrap_or(0);
-    let scaling = Automatic {
-        min_instances,
-        // App Engine spells "no cap" as 0 or as the largest 32-bit number.
-        max_instances: match keys.read("max_instances", |field| field.number(0..=i32::MAX.unsigned_abs()))? {
-            Some(0) => Scaling::MOST_INSTANCES,
-            Some(max) => max.min(Scaling::MOST_INSTANCES),
-            None => default_max.max(min_instances).max(min_idle_instances),
-        },
-        min_idle_instances,
-        // App Engine sends `automatic` as 0, so 0 means the same.
-        max_idle_instances: optional_count("max_idle_instances")?.filter(|max| *max > 0),
-        target_throughput_utilization: keys
-            .read("target_throughput_utilization", |field| field.number(0.05..=1.0))?
-            .unwrap_or(default.target_throughput_utilization),
-        target_cpu_utilization: keys.read("target_cpu_utilization", |field| field.number(0.05..=64.0))?,
-        min_pending_latency: latency("min_pending_latency")?.unwrap_or(default.min_pending_latency),
-        max_pending_latency: latency("max_pending_latency")?,
-        idle_timeout: keys.read("idle_timeout", Field::duration)?.unwrap_or(default.idle_timeout),
-    };
-
-    let plain = |count: u32| count.to_string();
-    let max = Some(scaling.max_instances);
-    ordered(keys, ("min_instances", min_instances), ("max_instances", max), plain)?;
-    ordered(keys, ("min_idle_instances", min_idle_instances), ("max_instances", max), plain)?;
-    ordered(
-        keys,
-        ("min_idle_instances", min_idle_instances),
-        ("max_idle_instances", scaling.max_idle_instances),
-        plain,
-    )?;
-    let (min_wait, max_wait) = (scaling.min_pending_latency, scaling.max_pending_latency);
-    ordered(keys, ("min_pending_latency", min_wait), ("max_pending_latency", max_wait), show)?;
-    Ok(scaling)
-}
-
-fn ordered<T: PartialOrd + Copy>(
-    keys: &Section<'_>,
-    (low_key, low): (&str, T),
-    (high_key, high): (&str, Option<T>),
-    show: impl Fn(T) -> String,
-) -> Result<()> {
-    match (keys.get(low_key), high) {
-        (Some(field), Some(high)) if low > high => Err(field
-            .problem(format!("({}) is above {high_key} ({})", show(low), show(high)), "lower one or raise the other")),
-        _ => Ok(()),
-    }
 }

@@ -1,0 +1,116 @@
+//! `idlewake simulate`
+
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use clap::ValueEnum;
+
+use super::arrivals::ArrivalArgs;
+use super::values::positive_duration;
+use crate::config::{Name, Project, Scaling, Service, duration};
+use crate::simulate::report::{self, Scored};
+use crate::simulate::rivals::PolicyName;
+use crate::simulate::{App, Scenario};
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// A service or project file, whose scaling, slots and limits are used
+    file: Option<PathBuf>,
+    /// Which of the project's services
+    #[arg(long, requires = "file")]
+    service: Option<Name>,
+    /// How long the app takes to start
+    #[arg(long, value_name = "D", default_value = "1s", value_parser = duration::parse)]
+    startup: Duration,
+    /// The mean time of a request
+    #[arg(long, value_name = "D", default_value = "100ms", value_parser = positive_duration)]
+    service_time: Duration,
+    /// The standard deviation of that time, as a share of its mean
+    #[arg(long, value_name = "X", default_value_t = 1.0)]
+    spread: f64,
+    /// Requests that an instance takes at once [default: 10]
+    #[arg(long, value_name = "C", conflicts_with = "file", value_parser = clap::value_parser!(u32).range(1..=1000))]
+    slots: Option<u32>,
+    /// What a late request costs, in instance-seconds [default: the file's, or 100]
+    #[arg(long, value_name = "P")]
+    price: Option<f64>,
+    /// May be repeated, or a list with commas
+    #[arg(
+        long = "policy",
+        value_name = "POLICY",
+        value_delimiter = ',',
+        default_value = "adaptive",
+        conflicts_with = "all"
+    )]
+    policies: Vec<PolicyName>,
+    /// Compare every policy
+    #[arg(long)]
+    all: bool,
+    /// Begin with no instance, not with one ready
+    #[arg(long)]
+    cold: bool,
+    /// When the arrivals begin, for profiles, forecasts and quotas [default: now]
+    #[arg(long, value_name = "TIMESTAMP")]
+    begin: Option<jiff::Timestamp>,
+    /// Print JSON: an object, or for several policies a list
+    #[arg(long)]
+    json: bool,
+    /// Write a page that plots arrivals, instances and late requests
+    #[arg(long, value_name = "FILE")]
+    html: Option<PathBuf>,
+    #[command(flatten)]
+    arrivals: ArrivalArgs,
+}
+
+pub fn run(args: &Args) -> anyhow::Result<()> {
+    ensure!((0.0..=100.0).contains(&args.spread), "--spread must be from 0 to 100");
+    ensure!(args.price.is_none_or(|price| (0.0..=1e6).contains(&price)), "--price must be from 0 to 1000000");
+    let mut service = args.service()?;
+    let policies = if args.all { PolicyName::value_variants() } else { &args.policies };
+    let mut price = args.price.unwrap_or(100.0);
+    match &mut service.scaling {
+        Scaling::Automatic(settings) => {
+            price = args.price.unwrap_or(settings.late_request_price);
+            Arc::make_mut(settings).late_request_price = price;
+        }
+        _ => ensure!(policies == [PolicyName::Adaptive], "other policies can take the place of automatic scaling only"),
+    }
+    let app = App { startup: args.startup, service_time: args.service_time, spread: args.spread };
+    let begins = args.begin.unwrap_or_else(jiff::Timestamp::now);
+    let scenario = Scenario { service: service.into(), app, seed: args.arrivals.seed, begins, is_warm: !args.cold };
+    let score = |policy: &PolicyName| {
+        let arrivals = args.arrivals.arrivals()?.context("give the arrivals, with --trace FILE or --rate R")?;
+        anyhow::Ok(Scored::new(*policy, price, scenario.run(arrivals, policy.rival())))
+    };
+    let results = policies.iter().map(score).collect::<anyhow::Result<Vec<_>>>()?;
+
+    if let Some(path) = &args.html {
+        let (startup, each) = (duration::show(app.startup), duration::show(app.service_time));
+        let title =
+            format!("An app that starts in {startup}, and takes {} requests of {each} at once", scenario.service.slots);
+        std::fs::write(path, report::page(&title, &results))
+            .with_context(|| format!("cannot write {}", path.display()))?;
+    }
+    match (args.json, &results[..]) {
+        (true, [only]) => super::print_json(only),
+        (true, _) => super::print_json(&results),
+        (false, _) => Ok(report::print(&mut io::stdout(), &results)?),
+    }
+}
+
+impl Args {
+    fn service(&self) -> anyhow::Result<Service> {
+        let Some(file) = &self.file else {
+            return Ok(crate::simulate::unlimited_service(self.slots.unwrap_or(10), 100.0)?);
+        };
+        let services = Project::load(file)?.services;
+        let name = self.service.clone().unwrap_or_else(Name::default_service);
+        let chosen = services
+            .iter()
+            .find(|service| service.id.service == name || (services.len() == 1 && self.service.is_none()));
+        Ok(Service::clone(chosen.with_context(|| format!("there is no service `{name}`; choose one with --service"))?))
+    }
+}

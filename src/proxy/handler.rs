@@ -1,6 +1,7 @@
 //! From a request to its route, or to an answer of our own.
 
 use std::borrow::Cow;
+use std::convert::Infallible;
 use std::rc::Rc;
 
 use http::header::{HOST, TRANSFER_ENCODING};
@@ -33,17 +34,24 @@ pub(super) struct Inbound<'a> {
     pub origin: Origin,
 }
 
-pub(super) async fn handle(peer: &Peer, activity: &Rc<Activity>, request: Request<Incoming>) -> Response<ResponseBody> {
+/// Not an `async fn`, whose future would hold the request twice: it is moved about for every request.
+pub(super) fn handle<'a>(
+    peer: &'a Peer,
+    activity: &'a Rc<Activity>,
+    request: Request<Incoming>,
+) -> impl Future<Output = Result<Response<ResponseBody>, Infallible>> + 'a {
     let (mut head, body) = request.into_parts();
     let survey = Survey::of(&head.headers);
     let inbound = Inbound { peer, activity, survey, origin: Origin::of(peer, &head.headers, survey) };
-    let mut response = respond(&inbound, &mut head, body)
-        .await
-        .unwrap_or_else(|error| error.response(&peer.worker.site, inbound.origin.client));
-    if let Ok(id) = HeaderValue::from_bytes(inbound.origin.request_id()) {
-        response.headers_mut().entry(REQUEST_ID).or_insert(id);
+    async move {
+        let mut response = respond(&inbound, &mut head, body)
+            .await
+            .unwrap_or_else(|error| error.response(&peer.worker.site, inbound.origin.client));
+        if let Ok(id) = HeaderValue::from_bytes(inbound.origin.request_id()) {
+            response.headers_mut().entry(REQUEST_ID).or_insert(id);
+        }
+        Ok(response)
     }
-    response
 }
 
 async fn respond(

@@ -1,6 +1,5 @@
 //! HTTP/1.1 from a client.
 
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::rc::Rc;
 use std::time::Duration;
@@ -21,8 +20,7 @@ const LINGER_LIMIT: Duration = Duration::from_secs(30);
 
 /// Gives the stream back if the client turns out to speak HTTP/2.
 pub(super) async fn serve(peer: &Rc<Peer>, stream: ClientStream) -> Option<ClientStream> {
-    let service =
-        service_fn(|request| async { Ok::<_, Infallible>(handler::handle(peer, &peer.activity, request).await) });
+    let service = service_fn(|request| handler::handle(peer, &peer.activity, request));
     let mut connection = {
         let mut builder = http1::Builder::new();
         builder

@@ -1,7 +1,6 @@
 //! HTTP/2 from a client. Each stream is a task on the connection's worker, with limits of its own.
 
 use std::cell::Cell;
-use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
@@ -47,7 +46,7 @@ pub(super) async fn serve(peer: &Rc<Peer>, stream: ClientStream) {
     let service = service_fn(|request| {
         let (peer, activity) = (peer.clone(), Activity::expecting_request());
         streams.newest.set(Some(activity.clone()));
-        async move { Ok::<_, Infallible>(handler::handle(&peer, &activity, request).await) }
+        async move { handler::handle(&peer, &activity, request).await }
     });
     let limits = &peer.worker.site.limits;
     let mut builder = http2::Builder::new(streams.clone());

@@ -1,8 +1,10 @@
 //! A reverse proxy with a scaler built in. `docs/architecture.md` says how the parts fit.
 
 pub mod admin;
+pub mod build;
 pub mod cli;
 pub mod config;
+pub mod cron;
 pub mod driver;
 pub mod engine;
 pub mod launcher;

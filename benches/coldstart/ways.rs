@@ -90,9 +90,9 @@ impl Proxied {
     pub fn start(app: &App, settings: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
         let (file, entrypoint) = (app.folder.join("app.yaml"), &app.entrypoint);
-        // Only to run in the example's folder: its scaling and warmup are taken back.
+        // Only to run in the example's folder: its build, scaling and warmup are taken back.
         let base = if file.exists() {
-            format!("file: {}, inbound_services: [], automatic_scaling: {{max_instances: 1}},", file.display())
+            format!("file: {}, build: false, inbound_services: [], automatic_scaling: {{max_instances: 1}},", file.display())
         } else {
             String::new()
         };

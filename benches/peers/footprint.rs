@@ -15,7 +15,8 @@ use crate::proxies::Lineup;
 use crate::scenarios::SMALL;
 
 type Part = (&'static str, fn() -> Result<()>);
-pub const PARTS: [Part; 5] = [
+pub const PARTS: [Part; 6] = [
+    ("routing", crate::routing::by_project_size),
     ("calls", system_calls),
     ("idle", idle),
     ("transfer", transfer),
@@ -136,10 +137,12 @@ fn idle() -> Result<()> {
     std::thread::sleep(Duration::from_secs(11));
     let before = wake_ups()?;
     std::thread::sleep(Duration::from_secs(10));
-    let resident = pids.iter().map(|pid| figure(&format!("/proc/{pid}/status"), "VmRSS")).sum::<Result<f64>>()?;
+    let megabytes = |file, field| {
+        pids.iter().map(|pid| Ok(figure(&format!("/proc/{pid}/{file}"), field)? / 1024.0)).collect::<Result<Vec<f64>>>()
+    };
+    let (resident, own) = (megabytes("status", "VmRSS")?, megabytes("status", "RssAnon")?);
     println!(
-        "\nidle, with the spawner: {:.1} MB resident, {} wake-ups in 10 s",
-        resident / 1024.0,
+        "\nidle, the spawner and the proxy: {resident:.1?} MB resident, {own:.1?} of it not shared files; {} wake-ups in 10 s",
         wake_ups()? - before
     );
     Ok(())

@@ -5,6 +5,7 @@ mod common;
 mod footprint;
 mod helper;
 mod proxies;
+mod routing;
 mod scenarios;
 
 use anyhow::Result;
@@ -51,6 +52,7 @@ fn compare(scenario: &Scenario) -> Result<()> {
         let micros = |part: fn(&Cpu) -> f64| median(own.iter().map(part)) * 1e6;
         print!(" {:>18}", format!("{:.1} ({:.1})", micros(|cpu| cpu.total), micros(|cpu| cpu.user)));
     }
+    print!("{:1$}", "", 19 * (3 - runs.len()));
     let ratios =
         runs[1..].iter().map(|peer| median(peer.iter().zip(&runs[0]).map(|(theirs, ours)| theirs.total / ours.total)));
     println!(" {:13.2}x", ratios.fold(f64::MAX, f64::min));

@@ -41,11 +41,15 @@ impl Lineup {
         let folder = tempfile::tempdir()?;
         let identity = rcgen::generate_simple_self_signed(["app.localhost".into()])?;
         std::fs::write(folder.path().join("site.pem"), identity.cert.pem() + &identity.signing_key.serialize_pem())?;
+        std::fs::create_dir(folder.path().join("static"))?;
+        std::fs::write(folder.path().join("static/file.css"), "x".repeat(scenario.body_size))?;
+        let handlers = if scenario.is_static { "{url: /static, static_dir: static}" } else { "" };
         let project = format!(
             "tls: {{certificates: {{cert: site.pem}}, redirect: false}}
 services:
   app:
     entrypoint: taskset -c {LOAD_CORE} {}
+    handlers: [{handlers}]
     automatic_scaling: {{min_instances: 1, max_instances: 1, max_concurrent_requests: 100}}",
             scenario.entrypoint()?
         );
@@ -64,6 +68,10 @@ services:
         for (name, configure, flags) in
             [("nginx", nginx as fn(&_) -> _, "-e stderr -p . -c"), ("haproxy", haproxy, "-db -f")]
         {
+            // HAProxy serves no files.
+            if scenario.is_static && name == "haproxy" {
+                continue;
+            }
             let setting = Setting {
                 plain: free_address()?,
                 tls: free_address()?,
@@ -99,6 +107,7 @@ http {{
   server {{
     listen {plain}; listen {tls} ssl; http2 on; server_name app.localhost;
     ssl_certificate site.pem; ssl_certificate_key site.pem;
+    location /static/ {{ root .; expires 10m; sendfile on; tcp_nopush on; }}
     location / {{
       proxy_pass http://app; proxy_http_version 1.1; {buffers}
       proxy_set_header Connection $hop; proxy_set_header Upgrade $http_upgrade; proxy_set_header Host $host;

@@ -11,6 +11,8 @@ pub struct Scenario {
     pub body_size: usize,
     pub rounds: usize,
     client: Client,
+    /// A file, and no app.
+    pub is_static: bool,
     tls: bool,
     connections: usize,
     headers: &'static [&'static str],
@@ -42,6 +44,7 @@ pub const SMALL: Scenario = Scenario {
     body_size: 13,
     rounds: 9,
     client: Client::Wrk,
+    is_static: false,
     tls: false,
     connections: 64,
     headers: &[],
@@ -58,6 +61,8 @@ pub fn all() -> Vec<Scenario> {
         Scenario { name: "new", headers: &["Connection: close"], ..SMALL },
         Scenario { name: "new-tls", tls: true, headers: &["Connection: close"], ..SMALL },
         Scenario { name: "websocket", client: Client::WebSocket, ..SMALL },
+        Scenario { name: "static-4KB", is_static: true, body_size: 4000, ..SMALL },
+        Scenario { name: "static-1MB", is_static: true, body_size: 1_000_000, connections: 8, ..SMALL },
     ]
 }
 
@@ -71,8 +76,12 @@ impl Scenario {
 
     /// Returns how many requests were answered.
     pub fn load(&self, proxy: &Proxy, seconds: u32) -> Result<f64> {
-        let url =
-            if self.tls { format!("https://{}/", proxy.tls_address) } else { format!("http://{}/", proxy.address) };
+        let path = if self.is_static { "static/file.css" } else { "" };
+        let url = if self.tls {
+            format!("https://{}/{path}", proxy.tls_address)
+        } else {
+            format!("http://{}/{path}", proxy.address)
+        };
         let connections = format!("-c{}", self.connections);
         // Each tool's report has the count just before these words.
         let (report, marker) = match self.client {

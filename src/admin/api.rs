@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Selector;
 use crate::config::{Name, Project, closest, normalize_host};
+use crate::cron::{Cron, Run, RunError};
 use crate::driver::{Explanation, Pool, VersionStatus};
 use crate::engine::Command;
 use crate::routing::{Client, Router};
@@ -29,6 +30,9 @@ pub struct Admin {
     pub tls_listeners: Vec<SocketAddr>,
     pub pools: Vec<Arc<Pool>>,
     pub telemetry: Arc<Telemetry>,
+    pub cron: Arc<Cron>,
+    /// Opens the paths that have a `login`, until the proxy exits.
+    pub operator_password: String,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -83,11 +87,19 @@ pub struct MetricValue {
     pub value: f64,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct JobChoice {
+    /// Its number, or its url.
+    pub job: String,
+}
+
 impl Admin {
     pub async fn serve(self, socket: tokio::net::UnixListener) {
         let routes = axum::Router::new()
             .route("/status", get(status))
             .route("/commands", post(operate))
+            .route("/cron", get(async |State(admin): State<Arc<Admin>>| Json(admin.cron.list())).post(run_job))
+            .route("/login", get(async |State(admin): State<Arc<Admin>>| Json(admin.operator_password.clone())))
             .route("/explain", get(explain))
             .route("/custom-metrics", post(set_metric))
             .route("/{journal}", get(journal));
@@ -170,5 +182,12 @@ async fn set_metric(
     let is_known = admin.find(&target)?.set_metric(&name, value);
     is_known.then_some(Json(())).ok_or_else(|| {
         (StatusCode::NOT_FOUND, format!("{target} has no metric `{name}`; declare it under automatic_scaling.metrics"))
+    })
+}
+
+async fn run_job(State(admin): State<Arc<Admin>>, Json(JobChoice { job }): Json<JobChoice>) -> Answer<Run> {
+    admin.cron.run_now(&job).await.map(Json).map_err(|error| {
+        let status = if matches!(error, RunError::Unknown) { StatusCode::NOT_FOUND } else { StatusCode::CONFLICT };
+        (status, format!("cannot run `{job}`: {error}"))
     })
 }

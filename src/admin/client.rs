@@ -10,8 +10,9 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::api::{MetricValue, Operation, StatusQuery, Targeted};
+use super::api::{JobChoice, MetricValue, Operation, StatusQuery, Targeted};
 use super::{JournalName, JournalQuery, ProjectStatus, Selector};
+use crate::cron::{JobStatus, Run};
 use crate::driver::{Explanation, VersionStatus};
 use crate::engine::Command;
 use crate::store::StateFolder;
@@ -68,6 +69,18 @@ impl AdminClient {
 
     pub async fn set_metric(&self, metric: &MetricValue) -> anyhow::Result<()> {
         self.call(Method::POST, "/custom-metrics", serde_json::to_vec(metric)?).await
+    }
+
+    pub async fn cron_jobs(&self) -> anyhow::Result<Vec<JobStatus>> {
+        self.get("cron", &()).await
+    }
+
+    pub async fn run_cron_job(&self, job: &str) -> anyhow::Result<Run> {
+        self.call(Method::POST, "/cron", serde_json::to_vec(&JobChoice { job: job.into() })?).await
+    }
+
+    pub async fn operator_password(&self) -> anyhow::Result<String> {
+        self.get("login", &()).await
     }
 
     pub async fn journal(&self, name: JournalName, query: &JournalQuery) -> anyhow::Result<Page> {

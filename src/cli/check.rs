@@ -1,16 +1,18 @@
 //! `idlewake check`
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::config::{Problem, Problems, Project, ScalingKind, Service, VersionId};
+use crate::build::Recipe;
+use crate::config::{Companions, Problem, Problems, Project, ScalingKind, Service, VersionId};
+use crate::driver::Unavailable;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Project files, service files, or folders with either
+    /// Project, service, dispatch or cron files, or folders with them
     #[arg(default_value = ".", value_name = "PATH")]
     paths: Vec<PathBuf>,
     /// Print JSON
@@ -22,6 +24,8 @@ pub struct Args {
 struct Findings {
     ok: bool,
     services: Vec<Summary>,
+    dispatch_rules: usize,
+    cron_jobs: usize,
     errors: Vec<Problem>,
     warnings: Vec<Problem>,
 }
@@ -30,33 +34,52 @@ struct Findings {
 struct Summary {
     #[serde(flatten)]
     id: VersionId,
-    entrypoint: String,
+    /// `None` if it has only static files, or cannot run here.
+    entrypoint: Option<String>,
     scaling: ScalingKind,
     max_instances: u32,
     slots: u32,
 }
 
-impl From<&Service> for Summary {
-    fn from(Service { id, entrypoint, scaling, slots, .. }: &Service) -> Self {
-        Self {
-            id: id.clone(),
-            entrypoint: entrypoint.clone(),
-            scaling: scaling.kind(),
-            max_instances: scaling.max_instances(),
-            slots: *slots,
+impl Findings {
+    fn add(&mut self, path: &Path) -> Result<(), Problems> {
+        let alone = if path.is_dir() { None } else { Companions::from_file(path)? };
+        let Companions { dispatch, cron, warnings } = match alone {
+            Some(companions) => companions,
+            None => {
+                let project = Project::load(path)?;
+                project.services.iter().for_each(|service| self.add_service(service));
+                self.warnings.extend(crate::cron::warnings(&project));
+                Companions { dispatch: project.dispatch, cron: project.cron, warnings: project.warnings }
+            }
+        };
+        self.dispatch_rules += dispatch.len();
+        self.cron_jobs += cron.len();
+        self.warnings.extend(warnings);
+        Ok(())
+    }
+
+    fn add_service(&mut self, service: &Service) {
+        let recipe = Recipe::plan(service, Path::new("BUILD_DIR"));
+        if let (Err(Unavailable::Broken(cause)), None) = (&recipe, &service.source.obstacle) {
+            let (cause, remedy) = cause.rsplit_once("; ").unwrap_or((cause, ""));
+            self.warnings.push(service.place.problem(format!("it cannot run yet: {cause}"), remedy));
         }
+        self.services.push(Summary {
+            id: service.id.clone(),
+            entrypoint: recipe.ok().map(|recipe| recipe.program.entrypoint),
+            scaling: service.scaling.kind(),
+            max_instances: service.scaling.max_instances(),
+            slots: service.slots,
+        });
     }
 }
 
 pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     let mut findings = Findings::default();
     for path in &args.paths {
-        match Project::load(path) {
-            Ok(project) => {
-                findings.services.extend(project.services.iter().map(|service| Summary::from(&**service)));
-                findings.warnings.extend(project.warnings);
-            }
-            Err(Problems(problems)) => findings.errors.extend(problems),
+        if let Err(Problems(problems)) = findings.add(path) {
+            findings.errors.extend(problems);
         }
     }
     findings.ok = findings.errors.is_empty();
@@ -65,6 +88,11 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     } else {
         for Summary { id, scaling, max_instances, slots, .. } in &findings.services {
             writeln!(io::stdout(), "ok: {id}: {scaling} scaling, max instances {max_instances}, slots {slots}")?;
+        }
+        for (kind, count) in [("dispatch rules", findings.dispatch_rules), ("cron jobs", findings.cron_jobs)] {
+            if count > 0 {
+                writeln!(io::stdout(), "ok: {kind}: {count}")?;
+            }
         }
         findings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
         findings.errors.iter().for_each(|error| eprintln!("error: {error}"));

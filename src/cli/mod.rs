@@ -4,6 +4,7 @@ mod arrivals;
 mod check;
 mod coldstart;
 mod compare;
+mod cron;
 mod demo;
 mod journal;
 mod load;
@@ -17,7 +18,7 @@ mod status;
 mod trust;
 mod values;
 
-use std::io;
+use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
@@ -43,8 +44,10 @@ enum Verb {
     Demo(serve::ListenArgs),
     /// Serve a project
     Serve(serve::Args),
-    /// Check project and service files without running anything
+    /// Check project, service, dispatch and cron files without running anything
     Check(check::Args),
+    /// Print the JSON Schema of those files, for editors
+    Schema,
     /// Show what runs
     Status(status::Args),
     /// Show what apps printed, with the events among it
@@ -72,6 +75,11 @@ enum Verb {
         #[arg(value_name = "N")]
         instances: u32,
     },
+    /// List the cron jobs, or run one now
+    #[command(subcommand)]
+    Cron(cron::Verb),
+    /// Print the operator's password, which opens the paths that have a `login`
+    Login,
     /// Say why a version has the count that it has, and what would change it
     Explain(scaling::ExplainArgs),
     /// Give a custom metric its value
@@ -124,6 +132,9 @@ impl Cli {
             Verb::Demo(args) => demo::run(args, state).await?,
             Verb::Serve(args) => serve::run(args, state).await?,
             Verb::Check(args) => return check::run(&args),
+            Verb::Schema => write!(io::stdout(), "{}", crate::config::SCHEMA)?,
+            Verb::Cron(verb) => cron::run(verb, &admin.await?).await?,
+            Verb::Login => writeln!(io::stdout(), "{}", admin.await?.operator_password().await?)?,
             Verb::Status(args) => status::run(args, &admin.await?).await?,
             Verb::Logs(args) => journal::run(JournalName::Logs, args, &admin.await?).await?,
             Verb::Events(args) => journal::run(JournalName::Events, args, &admin.await?).await?,
@@ -149,6 +160,5 @@ impl Cli {
 }
 
 fn print_json(value: &impl serde::Serialize) -> anyhow::Result<()> {
-    use io::Write;
     Ok(writeln!(io::stdout(), "{}", serde_json::to_string_pretty(value)?)?)
 }

@@ -16,6 +16,9 @@ pub struct Args {
     /// An idlewake.yaml, a service file such as app.yaml, or a folder with either
     #[arg(default_value = ".")]
     path: PathBuf,
+    /// Run cron jobs only on `idlewake cron run`
+    #[arg(long)]
+    no_cron: bool,
     #[command(flatten)]
     listen: ListenArgs,
 }
@@ -42,6 +45,7 @@ impl ListenArgs {
             tls_listen,
             local_ca: StateFolder::local_ca(state)?,
             workers: workers.map_or_else(cores, usize::from),
+            keeps_schedules: true,
             epilogue: None,
         })
     }
@@ -49,10 +53,10 @@ impl ListenArgs {
 
 pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<()> {
     let project = Project::load(&args.path)?;
-    for warning in &project.warnings {
+    for warning in project.warnings.iter().chain(&crate::cron::warnings(&project)) {
         eprintln!("warning: {warning}");
     }
-    let options = args.listen.options(state)?;
+    let options = Options { keeps_schedules: !args.no_cron, ..args.listen.options(state)? };
     if rustix::process::geteuid().is_root() && options.is_public() {
         refuse_unstated_root(&project)?;
     }

@@ -48,6 +48,9 @@ pub async fn run(args: Args, admin: &AdminClient) -> anyhow::Result<()> {
             writeln!(out, "\n{}: {failure}", version.id)?;
         }
     }
+    for version in &status.versions {
+        version.obstacle.iter().try_for_each(|obstacle| writeln!(out, "\n{}: {obstacle}", version.id))?;
+    }
     Ok(out.flush()?)
 }
 

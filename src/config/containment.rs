@@ -12,6 +12,7 @@ pub(super) const KEYS: &[&str] =
 const NEEDING_HTTP: &[&str] = &[
     "listen",
     "hosts",
+    "handlers",
     "standby",
     "readiness_check",
     "liveness_check",
@@ -22,7 +23,7 @@ const NEEDING_HTTP: &[&str] = &[
     "stop_path",
 ];
 
-const CLASSES: [(&str, u64); 9] = [
+const CLASSES: [(&str, u64); 11] = [
     ("F1", 384),
     ("F2", 768),
     ("F4", 1536),
@@ -32,6 +33,8 @@ const CLASSES: [(&str, u64); 9] = [
     ("B4", 1536),
     ("B4_1G", 3072),
     ("B8", 3072),
+    ("F4_HIGHMEM", 3072),
+    ("B4_HIGHMEM", 3072),
 ];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -81,6 +84,9 @@ impl Containment {
         let class = keys.read("instance_class", |field| field.one_of(&CLASSES.map(|(name, _)| name)))?;
         let class_memory =
             CLASSES.iter().find(|(name, _)| Some(*name) == class).map(|(_, megabytes)| megabytes * MEGABYTE);
+        let gigabytes = super::google::resources(keys)?.and_then(|resources| resources.get("memory_gb"));
+        let gigabytes = gigabytes.map(|field| field.number(0.001..=100_000.0)).transpose()?;
+        let class_memory = class_memory.or(gigabytes.map(|gigabytes: f64| (gigabytes * 1024.0) as u64 * MEGABYTE));
         let hours = keys.read("instance_hours", |field| field.number(0.0001..=24_000.0))?;
         Ok(Self {
             listen,

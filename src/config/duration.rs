@@ -81,6 +81,19 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn whatever_parses_is_bounded_and_terms_add_up(text in "([0-9]{0,12}\\.?[0-9]{0,3} ?(ms|S|µs|d|é|İ|-)? ?){0,3}") {
+            if let Ok(duration) = parse(&text) {
+                assert!(duration <= LONGEST);
+                let more = parse(&format!("1s {text}")).unwrap_or(LONGEST);
+                assert!(more.abs_diff(duration + Duration::from_secs(1)) < Duration::from_millis(1) || more == LONGEST);
+            }
+        }
+    }
+
     #[test]
     fn shown_durations_read_back() {
         for text in ["12.3ms", "4.5s", "15m", "1m 30s", "2h 5m"] {

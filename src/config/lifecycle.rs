@@ -6,7 +6,7 @@ use http::uri::PathAndQuery;
 
 use super::error::Result;
 use super::section::{Field, Section};
-use super::{Health, Listen, Scaling};
+use super::{Health, Listen, Scaling, google};
 
 pub(super) const KEYS: &[&str] = &[
     "inbound_services",
@@ -82,29 +82,39 @@ impl Lifecycle {
         health: &Health,
         listen: Listen,
     ) -> Result<Self> {
-        let inbound = service.read("inbound_services", |field| field.list(|item| item.one_of(&["warmup"])))?;
+        let inbound =
+            service.read("inbound_services", |field| field.list(|item| item.one_of(google::INBOUND_SERVICES)))?;
         // Listening is not enough to be frozen: gunicorn loads the app only afterwards.
         let warms_up =
-            service.get("warmup_path").is_some() || inbound.is_some_and(|list| !list.is_empty()) || standby > 0;
-        let path_or = |key, default| Ok(service.read(key, path)?.unwrap_or(PathAndQuery::from_static(default)));
+            service.get("warmup_path").is_some() || inbound.is_some_and(|list| list.contains(&"warmup")) || standby > 0;
+        let is_flexible = google::is_flexible(service)?;
         let (preparation, stop_path) = if listen == Listen::Nothing {
             (None, None)
         } else if scaling.is_numbered() {
             if let Some(field) = service.get("warmup_path") {
                 return Err(field.problem("applies only to automatic scaling", "use start_path"));
             }
-            (Some(Preparation::Start(path_or("start_path", START)?)), Some(path_or("stop_path", STOP)?))
+            // The flexible environment sends neither, so its apps are not written for them.
+            let by_default = |key, default| {
+                Ok(service.read(key, path)?.or((!is_flexible).then(|| PathAndQuery::from_static(default))))
+            };
+            (by_default("start_path", START)?.map(Preparation::Start), by_default("stop_path", STOP)?)
         } else {
             if let Some(field) = service.get("start_path") {
                 return Err(field.problem("applies only to basic and manual scaling", "use warmup_path"));
             }
-            let warmup = Preparation::Warmup(path_or("warmup_path", WARMUP)?);
+            let warmup =
+                Preparation::Warmup(service.read("warmup_path", path)?.unwrap_or(PathAndQuery::from_static(WARMUP)));
             (warms_up.then_some(warmup), service.read("stop_path", path)?)
         };
         if let (Some(field), None) = (service.get("stop_timeout"), &stop_path) {
             return Err(field.problem("limits a stop request, and none is sent", "add stop_path, or use stop_grace"));
         }
-        let grace = if service.get("runtime").is_some() { 2 } else { 10 };
+        let grace = match (is_flexible, service.get("runtime")) {
+            (true, _) => 25,
+            (false, Some(_)) => 2,
+            (false, None) => 10,
+        };
         Ok(Self {
             preparation,
             stop_path,
@@ -121,7 +131,11 @@ impl Lifecycle {
 
 impl Limits {
     pub(super) fn read(service: &Section<'_>, scaling: &Scaling) -> Result<Self> {
-        let deadline = if scaling.is_numbered() { 24 * 3600 } else { 600 };
+        let deadline = match (scaling.is_numbered(), google::is_flexible(service)?) {
+            (true, _) => 24 * 3600,
+            (false, true) => 3600,
+            (false, false) => 600,
+        };
         Ok(Self {
             max_pending_requests: service
                 .read("max_pending_requests", |field| field.number(1..=1_000_000))?

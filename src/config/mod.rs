@@ -1,9 +1,15 @@
 //! Files to checked types. The only place that knows YAML.
 
+mod companions;
 mod containment;
+mod cron;
+mod dispatch;
 pub mod duration;
 mod error;
+mod files;
 mod front;
+mod google;
+mod handlers;
 mod health;
 mod lifecycle;
 mod names;
@@ -12,14 +18,20 @@ mod scaling;
 mod section;
 mod service;
 pub mod size;
+mod source;
 mod text;
 mod traffic;
 mod variables;
 mod yaml;
 
+pub use companions::Companions;
 pub use containment::{Containment, Listen};
+pub use cron::{CronJob, Days, Retry, Schedule};
+pub use dispatch::{DispatchRule, HostPattern};
 pub use error::{Place, Problem, Problems};
 pub use front::{Acme, CertificatePair, Challenge, ConnectionLimits, Front, Tls};
+pub use google::{Language, Runtime};
+pub use handlers::{ErrorCode, ErrorPage, Handler, Login, Piece, Secure, StaticFiles};
 pub use health::{Check, Health};
 pub use lifecycle::{Lifecycle, Limits, Preparation};
 pub use names::{Name, VersionId, normalize_host};
@@ -30,9 +42,13 @@ pub use scaling::{
 };
 pub use section::closest;
 pub use service::Service;
-use text::read_text;
+pub use source::{Build, Source};
+pub use text::read_text;
 pub use traffic::{Audience, NoWake, PathPattern, Protocol, Rate, Traffic, WaitingPage};
 pub use variables::Variables;
+
+/// For editors. A test holds its keys to those that are read here.
+pub const SCHEMA: &str = include_str!("../../config/schema.json");
 
 #[cfg(test)]
 mod tests;

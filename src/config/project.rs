@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use super::error::{Place, Problem, Problems, Result};
+use super::files::{self, find, is_named};
 use super::section::Field;
 use super::service::{self, Service};
-use super::{Front, Name, front, scaling, yaml};
+use super::{Companions, CronJob, DispatchRule, Front, Name, companions, front, google, scaling, yaml};
 
 const PROJECT_KEYS: &[&str] = &["project", "domains", "services", "memory_budget"];
 
@@ -21,6 +22,8 @@ pub struct Project {
     pub memory_budget: Option<u64>,
     pub front: Front,
     pub services: Vec<Arc<Service>>,
+    pub dispatch: Vec<DispatchRule>,
+    pub cron: Vec<CronJob>,
     pub warnings: Vec<Problem>,
 }
 
@@ -33,31 +36,36 @@ impl Project {
             return Self::from_file(&file);
         }
         let mut files = Vec::from_iter(find(path, "app")?);
-        for folder in children(path).into_iter().filter(|child| child.is_dir() && !is_hidden(child)) {
+        for folder in files::subfolders(path) {
             files.extend(find(&folder, "app")?);
         }
         if files.is_empty() {
             let cause = "no idlewake.yaml or app.yaml here, and no app.yaml in a direct subfolder";
             return Err(Place::file(path).problem(cause, "create an app.yaml with `entrypoint: COMMAND`").into());
         }
-        let services = files.iter().map(|file| Service::from_file(&yaml::read(file)?));
-        let mut project = Self::assemble(&path.join("app.yaml"), services)?;
-        for stem in ["dispatch", "cron"] {
-            let unread = find(path, stem)?.map(|file| Place::file(&file));
-            project.warnings.extend(
-                unread.map(|place| place.problem("this kind of file is not supported", "it has no effect here")),
-            );
-        }
-        Ok(project)
+        let services = files.iter().map(|file| Service::from_file(yaml::read(file)?));
+        Ok(Self::assemble(&path.join("app.yaml"), services)?.with(Companions::in_folder(path, None)?))
+    }
+
+    fn with(mut self, Companions { dispatch, cron, warnings }: Companions) -> Self {
+        let is_served = |name: &Name| self.services.iter().any(|service| service.id.service == *name);
+        let strays = dispatch.iter().filter(|rule| !is_served(&rule.service)).map(|rule| {
+            rule.place.problem(
+                format!("service `{}` is not in this project, so these requests get 404", rule.service),
+                "list it in idlewake.yaml",
+            )
+        });
+        self.warnings.extend(strays.chain(warnings).collect::<Vec<_>>());
+        Self { dispatch, cron, ..self }
     }
 
     fn from_file(file: &Path) -> std::result::Result<Self, Problems> {
         let root = yaml::read(file)?;
         let lists_services = Field::root(&root).entries()?.iter().any(|field| field.key == "services");
         if !lists_services && !is_named(file, "idlewake") {
-            return Self::assemble(file, [Service::from_file(&root)]);
+            return Self::assemble(file, [Service::from_file(root)]);
         }
-        let keys = Field::root(&root).section(&[PROJECT_KEYS, front::KEYS].concat())?;
+        let keys = Field::root(&root).section(&[PROJECT_KEYS, front::KEYS, companions::KEYS].concat())?;
         let listed = keys.read("services", Field::entries)?.filter(|listed| !listed.is_empty()).ok_or_else(|| {
             keys.place.problem(
                 "the project has no services",
@@ -65,6 +73,7 @@ impl Project {
             )
         })?;
         let project = Self::assemble(file, listed.into_iter().map(listed_service))?;
+        let project = project.with(Companions::in_folder(files::parent(file), Some(&keys))?);
         Ok(Self {
             name: keys.read("project", Field::name)?.unwrap_or(project.name),
             domains: keys.read("domains", |field| field.list(service::host))?.unwrap_or_default(),
@@ -88,7 +97,7 @@ impl Project {
             return Err(Problems(problems));
         }
         let folder = service::folder_of(file)?;
-        let warnings = services.iter().flat_map(|service| service.warnings()).collect();
+        let warnings = services.iter().flat_map(|service| service.warnings.clone()).collect();
 
         Ok(Self {
             name: Name::of_folder(&folder),
@@ -97,6 +106,8 @@ impl Project {
             memory_budget: None,
             front: Front::default(),
             services,
+            dispatch: Vec::new(),
+            cron: Vec::new(),
             warnings,
         })
     }
@@ -105,8 +116,11 @@ impl Project {
 fn listed_service(entry: Field<'_>) -> Result<Service> {
     let name = entry.key.parse().map_err(|remedy| entry.problem("cannot name a service", format!("{remedy}")))?;
     let over = entry.section(&[&service::keys()[..], &["file"]].concat())?;
+    if let Some(field) = over.get("includes") {
+        return Err(field.problem("belongs in a service file", "move it there, or use env_file"));
+    }
     let Some(field) = over.get("file") else { return Service::read(&over, Some(name)) };
-    let root = yaml::read(&field.file()?)?;
+    let root = google::expand_includes(yaml::read(&field.file()?)?)?;
     let mut base = Field::root(&root).section(&service::keys())?;
     // Another kind of scaling replaces the file's; the same kind is merged key by key.
     if let Some(block) = scaling::BLOCKS.into_iter().find(|block| over.get(block).is_some()) {
@@ -128,31 +142,4 @@ fn clashes(services: &[Arc<Service>]) -> Vec<Problem> {
         }
     }
     problems
-}
-
-/// The file `STEM.yaml` or `STEM.yml` in a folder, in any letter case.
-fn find(folder: &Path, stem: &str) -> Result<Option<PathBuf>> {
-    let mut found = children(folder).into_iter().filter(|child| is_named(child, stem));
-    match (found.next(), found.next()) {
-        (Some(first), Some(second)) => {
-            Err(Place::file(&first).problem(format!("{} stands beside it", second.display()), "keep one"))
-        }
-        (first, _) => Ok(first),
-    }
-}
-
-fn children(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut paths: Vec<_> = entries.map(|path| path.strip_prefix(".").map_or(path.clone(), Path::to_owned)).collect();
-    paths.sort();
-    paths
-}
-
-fn is_named(path: &Path, stem: &str) -> bool {
-    path.file_stem().is_some_and(|found| found.eq_ignore_ascii_case(stem))
-        && path.extension().is_some_and(|found| found.eq_ignore_ascii_case("yaml") || found.eq_ignore_ascii_case("yml"))
-}
-
-fn is_hidden(path: &Path) -> bool {
-    path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."))
 }

@@ -11,6 +11,9 @@ use super::error::{Place, Problem, Result};
 use super::yaml::{Entry, NO_BREAK_SPACE, Node, Value, no_break_space};
 use super::{Name, duration};
 
+/// More keys than this are not listed in an error.
+const LONGEST_LIST: usize = 40;
+
 /// A map whose keys are all known.
 #[derive(Clone)]
 pub(super) struct Section<'a> {
@@ -34,6 +37,14 @@ impl<'a> Section<'a> {
 
     pub fn get_even_if_empty(&self, key: &str) -> Option<Field<'a>> {
         self.fields.iter().rev().find(|field| field.key == key).copied()
+    }
+
+    /// A key that has two names.
+    pub fn either(&self, key: &str, other: &str) -> Result<Option<Field<'a>>> {
+        match (self.get(key), self.get(other)) {
+            (Some(_), Some(second)) => Err(second.problem(format!("is another name for {key}"), "keep one")),
+            (first, second) => Ok(first.or(second)),
+        }
     }
 
     /// `what` says what the value is.
@@ -71,7 +82,12 @@ impl<'a> Field<'a> {
         Self { key: "the file", place: &node.place, value: &node.value }
     }
 
-    fn is_null(self) -> bool {
+    /// Its text, if it has no quotes.
+    pub fn plain(self) -> Option<&'a str> {
+        if let Value::Scalar { text, is_plain: true } = self.value { Some(text) } else { None }
+    }
+
+    pub fn is_null(self) -> bool {
         matches!(self.value, Value::Null)
     }
 
@@ -108,8 +124,10 @@ impl<'a> Field<'a> {
 
     pub fn text(self) -> Result<&'a str> {
         match self.value {
-            Value::Scalar(text) if text.contains('\0') => Err(self.problem("contains a NUL character", "remove it")),
-            Value::Scalar(text) => Ok(text),
+            Value::Scalar { text, .. } if text.contains('\0') => {
+                Err(self.problem("contains a NUL character", "remove it"))
+            }
+            Value::Scalar { text, .. } => Ok(text),
             Value::Null => Ok(""),
             _ => Err(self.problem("must be a single value", "put it in quotes if it has brackets or braces")),
         }
@@ -122,7 +140,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn is(self, word: &str) -> bool {
-        matches!(self.value, Value::Scalar(text) if text.eq_ignore_ascii_case(word))
+        matches!(self.value, Value::Scalar { text, .. } if text.eq_ignore_ascii_case(word))
     }
 
     pub fn one_of(self, words: &[&'static str]) -> Result<&'static str> {
@@ -234,6 +252,7 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
 pub(super) fn suggest(word: &str, known: &[&str]) -> String {
     match closest(word, known.iter().copied()) {
         Some(meant) => format!("did you mean `{meant}`?"),
+        None if known.len() > LONGEST_LIST => "remove it; `idlewake schema` prints the keys that there are".into(),
         None => format!("use one of: {}", known.join(", ")),
     }
 }

@@ -5,11 +5,12 @@ use std::path::{Path, PathBuf};
 use super::error::{Place, Problem, Result};
 use super::section::{Field, Section};
 use super::{
-    Containment, Health, Lifecycle, Limits, Listen, Name, Scaling, Traffic, Variables, VersionId, containment, health,
-    lifecycle, normalize_host, scaling, traffic, variables,
+    Containment, ErrorPage, Handler, Health, Lifecycle, Limits, Listen, Name, Scaling, Source, Traffic, Variables,
+    VersionId, containment, files, google, handlers, health, lifecycle, normalize_host, scaling, source, traffic,
+    variables,
 };
 
-const KEYS: &[&str] = &["service", "version", "runtime", "entrypoint", "hosts", "internal", "exclusive"];
+const KEYS: &[&str] = &["service", "module", "version", "hosts", "internal", "exclusive"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
@@ -17,8 +18,7 @@ pub struct Service {
     pub place: Place,
     /// Where the entrypoint runs. Absolute.
     pub folder: PathBuf,
-    pub runtime: Option<String>,
-    pub entrypoint: String,
+    pub source: Source,
     pub variables: Variables,
     pub hosts: Vec<String>,
     /// Only local clients may reach it.
@@ -36,6 +36,10 @@ pub struct Service {
     pub lifecycle: Lifecycle,
     pub limits: Limits,
     pub traffic: Traffic,
+    pub handlers: Vec<Handler>,
+    pub error_pages: Vec<ErrorPage>,
+    /// What is valid, and will not do what was meant.
+    pub warnings: Vec<Problem>,
 }
 
 pub(super) fn keys() -> Vec<&'static str> {
@@ -49,6 +53,10 @@ pub(super) fn keys() -> Vec<&'static str> {
         containment::KEYS,
         health::KEYS,
         traffic::KEYS,
+        source::KEYS,
+        handlers::KEYS,
+        google::KEYS,
+        google::INERT_KEYS,
     ]
     .concat()
 }
@@ -63,15 +71,14 @@ impl Service {
 
     /// As if it were a file in the current folder.
     pub fn from_text(yaml: &str) -> Result<Self> {
-        Self::from_file(&super::yaml::parse(yaml, Place::file(Path::new("app.yaml")))?)
+        Self::from_file(super::yaml::parse(yaml, Place::file(Path::new("app.yaml")))?)
     }
 
-    pub(super) fn from_file(root: &super::yaml::Node) -> Result<Self> {
-        Self::read(&Field::root(root).section(&keys())?, None)
+    pub(super) fn from_file(root: super::yaml::Node) -> Result<Self> {
+        Self::read(&Field::root(&google::expand_includes(root)?).section(&keys())?, None)
     }
 
-    /// What is valid, and will not do what was meant.
-    pub(super) fn warnings(&self) -> Vec<Problem> {
+    fn scaling_warnings(&self) -> Vec<Problem> {
         let Scaling::Automatic(automatic) = &self.scaling else { return Vec::new() };
         let never_runs = !self.serves_http()
             && automatic.regimes().all(|regime| regime.min_instances == 0 && regime.rules.is_empty());
@@ -90,7 +97,7 @@ impl Service {
 
     /// `listed_as` is the service's key in a project file.
     pub(super) fn read(keys: &Section<'_>, listed_as: Option<Name>) -> Result<Self> {
-        let name = match (keys.get("service"), listed_as) {
+        let name = match (keys.either("service", "module")?, listed_as) {
             (Some(field), Some(listed)) if field.name()? != listed => {
                 let cause = format!("is `{}`, but the project file lists it as `{listed}`", field.text()?);
                 return Err(field.problem(cause, "use one name in both places"));
@@ -98,23 +105,31 @@ impl Service {
             (Some(field), _) => field.name()?,
             (None, listed) => listed.unwrap_or_else(Name::default_service),
         };
-        let entrypoint = keys.read("entrypoint", Field::command)?.filter(|text| !text.is_empty());
-        let entrypoint = entrypoint.ok_or_else(|| {
-            let remedy = "add the command that starts it, such as `entrypoint: gunicorn -b :$PORT main:app`";
-            keys.place.problem(format!("service `{name}` has no entrypoint"), remedy)
-        })?;
+        let folder = folder_of(&keys.place.file)?;
+        let (source, handlers) = (Source::read(keys, &folder)?, handlers::read(keys, &folder)?);
+        if source.entrypoint.is_none()
+            && source.runtime.is_none()
+            && handlers.iter().all(|handler| handler.files.is_none())
+        {
+            let remedy =
+                "add the command that starts it, such as `entrypoint: gunicorn -b :$PORT main:app`, or a `runtime`";
+            return Err(keys.place.problem(format!("service `{name}` has no entrypoint"), remedy));
+        }
+        let mut warnings = Vec::from_iter(source.obstacle.clone());
         let scaling::Capacity { scaling, slots, exclusive, standby, page_out } = scaling::read(keys)?;
         let health = Health::read(keys)?;
         let containment = Containment::read(keys)?;
-        Ok(Self {
+        let mut service = Self {
             id: VersionId {
                 service: name,
                 version: keys.read("version", Field::name)?.unwrap_or_else(Name::first_version),
             },
             place: keys.place.clone(),
-            folder: folder_of(&keys.place.file)?,
-            runtime: keys.read("runtime", Field::text)?.map(str::to_ascii_lowercase),
-            entrypoint: entrypoint.to_owned(),
+            error_pages: handlers::error_pages(keys, &folder, &mut warnings)?,
+            folder,
+            source,
+            handlers,
+            warnings,
             variables: Variables::read(keys)?,
             hosts: keys.read("hosts", |field| field.list(host))?.unwrap_or_default(),
             internal: keys.read("internal", Field::flag)?.unwrap_or(false),
@@ -128,13 +143,17 @@ impl Service {
             limits: Limits::read(keys, &scaling)?,
             scaling,
             slots,
-        })
+        };
+        let scaling_warnings = service.scaling_warnings();
+        service
+            .warnings
+            .extend(google::inert_warning(keys)?.into_iter().chain(variables::warnings(keys)).chain(scaling_warnings));
+        Ok(service)
     }
 }
 
 pub(super) fn folder_of(file: &Path) -> Result<PathBuf> {
-    let folder = file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
-    folder
+    files::parent(file)
         .canonicalize()
         .map_err(|error| Place::file(file).problem(format!("cannot open its folder: {error}"), "check the path"))
 }

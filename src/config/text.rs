@@ -8,7 +8,7 @@ use super::error::{Place, Result};
 
 const MAX_BYTES: u64 = 4 << 20;
 
-pub(super) fn read_text(path: &Path) -> Result<String> {
+pub fn read_text(path: &Path) -> Result<String> {
     let (place, mut text) = (Place::file(path), String::new());
     File::open(path)
         .and_then(|file| file.take(MAX_BYTES + 1).read_to_string(&mut text))

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use super::error::{Place, Result};
 use super::section::{Field, Section};
-use super::{duration, read_text};
+use super::{duration, google, read_text};
 
 pub(super) const KEYS: &[&str] = &[
     "protocol",
@@ -90,28 +90,34 @@ impl PathPattern {
         }
     }
 
+    pub(super) fn parse(text: &str) -> Option<Self> {
+        let stem = text.strip_suffix('*').unwrap_or(text);
+        let is_valid = stem.starts_with('/') && !stem.contains(['*', '?']);
+        is_valid.then(|| if stem == text { Self::Exact(stem.into()) } else { Self::Prefix(stem.into()) })
+    }
+
     fn read(field: Field<'_>) -> Result<Self> {
         let text = field.text()?;
-        let stem = text.strip_suffix('*').unwrap_or(text);
-        if !stem.starts_with('/') || stem.contains(['*', '?']) {
-            return Err(field.problem(
+        Self::parse(text).ok_or_else(|| {
+            field.problem(
                 format!("cannot hold `{text}`"),
                 "give a path such as /healthz, or a prefix such as /reports/*",
-            ));
-        }
-        Ok(if stem == text { Self::Exact(stem.into()) } else { Self::Prefix(stem.into()) })
+            )
+        })
     }
 }
 
 impl Traffic {
     pub(super) fn read(keys: &Section<'_>) -> Result<Self> {
+        let affinity =
+            keys.get("session_affinity").or(google::network(keys)?.and_then(|network| network.get("session_affinity")));
         Ok(Self {
             protocol: keys.read("protocol", Field::choice)?.unwrap_or(Protocol::Http1),
             server_timing: keys.read("server_timing", Field::choice)?.unwrap_or(Audience::Local),
             traceparent: keys.read("traceparent", Field::flag)?.unwrap_or(true),
             no_wake: keys.read("no_wake", no_wake)?.unwrap_or_default(),
             waiting_page: keys.read("waiting_page", waiting_page)?.flatten(),
-            session_affinity: keys.read("session_affinity", Field::flag)?.unwrap_or(false),
+            session_affinity: affinity.map_or(Ok(false), Field::flag)?,
             password: password(keys)?,
             rate_limit: keys.read("rate_limit", rate)?,
             client_rate_limit: keys.read("client_rate_limit", rate)?,

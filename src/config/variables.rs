@@ -3,7 +3,8 @@
 use std::collections::BTreeMap;
 use std::path::Path;
 
-use super::error::{Place, Result};
+use super::error::{Place, Problem, Result};
+use super::google;
 use super::section::{Field, Section};
 
 pub(super) const KEYS: &[&str] = &["env_variables", "env_file", "pass_env"];
@@ -12,6 +13,7 @@ pub(super) const KEYS: &[&str] = &["env_variables", "env_file", "pass_env"];
 const RESERVED: &[&str] = &[
     "PORT",
     "DATA_DIR",
+    "BUILD_DIR",
     "GAE_APPLICATION",
     "GAE_DEPLOYMENT_ID",
     "GAE_ENV",
@@ -35,14 +37,35 @@ impl Variables {
         for file in keys.read("env_file", |field| field.list(Field::file))?.unwrap_or_default() {
             values.extend(env_file(&file)?);
         }
-        for layer in keys.layers("env_variables") {
-            for field in layer.entries()? {
-                values.insert(settable(field.key, field.place)?, field.text()?.to_owned());
-            }
-        }
+        values.extend(listed(keys, "env_variables")?);
         let passed = keys.read("pass_env", |field| field.list(|item| settable(item.text()?, item.place)))?;
         Ok(Self { values, passed: passed.unwrap_or_default() })
     }
+}
+
+/// With the values that Google gives them.
+pub(super) fn listed<'a>(keys: &Section<'a>, key: &'a str) -> Result<BTreeMap<String, String>> {
+    let mut values = BTreeMap::new();
+    for layer in keys.layers(key) {
+        for field in layer.entries()? {
+            let written = if field.is_null() { "None" } else { field.text()? };
+            let value = field.plain().and_then(google::as_variable).unwrap_or_else(|| written.into());
+            values.insert(settable(field.key, field.place)?, value);
+        }
+    }
+    Ok(values)
+}
+
+/// For numbers that reach the app otherwise than they were written. It quotes no value, as one may be a secret.
+pub(super) fn warnings(keys: &Section<'_>) -> Vec<Problem> {
+    let fields = keys.layers("env_variables").flat_map(|layer| layer.entries().unwrap_or_default());
+    let is_altered = |text: &str| text.contains(|c: char| c.is_ascii_digit()) && google::as_variable(text).is_some();
+    fields
+        .filter(|field| field.plain().is_some_and(is_altered))
+        .map(|field| {
+            field.problem("is read as a number and written anew, as at Google", "put it in quotes to keep it as it is")
+        })
+        .collect()
 }
 
 fn is_name(name: &str) -> bool {

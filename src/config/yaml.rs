@@ -21,7 +21,10 @@ pub(super) struct Node {
 pub(super) enum Value {
     Null,
     /// Left as text: `version: 1.10` must not pass through a float.
-    Scalar(String),
+    Scalar {
+        text: String,
+        is_plain: bool,
+    },
     List(Vec<Node>),
     Map(Vec<Entry>),
 }
@@ -79,11 +82,11 @@ impl<'a> Builder<'a> {
         }
         let weight_before = self.weight;
         let (value, anchor) = match event {
-            Event::Scalar { value, style, anchor_id, .. } => {
+            Event::Scalar { value, style, anchor_id, tag, .. } => {
                 self.spend(1 + value.len() / 64, &place)?;
-                let null = matches!(style, ScalarStyle::Plain { .. })
-                    && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                (if null { Value::Null } else { Value::Scalar(value.into_owned()) }, anchor_id)
+                let is_plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
+                let null = is_plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                (if null { Value::Null } else { Value::Scalar { text: value.into_owned(), is_plain } }, anchor_id)
             }
             Event::SequenceStart { anchor_id, .. } => {
                 self.spend(1, &place)?;
@@ -115,7 +118,7 @@ impl<'a> Builder<'a> {
     fn entries(&mut self, depth: usize) -> Result<Vec<Entry>> {
         let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
         while let Some(Node { place, value }) = self.node(depth)? {
-            let (Value::Scalar(key), Some(node)) = (value, self.node(depth)?) else {
+            let (Value::Scalar { text: key, .. }, Some(node)) = (value, self.node(depth)?) else {
                 return Err(
                     place.problem("this key is not a name", "write `name: value`, and quote values with braces")
                 );
@@ -163,7 +166,7 @@ fn merge_into(merged: &mut Vec<Entry>, node: Node) -> Result<()> {
     match node.value {
         Value::Map(entries) => merged.extend(entries),
         Value::List(nodes) => nodes.into_iter().try_for_each(|node| merge_into(merged, node))?,
-        Value::Null | Value::Scalar(_) => {
+        Value::Null | Value::Scalar { .. } => {
             return Err(node.place.problem("`<<` merges keys, and this has none", "give it an alias of a map"));
         }
     }

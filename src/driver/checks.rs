@@ -58,7 +58,9 @@ impl Checker {
             let connection = Connection::open(&self.address, self.pool.service.traffic.protocol, 0).await?;
             let Some(path) = &check.path else { return anyhow::Ok(None) };
             Ok(Some(
-                lifecycle_request::Get { pool: &self.pool, host: check.host.as_deref(), path }.send(connection).await?,
+                lifecycle_request::Get { pool: &self.pool, host: check.host.as_deref(), path, headers: &[] }
+                    .send(connection)
+                    .await?,
             ))
         };
         let (result, outcome) = match timeout(check.timeout, ask).await {

@@ -2,15 +2,21 @@
 
 use std::collections::BTreeMap;
 
-use super::Context;
+use super::{Context, Program};
 use crate::config::Service;
 
-pub(super) fn variables(context: &Context, service: &Service, instance: u32) -> BTreeMap<String, String> {
-    let runtime = service.runtime.as_deref();
+pub(super) fn variables(
+    context: &Context,
+    service: &Service,
+    program: &Program,
+    instance: u32,
+) -> BTreeMap<String, String> {
+    let is_flexible = service.source.runtime.as_ref().is_some_and(|runtime| runtime.is_flexible);
+    let runtime = service.source.runtime.as_ref().map(|runtime| runtime.name.as_str());
     let ours = [
         ("GAE_APPLICATION", format!("local~{}", context.project)),
         ("GAE_DEPLOYMENT_ID", context.deployment_id.to_string()),
-        ("GAE_ENV", "standard".into()),
+        ("GAE_ENV", if is_flexible { "flex" } else { "standard" }.into()),
         ("GAE_INSTANCE", instance.to_string()),
         ("GAE_MEMORY_MB", service.memory_mb().to_string()),
         ("GAE_RUNTIME", runtime.unwrap_or("custom").into()),
@@ -23,5 +29,7 @@ pub(super) fn variables(context: &Context, service: &Service, instance: u32) -> 
     // After a thaw, gunicorn would take its workers' long silence for a hang, and kill them.
     let gunicorn = (service.standby > 0).then(|| ("GUNICORN_CMD_ARGS", "--timeout 0".into()));
     let ours = ours.into_iter().chain(node).chain(gunicorn).map(|(name, value)| (name.to_owned(), value));
-    ours.chain(service.variables.values.clone()).collect()
+    // The program's PATH is the service's own, with the build's folders before it.
+    let path = program.variables.get_key_value("PATH").map(|(name, value)| (name.clone(), value.clone()));
+    ours.chain(program.variables.clone()).chain(service.variables.values.clone()).chain(path).collect()
 }

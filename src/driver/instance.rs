@@ -50,9 +50,15 @@ pub(super) async fn run(
     why: String,
     mut orders: UnboundedReceiver<Order>,
 ) {
-    let variables = environment::variables(&pool.context, &pool.service, name);
-    let Process { signals, mut news } =
-        pool.context.launcher.launch(Launch { service: pool.service.clone(), variables, log: log.clone() });
+    // The engine is stopped until there is one.
+    let Some(Ok(program)) = pool.program() else { return };
+    let Process { signals, mut news } = pool.context.launcher.launch(Launch {
+        service: pool.service.clone(),
+        command: program.entrypoint.clone(),
+        variables: environment::variables(&pool.context, &pool.service, program, name),
+        own_folder: None,
+        log: log.clone(),
+    });
     // The launcher's task goes first: a request is waiting on it.
     tokio::task::yield_now().await;
     log.event(Kind::Starting, &format!("starting: {why}"));

@@ -128,6 +128,12 @@ impl Lease {
         waited.map(|phases| Phases { app, ..phases })
     }
 
+    /// Closes the connection that came with the slot, which a worker's event loop watches.
+    pub(super) fn address_for_own_connection(&mut self) -> Option<Address> {
+        self.connection = None;
+        self.pool.state.lock().links.get(&self.slot.as_ref()?.instance)?.address.clone()
+    }
+
     /// Frees the slot, and counts an upgraded connection in its place.
     pub fn upgrade(mut self) -> Result<Upgraded, Refusal> {
         let slot = self.slot.take().ok_or(Refusal::Stopped)?;

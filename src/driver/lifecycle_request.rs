@@ -27,7 +27,7 @@ pub(super) async fn send(address: &Address, pool: &Pool, path: &PathAndQuery, lo
             Err(_) => sleep(RECONNECT_INTERVAL).await,
         }
     };
-    let result = Get { pool, host: None, path }.send(connection).await;
+    let result = Get { pool, host: None, path, headers: &[] }.send(connection).await;
     let outcome = result.as_ref().map_or_else(ExchangeError::to_string, |status| status.as_str().to_owned());
     log.event(Kind::LifecycleRequest, &format!("GET {path}: {outcome} after {}", show(began.elapsed())));
     result.ok().map(|status| status.as_u16())
@@ -38,6 +38,7 @@ pub(super) struct Get<'a> {
     pub pool: &'a Pool,
     pub host: Option<&'a str>,
     pub path: &'a PathAndQuery,
+    pub headers: &'a [(&'a str, &'a str)],
 }
 
 impl Outgoing for Get<'_> {
@@ -56,6 +57,7 @@ impl Outgoing for Get<'_> {
     fn write_headers(&self, out: &mut impl HeaderSink) {
         out.header("x-forwarded-proto", &[self.pool.site.scheme.as_bytes()]);
         out.header("user-agent", &[b"idlewake"]);
+        self.headers.iter().for_each(|(name, value)| out.header(name, &[value.as_bytes()]));
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod budget;
 mod checks;
+mod cron_request;
 mod environment;
 mod instance;
 mod lease;
@@ -13,6 +14,7 @@ mod metric_source;
 mod milestones;
 mod operate;
 mod pool;
+mod program;
 mod status;
 
 use std::path::PathBuf;
@@ -22,6 +24,7 @@ pub use budget::Budget;
 pub use lease::{Attempt, Entrance, Lease, Place, Upgraded};
 pub use operate::OperationError;
 pub use pool::{Pool, PublicAddress};
+pub use program::{Program, Unavailable};
 pub use status::{Explanation, FailureRecord, InstanceStatus, Phase, VersionState, VersionStatus};
 
 use crate::config::Name;

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{FailureRecord, Pool};
+use super::{FailureRecord, Pool, Unavailable};
 use crate::engine::{Command, CommandError, Goal};
 use crate::telemetry::Kind;
 
@@ -10,6 +10,8 @@ use crate::telemetry::Kind;
 pub enum OperationError {
     #[error(transparent)]
     Refused(#[from] CommandError),
+    #[error(transparent)]
+    Unavailable(#[from] Unavailable),
     #[error("{0}")]
     Failed(Box<FailureRecord>),
     #[error("it was undone meanwhile, by another command or by its idle_timeout")]
@@ -19,6 +21,7 @@ pub enum OperationError {
 impl Pool {
     /// Needs no time limit of its own: each step that it waits for has one.
     pub async fn operate(self: &Arc<Self>, command: Command) -> Result<(), OperationError> {
+        self.built().await?;
         let (goal, failures) =
             self.update(|state, now| state.engine.command(now, command).map(|goal| (goal, state.failures)))?;
         if !self.state.lock().engine.has_reached(goal) {

@@ -6,16 +6,16 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
-use tokio::sync::{Notify, oneshot};
+use tokio::sync::{Notify, SetOnce, oneshot};
 use tokio::time::Instant;
 
 use super::budget::Share;
 use super::milestones::Milestones;
-use super::{Context, FailureRecord, instance};
+use super::{Context, FailureRecord, Program, Unavailable, instance};
 use crate::config::{Scaling, Service};
 use crate::engine::{
-    Action, Engine, HISTORY_DAYS, InstanceId, Order, Refusal, Report, SLOT_SECONDS, Slot, StartReason, Ticket, Time,
-    WallClock,
+    Action, Command, Engine, HISTORY_DAYS, InstanceId, Order, Refusal, Report, SLOT_SECONDS, Slot, StartReason, Ticket,
+    Time, WallClock,
 };
 use crate::telemetry::{Entry, InstanceLog, Kind};
 use crate::upstream::{Address, IdleConnections};
@@ -24,6 +24,7 @@ pub struct Pool {
     pub service: Arc<Service>,
     pub site: PublicAddress,
     pub(super) context: Arc<Context>,
+    pub(super) program: SetOnce<Result<Program, Unavailable>>,
     pub(super) state: Mutex<PoolState>,
     /// Tells waiting commands that an instance moved on.
     pub(super) progress: Notify,
@@ -66,8 +67,8 @@ pub(super) struct Link {
 }
 
 impl Pool {
-    /// Starts the instances that the service always needs.
-    pub fn start(service: Arc<Service>, site: PublicAddress, context: Arc<Context>) -> anyhow::Result<Arc<Self>> {
+    /// It runs nothing until it is [opened](Self::open).
+    pub fn new(service: Arc<Service>, site: PublicAddress, context: Arc<Context>) -> anyhow::Result<Arc<Self>> {
         let mut state = PoolState {
             engine: Engine::new(service.clone(), WallClock::new(Time::ZERO, jiff::Timestamp::now())),
             waiters: HashMap::new(),
@@ -84,9 +85,17 @@ impl Pool {
             state.engine.restore_history(context.database.load_history(&service.id.service)?);
         }
         let (progress, rearm) = (Notify::new(), Notify::new());
-        let pool =
-            Arc::new(Self { service, site, context, state: Mutex::new(state), progress, rearm, epoch: Instant::now() });
-        pool.update(|state, now| state.engine.tick(now));
+        let pool = Arc::new(Self {
+            service,
+            site,
+            context,
+            program: SetOnce::new(),
+            state: Mutex::new(state),
+            progress,
+            rearm,
+            epoch: Instant::now(),
+        });
+        pool.update(|state, now| state.engine.command(now, Command::Stop))?;
         pool.context.control.spawn(pool.clone().keep_time());
         for metric in automatic.iter().flat_map(|automatic| &automatic.metrics) {
             if let Some(url) = &metric.url {
@@ -177,7 +186,8 @@ impl Pool {
                     _ => reason.to_string(),
                 };
                 let (orders, inbox) = unbounded_channel();
-                let log = Arc::new(InstanceLog::new(self.context.telemetry.clone(), self.service.id.clone(), name));
+                let log =
+                    Arc::new(InstanceLog::new(self.context.telemetry.clone(), self.service.id.clone(), Some(name)));
                 let milestones = Milestones::new(now);
                 state.links.insert(
                     id,

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use strum::Display;
 
-use super::Pool;
+use super::{Pool, Unavailable};
 use crate::config::{ScalingKind, VersionId};
 use crate::engine::{Engine, ForecastPoint, Resize, State};
 use crate::telemetry::DecisionRecord;
@@ -28,6 +28,8 @@ pub struct VersionStatus {
     pub pending: usize,
     pub instances: Vec<InstanceStatus>,
     pub last_failure: Option<FailureRecord>,
+    /// Why it cannot run.
+    pub obstacle: Option<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
@@ -45,6 +47,10 @@ pub enum VersionState {
     /// Nothing serves, and the last start failed.
     Failing,
     Stopped,
+    Building,
+    CannotRun,
+    /// It has files, and no app.
+    Static,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -140,7 +146,13 @@ impl From<State> for Phase {
 }
 
 impl VersionState {
-    fn of(engine: &Engine) -> Self {
+    fn of(pool: &Pool, engine: &Engine) -> Self {
+        match pool.program() {
+            None => return Self::Building,
+            Some(Err(Unavailable::OnlyStatic)) => return Self::Static,
+            Some(Err(Unavailable::Broken(_))) => return Self::CannotRun,
+            Some(Ok(_)) => {}
+        }
         let any = |test: fn(State) -> bool| engine.instances().iter().any(|instance| test(instance.state));
         match () {
             () if engine.is_stopped() => Self::Stopped,
@@ -161,7 +173,7 @@ impl Pool {
     }
 
     pub fn state(&self) -> VersionState {
-        VersionState::of(&self.state.lock().engine)
+        VersionState::of(self, &self.state.lock().engine)
     }
 
     /// Whether an instance is on its way, and none serves yet.
@@ -206,7 +218,7 @@ impl Pool {
             id: self.service.id.clone(),
             url: self.url(),
             scaling: engine.scaling().kind(),
-            state: VersionState::of(engine),
+            state: VersionState::of(self, engine),
             max_instances: engine.max_instances(),
             slots: self.service.slots,
             standby: self.service.standby,
@@ -214,6 +226,11 @@ impl Pool {
             pending: engine.waiting(None),
             instances: instances.collect(),
             last_failure: state.last_failure.clone(),
+            obstacle: if let Some(Err(Unavailable::Broken(cause))) = self.program() {
+                Some(cause.clone())
+            } else {
+                None
+            },
         }
     }
 }

@@ -4,6 +4,7 @@ pub mod local;
 
 use std::collections::BTreeMap;
 use std::fmt;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
@@ -21,6 +22,10 @@ pub trait Launcher: Send + Sync {
 
 pub struct Launch {
     pub service: Arc<Service>,
+    /// For the shell.
+    pub command: String,
+    /// A folder to make for it, which its user owns.
+    pub own_folder: Option<PathBuf>,
     /// The launcher adds those that depend on where the instance runs, such as `PORT`.
     pub variables: BTreeMap<String, String>,
     pub log: Arc<InstanceLog>,

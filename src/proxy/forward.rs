@@ -25,7 +25,7 @@ use crate::upstream::{Connection, Delivery, ExchangeError, HeadLimits, RequestBo
 /// A dying process closes its sockets one by one. The pause keeps the one retry off its listener.
 const RESEND_PAUSE: Duration = Duration::from_millis(10);
 /// A start that is over this soon is better waited for than announced.
-const WAITING_PAGE_DELAY: Duration = Duration::from_secs(1);
+pub(super) const WAITING_PAGE_DELAY: Duration = Duration::from_secs(1);
 
 pub(super) async fn forward(
     inbound: &Inbound<'_>,

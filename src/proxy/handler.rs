@@ -6,7 +6,7 @@ use std::rc::Rc;
 
 use http::header::{HOST, TRANSFER_ENCODING};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Request, Response, Version};
+use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
@@ -15,8 +15,9 @@ use super::headers::{self, Survey};
 use super::origin::{self, Origin, Scheme};
 use super::response::{self, ProxyError, ResponseBody};
 use super::site::Route;
-use super::{forward, tunnel};
+use super::{forward, handlers, tunnel};
 use crate::config::normalize_host;
+use crate::driver::Unavailable;
 use crate::upstream::{RequestBody, Upload};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -44,9 +45,10 @@ pub(super) fn handle<'a>(
     let survey = Survey::of(&head.headers);
     let inbound = Inbound { peer, activity, survey, origin: Origin::of(peer, &head.headers, survey) };
     async move {
-        let mut response = respond(&inbound, &mut head, body)
+        let mut route = None;
+        let mut response = respond(&inbound, &mut head, body, &mut route)
             .await
-            .unwrap_or_else(|error| error.response(&peer.worker.site, inbound.origin.client));
+            .unwrap_or_else(|error| error.response(&peer.worker.site, route, inbound.origin.client));
         if let Ok(id) = HeaderValue::from_bytes(inbound.origin.request_id()) {
             response.headers_mut().entry(REQUEST_ID).or_insert(id);
         }
@@ -54,33 +56,56 @@ pub(super) fn handle<'a>(
     }
 }
 
-async fn respond(
-    inbound: &Inbound<'_>,
+/// `found` is given the route, once that is known.
+async fn respond<'a>(
+    inbound: &Inbound<'a>,
     head: &mut Parts,
     body: Incoming,
+    found: &mut Option<&'a Route>,
 ) -> Result<Response<ResponseBody>, ProxyError> {
     let Inbound { peer, activity, .. } = inbound;
     activity.note_head();
     peer.may_be_sending.set(!body.is_end_stream());
     check_framing(inbound, head)?;
-    let (route, seat) = {
-        let (site, host) = (&peer.worker.site, host(inbound, head)?);
-        if let Some((tls, port)) = site.tls.as_ref().filter(|_| inbound.origin.scheme == Scheme::Http) {
-            if let Some(answer) = tls.challenge_answer(head.uri.path()) {
-                return Ok(response::text(http::StatusCode::OK, answer));
-            }
-            if tls.redirects(&host) {
-                return response::redirect_to_https(head, &host, *port);
-            }
+    let (site, host) = (&peer.worker.site, host(inbound, head)?);
+    if let Some((tls, port)) = site.tls.as_ref().filter(|_| inbound.origin.scheme == Scheme::Http) {
+        if let Some(answer) = tls.challenge_answer(head.uri.path()) {
+            return Ok(response::text(StatusCode::OK, answer));
         }
-        route(inbound, head, &host)?
-    };
+        if tls.redirects(&host) {
+            return response::redirect(head, Scheme::Https, &host, *port, StatusCode::PERMANENT_REDIRECT);
+        }
+    }
+    let (route, seat) = route(inbound, head, &host)?;
+    *found = Some(route);
+    if !route.pool.service.handlers.is_empty() {
+        let host = host.into_owned();
+        if let Some(answer) = handlers::apply(inbound, head, route, &host)? {
+            return Ok(answer);
+        }
+    }
     if let Some(answer) = route.gates.check(inbound, head, &route.pool)? {
         return Ok(answer);
+    }
+    if !matches!(route.pool.program(), Some(Ok(_))) {
+        Box::pin(await_build(inbound, head, route)).await?;
     }
     let handshake = tunnel::Handshake::offered(inbound, head, &body, route.pool.service.traffic.protocol)?;
     let upload = if handshake.is_some() { Upload::NONE } else { receive(inbound, route, body).await? };
     forward::forward(inbound, head, &route.pool, seat, upload, handshake).await
+}
+
+/// Outside the pool, so that a build never counts as a cold start or as load.
+async fn await_build(inbound: &Inbound<'_>, head: &Parts, route: &Route) -> Result<(), ProxyError> {
+    let (_serving, service) = (inbound.activity.serve(), &route.pool.service);
+    let page = service.traffic.waiting_page.as_ref().filter(|_| response::is_navigation(head));
+    let patience = if page.is_some() { forward::WAITING_PAGE_DELAY } else { service.lifecycle.start_timeout };
+    match tokio::time::timeout(patience, route.pool.built()).await {
+        Ok(Ok(_)) => Ok(()),
+        Ok(Err(Unavailable::OnlyStatic)) => Err(ProxyError::NoSuchFile),
+        Ok(Err(Unavailable::Broken(_))) => Err(ProxyError::CannotRun),
+        Err(_) => Err(page.map_or(ProxyError::Building, |page| ProxyError::Starting(page.clone()))),
+    }
 }
 
 fn check_framing(inbound: &Inbound<'_>, head: &Parts) -> Result<(), ProxyError> {
@@ -118,7 +143,7 @@ fn host<'a>(inbound: &Inbound<'_>, head: &'a Parts) -> Result<Cow<'a, str>, Prox
 
 fn route<'a>(inbound: &Inbound<'a>, head: &Parts, host: &str) -> Result<(&'a Route, Option<u32>), ProxyError> {
     let site = &inbound.peer.worker.site;
-    let target = site.router.resolve(host, inbound.origin.client).ok_or(ProxyError::UnknownHost)?;
+    let target = site.router.route(host, head.uri.path(), inbound.origin.client).ok_or(ProxyError::UnknownHost)?;
     let route = &site.routes[target.service];
     if !route.pool.service.serves_http() {
         return Err(ProxyError::UnknownHost);

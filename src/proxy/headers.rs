@@ -151,7 +151,6 @@ impl ForApp<'_> {
             "x-forwarded-for" | "x-forwarded-proto" | "x-forwarded-host" | "forwarded" => false,
             "traceparent" | "tracestate" => keeps_trace,
             "cookie" => self.head.version != Version::HTTP_2,
-            "authorization" => self.pool.service.traffic.password.is_none(),
             "sec-websocket-key" => self.handshake.and_then(Handshake::own_key).is_none(),
             // A trusted proxy sets the usual spellings. It may not have removed the others.
             text if has_prefix(name, &FORWARDING) => {

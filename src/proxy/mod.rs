@@ -1,21 +1,23 @@
 //! Listeners, and HTTP from clients.
 //!
 //! A request goes one way, on one worker thread: `listener`, `connection`, `handler` (routing),
-//! `gates`, `forward` (a slot and the app), and back as a `response`.
+//! `handlers` (a service's own), `gates`, `forward` (a slot and the app), and back as a `response`.
 
 mod affinity;
 mod connection;
 mod forward;
 mod gates;
 mod handler;
+mod handlers;
 mod headers;
 mod listener;
 mod origin;
 mod response;
 mod site;
+mod statics;
 mod tunnel;
 mod worker;
 
 pub use listener::{ListenAddress, Listeners};
-pub use site::Site;
+pub use site::{Site, Surroundings};
 pub use worker::Workers;

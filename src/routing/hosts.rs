@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::net::Ipv4Addr;
 use std::sync::Arc;
 
+use super::dispatch::Dispatch;
 use crate::config::{Name, Project, Service};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,6 +20,14 @@ pub struct Target {
     /// An index into the project's services.
     pub service: usize,
     pub instance: Option<u32>,
+    /// The host named an instance, or a version with its service. No dispatch rule overrides that.
+    is_pinned: bool,
+}
+
+impl Target {
+    fn service(service: usize) -> Self {
+        Self { service, instance: None, is_pinned: false }
+    }
 }
 
 /// How good a claim a public name has to a certificate.
@@ -39,6 +48,7 @@ pub struct Router {
     default: Option<usize>,
     /// Longest first, so that a specific domain beats its parent.
     domains: Vec<String>,
+    dispatch: Dispatch,
 }
 
 impl Router {
@@ -52,6 +62,7 @@ impl Router {
             project: project.name.clone(),
             services: project.services.clone(),
             default: by_name.get(&Name::default_service()).copied(),
+            dispatch: Dispatch::new(&project.dispatch, &by_name),
             by_name,
             by_host: hosts.collect(),
             domains,
@@ -64,10 +75,30 @@ impl Router {
         (client == Client::Local || !self.services[target.service].internal).then_some(target)
     }
 
+    /// As [`Self::resolve`], and then by the dispatch rules.
+    pub fn route(&self, host: &str, path: &str, client: Client) -> Option<Target> {
+        let by_host = self.resolve(host, client);
+        if self.dispatch.is_empty() || by_host.is_some_and(|target| target.is_pinned) {
+            return by_host;
+        }
+        let host = &*dotted(host);
+        let is_local_name = ["localhost", "appspot.com"].iter().any(|base| strip_labels(host, base).is_some());
+        // A rule makes its own host known, as mapping the domain does at Google.
+        if by_host.is_none() && !(self.dispatch.names(host) && (client == Client::Local || !is_local_name)) {
+            return None;
+        }
+        let service =
+            self.dispatch.service_for(host, path).unwrap_or(by_host.map(|target| target.service).or(self.default))?;
+        (client == Client::Local || !self.services[service].internal).then_some(Target::service(service))
+    }
+
     /// `None` for a name that is not ours to ask an authority for.
     pub fn standing(&self, host: &str) -> Option<Standing> {
         if host.rsplit('.').next() == Some("localhost") || host.starts_with('[') || host.parse::<Ipv4Addr>().is_ok() {
             return None;
+        }
+        if self.dispatch.names_exactly(host) && self.domains.iter().any(|domain| strip_labels(host, domain).is_some()) {
+            return Some(Standing::Primary);
         }
         let target = self.resolve(host, Client::Remote)?;
         if self.by_host.contains_key(host) {
@@ -90,7 +121,7 @@ impl Router {
 
     fn locate(&self, host: &str, client: Client) -> Option<Target> {
         if let Some(&service) = self.by_host.get(host) {
-            return Some(Target { service, instance: None });
+            return Some(Target::service(service));
         }
         let host = &*dotted(host);
         let listed = self.domains.iter().find_map(|domain| self.under(host, domain));
@@ -124,17 +155,16 @@ impl Router {
     /// Reads the labels before the base from the right: a service, a version, an instance, each optional.
     fn named(&self, names: &str) -> Option<Target> {
         let mut labels = names.rsplit('.').filter(|_| !names.is_empty()).peekable();
-        let index = match labels.peek().and_then(|label| self.by_name.get(*label)) {
-            Some(&index) => labels.next().map(|_| index),
-            None => self.default,
-        }?;
+        let named = labels.next_if_map(|label| self.by_name.get(label).copied().ok_or(label));
+        let index = named.or(self.default)?;
         let service = &self.services[index];
-        labels.next_if_eq(&service.id.version.as_str());
+        let names_version = labels.next_if_eq(&service.id.version.as_str()).is_some();
         let instance = match labels.next() {
             Some(label) => Some(instance_number(label, service)?),
             None => None,
         };
-        labels.next().is_none().then_some(Target { service: index, instance })
+        let is_pinned = instance.is_some() || (named.is_some() && names_version);
+        labels.next().is_none().then_some(Target { service: index, instance, is_pinned })
     }
 }
 
@@ -142,7 +172,7 @@ fn instance_number(label: &str, service: &Service) -> Option<u32> {
     label.parse().ok().filter(|_| service.scaling.is_numbered() && (label == "0" || !label.starts_with('0')))
 }
 
-fn dotted(host: &str) -> Cow<'_, str> {
+pub(super) fn dotted(host: &str) -> Cow<'_, str> {
     if host.as_bytes().contains(&b'-') && host.contains("-dot-") {
         host.replace("-dot-", ".").into()
     } else {
@@ -271,6 +301,61 @@ services:
             "192.0.2.1",
         ];
         assert_eq!(strangers.map(standing), [None; 7]);
+    }
+
+    #[test]
+    fn dispatch_rules_beat_every_host_but_a_pinned_one() {
+        let rules = "
+domains: [example.org]
+dispatch:
+- {url: '*/api/*', service: api}
+- {url: 'www.example.org/', service: auto}
+- {url: '*-dot-shop.appspot.com/x', service: auto}
+- {url: '*/secret', service: secret}
+- {url: '*/gone', service: gone}
+- {url: '*/_ah/*', service: api}";
+        let project = project(&format!("{SERVICES}{rules}")).unwrap();
+        let router = Router::new(&project);
+        let route = |host, path, client| {
+            router.route(host, path, client).map(|target| project.services[target.service].id.service.as_str())
+        };
+        let cases = [
+            ("localhost", "/api/x", Some("api")),
+            ("localhost", "/api", Some("default")),
+            ("auto.localhost", "/api/x", Some("api")),
+            ("blue.localhost", "/api/x", Some("api")),
+            ("v1-dot-auto.localhost", "/api/x", Some("auto")),
+            ("1.localhost", "/api/x", Some("default")),
+            ("nope.localhost", "/api/x", None),
+            ("api.shop.appspot.com", "/x", Some("auto")),
+            ("localhost", "/secret", Some("secret")),
+            ("localhost", "/gone", None),
+            ("localhost", "/_ah/health", Some("default")),
+        ];
+        for (host, path, service) in cases {
+            assert_eq!(route(host, path, Client::Local), service, "{host}{path}");
+        }
+        let remote = ["/", "/api/x", "/x", "/secret"].map(|path| route("www.example.org", path, Client::Remote));
+        assert_eq!(remote, [Some("auto"), Some("api"), Some("default"), None]);
+        assert_eq!(route("api.shop.appspot.com", "/x", Client::Remote), None);
+        assert_eq!(router.standing("www.example.org"), Some(Standing::Primary));
+    }
+
+    proptest::proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn a_host_has_one_normal_form_and_no_local_name_is_public(
+            host in r"(\[(::1|x)\]?|API|v1|[0-9]{1,12}|é|\.|-dot-|shop|localhost|appspot\.com|:){0,8}"
+        ) {
+            static ROUTER: std::sync::LazyLock<Router> = std::sync::LazyLock::new(|| Router::new(&project(SERVICES).unwrap()));
+            if let Some(normal) = normalize_host(&host).filter(|normal| !normal.ends_with('.')) {
+                assert_eq!(normalize_host(&normal), Some(normal.clone()));
+                let is_address = normal.starts_with('[') || normal.parse::<Ipv4Addr>().is_ok();
+                assert!(is_address || ROUTER.resolve(&normal, Client::Remote).is_none());
+                assert!(ROUTER.resolve(&normal, Client::Local).is_none_or(|target| target.service < 4));
+            }
+        }
     }
 
     #[test]

@@ -1,11 +1,7 @@
 //! Keeps clients off the lifecycle paths, however an app might read what they send.
 
-use percent_encoding::percent_decode;
-
+use super::spellings;
 use crate::config::Lifecycle;
-
-/// An app behind a server of its own may decode twice; nothing sane decodes more than this.
-const MAX_DECODINGS: usize = 4;
 
 pub struct PrivatePaths {
     /// Each in lower case, as `/a/b`.
@@ -14,14 +10,7 @@ pub struct PrivatePaths {
 
 impl PrivatePaths {
     pub fn new(lifecycle: &Lifecycle) -> Self {
-        let canonical = |path: &str| {
-            let mut last = Vec::new();
-            walk(&percent_decode(path.as_bytes()).collect::<Vec<_>>(), |step| {
-                last = step.to_ascii_lowercase();
-                false
-            });
-            last
-        };
+        let canonical = |path: &str| spellings::resolved(&super::decoded(path)).to_ascii_lowercase();
         let mut paths: Vec<_> = lifecycle.private_paths().map(canonical).collect();
         paths.sort();
         paths.dedup();
@@ -30,19 +19,10 @@ impl PrivatePaths {
 
     pub fn contains(&self, path: &str) -> bool {
         let path = path.as_bytes();
-        let odd = |pair: &[u8]| matches!(pair, [b'%' | b'\\' | b';', _] | [b'/', b'/' | b'.']);
-        if !path.windows(2).any(odd) {
+        if spellings::is_plain(path) {
             return self.covers(path);
         }
-        let mut path = path.to_vec();
-        for _ in 0..MAX_DECODINGS {
-            let readings = [Some(&path[..]), authority_stripped(&path)];
-            if readings.into_iter().flatten().any(|reading| walk(reading, |step| self.covers(step))) {
-                return true;
-            }
-            path = percent_decode(&path).collect();
-        }
-        false
+        spellings::readings(path).any(|reading| spellings::passes_through(&reading, |step| self.covers(step)))
     }
 
     /// Frameworks match by prefix, ignore case, and take `.json` as a format, so all of those count.
@@ -54,27 +34,6 @@ impl PrivatePaths {
             })
         })
     }
-}
-
-/// Resolves a path segment by segment, until `found` accepts one of the steps on the way.
-fn walk(path: &[u8], mut found: impl FnMut(&[u8]) -> bool) -> bool {
-    let mut resolved = Vec::with_capacity(path.len() + 1);
-    path.split(|byte| matches!(byte, b'/' | b'\\')).any(|segment| {
-        match segment.split(|byte| *byte == b';').next().unwrap_or_default() {
-            b"" | b"." => {}
-            b".." => resolved.truncate(resolved.iter().rposition(|byte| *byte == b'/').unwrap_or(0)),
-            name => resolved.extend([b"/", name].into_iter().flatten()),
-        }
-        found(&resolved)
-    })
-}
-
-/// URL parsers read `//host/path` as a host and a path.
-fn authority_stripped(path: &[u8]) -> Option<&[u8]> {
-    let is_slash = |byte: &u8| matches!(byte, b'/' | b'\\');
-    let slashes = path.iter().position(|byte| !is_slash(byte)).filter(|count| *count > 1)?;
-    let rest = &path[slashes..];
-    Some(&rest[rest.iter().position(is_slash)?..])
 }
 
 #[cfg(test)]

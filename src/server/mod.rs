@@ -6,14 +6,17 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use tokio::task::JoinSet;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::admin::Admin;
+use crate::build::Builder;
 use crate::config::{Project, Service};
-use crate::driver::{Budget, Context, Pool, PublicAddress};
+use crate::cron::Cron;
+use crate::driver::{Budget, Context, Pool, PublicAddress, Unavailable};
 use crate::launcher::local::{LocalLauncher, Settings};
-use crate::proxy::{ListenAddress, Listeners, Site, Workers};
+use crate::proxy::{ListenAddress, Listeners, Site, Surroundings, Workers};
 use crate::routing::public_host;
 use crate::store::StateFolder;
 use crate::sys;
@@ -29,6 +32,8 @@ pub struct Options {
     pub tls_listen: Vec<ListenAddress>,
     pub local_ca: std::path::PathBuf,
     pub workers: usize,
+    /// Otherwise cron jobs run only on command.
+    pub keeps_schedules: bool,
     /// Text to print once we are up, given the port.
     pub epilogue: Option<fn(u16) -> String>,
 }
@@ -89,33 +94,61 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
         .first()
         .map(|address| Tls::start(&project, folders).map(|tls| (tls, address.port())))
         .transpose()?;
-    let start_pool = |service: &Arc<Service>| {
-        Pool::start(service.clone(), public_address(&project, service, port, tls.as_ref()), context.clone())
+    let new_pool = |service: &Arc<Service>| {
+        Pool::new(service.clone(), public_address(&project, service, port, tls.as_ref()), context.clone())
     };
-    let pools = project.services.iter().map(start_pool).collect::<anyhow::Result<Vec<_>>>()?;
+    let pools = project.services.iter().map(new_pool).collect::<anyhow::Result<Vec<_>>>()?;
+    let state_folder = state.path().canonicalize()?;
+    let builder = Builder::new(context.clone(), state_folder.clone());
+    let mut builds: JoinSet<()> = pools.iter().filter_map(|pool| builder.provide(pool)).collect();
+    let cron = Arc::new(Cron::new(&project, &pools, &context)?);
+    if options.keeps_schedules {
+        cron.keep_schedules();
+    }
     let budgeted = pools.clone();
     tokio::spawn(async move { context.budget.enforce(budgeted).await });
-    let workers = Workers::start(options.workers, listeners, &Arc::new(Site::new(&project, &pools, tls)?))?;
+    let operator_password = random_password()?;
+    let surroundings = Surroundings { tls, plain_port: port, state_folder, operator_password: &operator_password };
+    let workers = Workers::start(options.workers, listeners, &Arc::new(Site::new(&project, &pools, surroundings)?))?;
 
     announce(&console, &project, &addresses, &tls_addresses, &pools);
     if let Some(epilogue) = options.epilogue {
         console.print(format_args!("{}", epilogue(port)));
     }
     tokio::spawn(
-        Admin { project, listeners: addresses, tls_listeners: tls_addresses, pools: pools.clone(), telemetry }
-            .serve(admin_socket),
+        Admin {
+            project,
+            listeners: addresses,
+            tls_listeners: tls_addresses,
+            pools: pools.clone(),
+            telemetry,
+            cron: cron.clone(),
+            operator_password,
+        }
+        .serve(admin_socket),
     );
 
     signals.next().await;
     console.print(format_args!("idlewake: stopping; a second signal skips the wait"));
-    tokio::select! {
-        () = shutdown::drain(workers, pools) => {}
-        () = signals.next() => {}
+    cron.close();
+    builds.shutdown().await;
+    for pool in pools.iter().filter(|pool| pool.program().is_none()) {
+        pool.open(Err(Unavailable::Broken("the proxy stopped during its build".into())));
     }
+    tokio::select! {
+    () = shutdown::drain(workers, pools) => {}
+           () = signals.next() => {}
+       }
     launcher.finish().await;
     state.remove_admin_socket();
     console.finish();
     Ok(())
+}
+
+fn random_password() -> anyhow::Result<String> {
+    let mut secret = [0; 16];
+    aws_lc_rs::rand::fill(&mut secret)?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(secret)))
 }
 
 fn public_address(project: &Project, service: &Service, plain_port: u16, tls: Option<&(Tls, u16)>) -> PublicAddress {

@@ -1,5 +1,6 @@
 //! The SQLite database in the state folder.
 
+use std::collections::HashMap;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
@@ -11,6 +12,7 @@ use crate::config::Name;
 /// Step `n` takes the format from version `n` to `n + 1`. A released step never changes.
 const MIGRATIONS: &[&str] = &[
     "CREATE TABLE load_history (service TEXT NOT NULL, slot INTEGER NOT NULL, load REAL NOT NULL, PRIMARY KEY (service, slot)) WITHOUT ROWID",
+    "CREATE TABLE cron_jobs (key TEXT PRIMARY KEY, memory TEXT NOT NULL) WITHOUT ROWID",
 ];
 
 /// Every call blocks.
@@ -34,6 +36,21 @@ impl Database {
             Ok(Self(Mutex::new(connection)))
         };
         open().with_context(|| format!("cannot use {}", path.display()))
+    }
+
+    /// What is remembered of each job, as JSON, by its key.
+    pub fn cron_jobs(&self) -> rusqlite::Result<HashMap<String, String>> {
+        let connection = self.0.lock();
+        let mut query = connection.prepare("SELECT key, memory FROM cron_jobs")?;
+        query.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+    }
+
+    pub fn remember_cron_job(&self, key: &str, memory: &str) -> rusqlite::Result<()> {
+        self.0.lock().execute("INSERT OR REPLACE INTO cron_jobs VALUES (?, ?)", [key, memory]).map(drop)
+    }
+
+    pub fn forget_cron_job(&self, key: &str) -> rusqlite::Result<()> {
+        self.0.lock().execute("DELETE FROM cron_jobs WHERE key = ?", [key]).map(drop)
     }
 
     /// By service, since its traffic outlasts any one version.

@@ -43,6 +43,8 @@ pub enum Kind {
     Output,
     RequestFailed,
     Command,
+    Build,
+    Cron,
     Scaled,
     /// Something that the scaler found, or decided against.
     Scaler,

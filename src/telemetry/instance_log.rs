@@ -15,21 +15,22 @@ const TAIL_LINES: usize = 20;
 pub struct InstanceLog {
     telemetry: Arc<Telemetry>,
     version: VersionId,
-    name: u32,
+    /// `None` for the version's build.
+    name: Option<u32>,
     tail: Mutex<VecDeque<String>>,
 }
 
 impl InstanceLog {
-    pub fn new(telemetry: Arc<Telemetry>, version: VersionId, name: u32) -> Self {
+    pub fn new(telemetry: Arc<Telemetry>, version: VersionId, name: Option<u32>) -> Self {
         Self { telemetry, version, name, tail: Mutex::default() }
     }
 
     pub fn event(&self, kind: Kind, message: &str) {
-        self.telemetry.record(Entry::now(&self.version, Some(self.name), kind, message));
+        self.telemetry.record(Entry::now(&self.version, self.name, kind, message));
     }
 
     pub fn timed_event(&self, kind: Kind, what: &str, phases: &Phases) {
-        let entry = Entry::now(&self.version, Some(self.name), kind, &format!("{what} after {phases}"));
+        let entry = Entry::now(&self.version, self.name, kind, &format!("{what} after {phases}"));
         self.telemetry.record(Entry { phases_ms: phases.in_millis(), ..entry });
     }
 
@@ -38,7 +39,7 @@ impl InstanceLog {
     }
 
     fn output(&self, line: &[u8]) {
-        let entry = Entry::now(&self.version, Some(self.name), Kind::Output, String::from_utf8_lossy(line).trim_end());
+        let entry = Entry::now(&self.version, self.name, Kind::Output, String::from_utf8_lossy(line).trim_end());
         let mut tail = self.tail.lock();
         if tail.len() == TAIL_LINES {
             tail.pop_front();

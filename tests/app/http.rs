@@ -57,6 +57,9 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
     let busy = Busy::begin();
     let header = |name: &str| head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
     let (method, target) = head.split_once(" HTTP/").and_then(|(line, _)| line.split_once(' ')).unwrap();
+    if header("x-appengine-cron") == Some("true") {
+        note("from cron");
+    }
     let query = match target {
         "/_ah/start" | "/_ah/warmup" => &FLAGS.on_start,
         "/_ah/stop" => &FLAGS.on_stop,

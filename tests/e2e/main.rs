@@ -3,10 +3,13 @@
 
 mod acme;
 mod addressing;
+mod builds;
 mod cold_start;
 mod commands;
 mod containment;
+mod cron;
 mod gates;
+mod handlers;
 mod harness;
 mod health;
 mod http;

@@ -6,7 +6,7 @@ use crate::harness::*;
 
 fn scales_out_and_back(example: &str) {
     let file = format!("{}/config/examples/{example}/app.yaml", env!("CARGO_MANIFEST_DIR"));
-    let over = "automatic_scaling: {idle_timeout: 500ms}, env_variables: {PYTHONDONTWRITEBYTECODE: 1}";
+    let over = "automatic_scaling: {idle_timeout: 500ms}";
     let proxy = Proxy::project(&format!("services:\n  default: {{file: '{file}', {over}}}"));
     assert!(proxy.get("/").ok().text().starts_with("Hello from"));
     let mut greetings = HashSet::new();

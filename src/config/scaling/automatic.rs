@@ -7,10 +7,12 @@ use super::schedule::{self, Predictive, Profile};
 use super::{Scaling, count};
 use crate::config::duration::show;
 use crate::config::error::Result;
+use crate::config::google;
 use crate::config::section::{Field, Section};
 
 /// These steer the adaptive policy, which rules replace.
-const POLICY_KEYS: [&str; 8] = [
+const POLICY_KEYS: [&str; 9] = [
+    "cpu_utilization",
     "late_request_price",
     "min_idle_instances",
     "max_idle_instances",
@@ -23,6 +25,8 @@ const POLICY_KEYS: [&str; 8] = [
 const OTHER_KEYS: &[&str] = &[
     "min_instances",
     "max_instances",
+    "min_num_instances",
+    "max_num_instances",
     "default_instances",
     "max_concurrent_requests",
     "idle_timeout",
@@ -34,7 +38,7 @@ const OTHER_KEYS: &[&str] = &[
 ];
 
 pub(super) fn keys() -> Vec<&'static str> {
-    [OTHER_KEYS, &POLICY_KEYS].concat()
+    [OTHER_KEYS, &POLICY_KEYS, google::INERT_AUTOMATIC_KEYS].concat()
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -71,18 +75,22 @@ pub struct Regime {
 impl Regime {
     pub(super) fn read(keys: &Section<'_>, inherited: &Self, metrics: &[CustomMetric]) -> Result<Self> {
         // App Engine spells "no cap" as 0 or as the largest 32-bit number.
-        let written_max = keys.read("max_instances", |field| field.number(0..=i32::MAX.unsigned_abs()))?;
+        let (min, max) =
+            (keys.either("min_instances", "min_num_instances")?, keys.either("max_instances", "max_num_instances")?);
+        let written_max = max.map(|field| field.number(0..=i32::MAX.unsigned_abs())).transpose()?;
         let written_max =
             written_max.map(|max| if max == 0 { Scaling::MOST_INSTANCES } else { max.min(Scaling::MOST_INSTANCES) });
         let min_instances =
-            keys.read("min_instances", count)?.unwrap_or(inherited.min_instances.min(written_max.unwrap_or(u32::MAX)));
+            min.map(count).transpose()?.unwrap_or(inherited.min_instances.min(written_max.unwrap_or(u32::MAX)));
         let max_instances = written_max.unwrap_or(inherited.max_instances.max(min_instances));
         let default_instances =
             keys.read("default_instances", count)?.unwrap_or(inherited.default_instances.min(max_instances));
         let rules = keys
             .read("rules", |field| field.list(|item| rules::rule(item, metrics)))?
             .unwrap_or_else(|| inherited.rules.clone());
-        for (key, value) in [("min_instances", min_instances), ("default_instances", default_instances)] {
+        for (key, value) in
+            [(min.map_or("min_instances", |field| field.key), min_instances), ("default_instances", default_instances)]
+        {
             ordered(keys, (key, value), ("max_instances", Some(max_instances)), |count| count.to_string())?;
         }
         if let Some(field) = keys.get("default_instances").filter(|_| rules.is_empty()) {
@@ -117,6 +125,9 @@ impl Automatic {
         };
         let regime = Regime::read(keys, &unwritten, &metrics)?;
         let zone = keys.read("timezone", Field::time_zone)?.unwrap_or(jiff::tz::TimeZone::UTC);
+        let cpu = keys
+            .get("target_cpu_utilization")
+            .or(google::cpu_utilization(keys)?.and_then(|cpu| cpu.get("target_utilization")));
         let scaling = Self {
             profiles: keys
                 .read("profiles", |field| field.list(|item| schedule::profile(item, &regime, &zone, &metrics)))?
@@ -130,7 +141,7 @@ impl Automatic {
             max_idle_instances: optional_count("max_idle_instances")?.filter(|max| *max > 0),
             target_throughput_utilization: keys
                 .read("target_throughput_utilization", |field| field.number(0.05..=1.0))?,
-            target_cpu_utilization: keys.read("target_cpu_utilization", |field| field.number(0.05..=64.0))?,
+            target_cpu_utilization: cpu.map(|field| field.number(0.01..=64.0)).transpose()?,
             target_latency: keys.read("target_latency", Field::positive_duration)?,
             min_pending_latency: latency("min_pending_latency")?.unwrap_or(Duration::ZERO),
             max_pending_latency: latency("max_pending_latency")?,

@@ -123,7 +123,7 @@ pub(super) fn read(service: &Section<'_>) -> Result<Capacity> {
         standby,
         page_out: page_out.unwrap_or(false),
         scaling,
-        slots: slots.unwrap_or(if single { 100 } else { 10 }),
+        slots: slots.unwrap_or(if single || super::google::is_flexible(service)? { 100 } else { 10 }),
         exclusive: service.read("exclusive", Field::flag)?.unwrap_or(single),
     })
 }

@@ -8,7 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::Settings;
 use super::accounts::Account;
-use crate::config::{Listen, Scaling, Service};
+use crate::config::{Listen, Scaling};
+use crate::launcher::Launch;
 
 /// What an app inherits of the proxy's environment, beside `LC_*`. The rest may hold secrets.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
@@ -21,6 +22,7 @@ pub(super) struct Job {
     pub variables: BTreeMap<String, String>,
     pub account: Option<Account>,
     pub data_folder: PathBuf,
+    pub own_folder: Option<PathBuf>,
     pub temporary_folder: PathBuf,
     pub listen: Listen,
     pub port: u16,
@@ -34,18 +36,14 @@ pub(super) struct Job {
 }
 
 impl Job {
-    pub fn new(
-        service: &Service,
-        own_variables: BTreeMap<String, String>,
-        account: Option<Account>,
-        port: u16,
-        settings: &Settings,
-    ) -> Self {
+    pub fn new(launch: Launch, account: Option<Account>, port: u16, settings: &Settings) -> Self {
+        let Launch { service, command, own_folder, variables: own_variables, .. } = launch;
         let containment = &service.containment;
         let acts_on_usage = containment.memory.is_some()
             || matches!(&service.scaling, Scaling::Automatic(automatic) if automatic.needs_usage());
         let mut job = Self {
-            entrypoint: service.entrypoint.clone(),
+            entrypoint: command,
+            own_folder,
             folder: service.folder.clone(),
             variables: BTreeMap::new(),
             account,

@@ -113,7 +113,7 @@ impl Shared {
         mut signals: UnboundedReceiver<Signal>,
         news: &UnboundedSender<News>,
     ) -> io::Result<Ending> {
-        let Launch { service, variables, log } = launch;
+        let log = launch.log.clone();
         let (control, keepers_end) = std::os::unix::net::UnixStream::pair()?;
         // One pipe for both streams keeps their lines in order.
         let (output, apps_end) = io::pipe()?;
@@ -121,13 +121,8 @@ impl Shared {
         drop((keepers_end, apps_end));
         // Worked out while the spawner forks.
         let port = self.ports.promise()?;
-        let job = Job::new(
-            &service,
-            variables,
-            self.account(&service).map_err(io::Error::other)?,
-            port.number(),
-            &self.settings,
-        );
+        let account = self.account(&launch.service).map_err(io::Error::other)?;
+        let job = Job::new(launch, account, port.number(), &self.settings);
         control.set_nonblocking(true)?;
         let mut control = UnixStream::from_std(control)?;
         let (reports, mut orders) = control.split();

@@ -12,8 +12,9 @@ use http::{HeaderValue, Response, StatusCode};
 
 use super::handler::Inbound;
 use super::response::{self, ProxyError, ResponseBody};
-use crate::config::{NoWake, Rate, Traffic};
+use crate::config::{Login, NoWake, Rate, Service};
 use crate::driver::{Pool, VersionState};
+use crate::routing;
 use rate_limit::{Limiter, client_key};
 
 /// For each client, so that a password cannot be found by trying.
@@ -21,49 +22,73 @@ const WRONG_PASSWORDS: Rate = Rate { count: 20, period: Duration::from_secs(60) 
 
 pub(super) struct Gates {
     per_client: Option<Limiter>,
-    /// Digests are compared, so that the time taken says nothing of the password.
-    password: Option<(Digest, Limiter)>,
+    password: Option<Password>,
     per_service: Option<Limiter>,
 }
 
+struct Password {
+    /// Digests are compared, so that the time taken says nothing of a password.
+    accepted: Vec<Digest>,
+    /// Otherwise only the paths with a `login` ask for one.
+    guards_all: bool,
+    mistakes: Limiter,
+}
+
 impl Gates {
-    pub fn new(traffic: &Traffic) -> Self {
+    pub fn new(service: &Service, operator_password: &str) -> Self {
+        let traffic = &service.traffic;
+        let is_guarded =
+            traffic.password.is_some() || service.handlers.iter().any(|handler| handler.login != Login::Optional);
+        let accepted = traffic.password.as_deref().into_iter().chain([operator_password]);
         Self {
             per_client: traffic.client_rate_limit.map(Limiter::new),
-            password: traffic
-                .password
-                .as_ref()
-                .map(|password| (digest::digest(&SHA256, password.as_bytes()), Limiter::new(WRONG_PASSWORDS))),
+            password: is_guarded.then(|| Password {
+                accepted: accepted.map(|password| digest::digest(&SHA256, password.as_bytes())).collect(),
+                guards_all: traffic.password.is_some(),
+                mistakes: Limiter::new(WRONG_PASSWORDS),
+            }),
             per_service: traffic.rate_limit.map(Limiter::new),
         }
     }
 
-    /// `None` lets it through. One client's excess, or a stranger's, uses up none of the service's rate.
+    /// For a request on its way to the app. `None` lets it through.
     pub fn check(
         &self,
         inbound: &Inbound<'_>,
-        head: &Parts,
+        head: &mut Parts,
         pool: &Pool,
     ) -> Result<Option<Response<ResponseBody>>, ProxyError> {
         if is_no_wake(&pool.service.traffic.no_wake, head) {
             return Ok(Some(health_of(pool)));
         }
+        let login = routing::login_for_app(&pool.service.handlers, head.uri.path());
+        self.admit(inbound, head, login).map(|()| None)
+    }
+
+    /// One client's excess, or a stranger's, uses up none of the service's rate.
+    pub fn admit(&self, inbound: &Inbound<'_>, head: &mut Parts, login: Login) -> Result<(), ProxyError> {
         let client = || client_key(inbound.origin.address);
         if let Some(limiter) = &self.per_client {
             limiter.admit(client()).map_err(ProxyError::RateLimited)?;
         }
-        if let Some((expected, mistakes)) = &self.password {
-            mistakes.peek(client()).map_err(ProxyError::RateLimited)?;
-            let given = head.headers.get(AUTHORIZATION).and_then(basic_password).ok_or(ProxyError::Unauthorized)?;
-            if digest::digest(&SHA256, &given).as_ref() != expected.as_ref() {
-                mistakes.admit(client()).map_err(ProxyError::RateLimited)?;
-                return Err(ProxyError::Unauthorized);
+        if let Some(Password { accepted, guards_all, mistakes }) = &self.password {
+            let given =
+                head.headers.get(AUTHORIZATION).and_then(basic_password).map(|given| digest::digest(&SHA256, &given));
+            let is_right =
+                given.is_some_and(|given| accepted.iter().any(|accepted| accepted.as_ref() == given.as_ref()));
+            if *guards_all || login != Login::Optional {
+                mistakes.peek(client()).map_err(ProxyError::RateLimited)?;
+                if !is_right {
+                    given.map_or(Ok(()), |_| mistakes.admit(client())).map_err(ProxyError::RateLimited)?;
+                    return Err(if *guards_all { ProxyError::Unauthorized } else { ProxyError::LoginRequired });
+                }
+            }
+            // A browser goes on sending it to open paths too.
+            if is_right {
+                head.headers.remove(AUTHORIZATION);
             }
         }
-        if let Some(limiter) = &self.per_service {
-            limiter.admit(0).map_err(ProxyError::RateLimited)?;
-        }
-        Ok(None)
+        self.per_service.as_ref().map_or(Ok(()), |limiter| limiter.admit(0).map_err(ProxyError::RateLimited))
     }
 }
 
@@ -85,8 +110,14 @@ fn is_no_wake(rules: &NoWake, head: &Parts) -> bool {
 /// Asleep is healthy: a real request would be served.
 fn health_of(pool: &Pool) -> Response<ResponseBody> {
     let state = pool.state();
-    let is_healthy =
-        matches!(state, VersionState::Asleep | VersionState::Standby | VersionState::Starting | VersionState::Serving);
+    let is_healthy = matches!(
+        state,
+        VersionState::Asleep
+            | VersionState::Standby
+            | VersionState::Starting
+            | VersionState::Serving
+            | VersionState::Static
+    );
     let mut response =
         response::text(if is_healthy { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, format!("{state}\n"));
     response.headers_mut().insert(response::REASON, HeaderValue::from_static("no_wake"));

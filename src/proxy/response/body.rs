@@ -11,11 +11,13 @@ use super::compress::Gzip;
 use crate::driver::Lease;
 use crate::engine::Outcome;
 use crate::proxy::connection::Hold;
-use crate::upstream::{Exchange, ExchangeError};
+use crate::proxy::statics::FileBody;
+use crate::upstream::{Delivery, Exchange, ExchangeError};
 
 pub(in crate::proxy) enum ResponseBody {
     Whole(Bytes),
     Relayed(Box<Relay>),
+    File(Box<FileBody>),
     Compressed(Box<Gzip>),
     /// hyper drops what it has buffered when a body fails, so the error waits one turn for a flush.
     Failing(Option<ExchangeError>),
@@ -74,6 +76,13 @@ impl Body for ResponseBody {
             Self::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
             Self::Failing(error) => Poll::Ready(error.take().map(Err)),
             Self::Compressed(gzip) => gzip.poll_frame(cx),
+            Self::File(file) => {
+                let piece = file.next_piece().ok_or(ExchangeError::Closed(Delivery::ResponseBegan));
+                if file.remaining() == 0 {
+                    *self = Self::EMPTY;
+                }
+                Poll::Ready(Some(piece.map(Frame::data)))
+            }
             Self::Relayed(relay) => match ready!(relay.poll(cx)) {
                 Ok(frame) => {
                     if relay.exchange.is_complete() {
@@ -98,6 +107,7 @@ impl Body for ResponseBody {
         match self {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Self::Relayed(relay) => relay.exchange.remaining().map_or_else(SizeHint::new, SizeHint::with_exact),
+            Self::File(file) => SizeHint::with_exact(file.remaining()),
             Self::Compressed(_) | Self::Failing(_) => SizeHint::new(),
         }
     }

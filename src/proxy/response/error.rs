@@ -3,13 +3,13 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use http::header::{CONNECTION, CONTENT_TYPE, REFRESH, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{ALLOW, CONNECTION, CONTENT_RANGE, CONTENT_TYPE, REFRESH, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Response, StatusCode};
 
 use super::{REASON, ResponseBody};
-use crate::config::WaitingPage;
+use crate::config::{ErrorCode, ErrorPage, WaitingPage};
 use crate::engine::Refusal;
-use crate::proxy::Site;
+use crate::proxy::site::{Route, Site};
 use crate::routing::Client;
 use crate::upstream::ExchangeError;
 
@@ -25,6 +25,15 @@ pub(in crate::proxy) enum ProxyError {
     BodyTooLarge,
     Loop,
     Unauthorized,
+    LoginRequired,
+    NoSuchFile,
+    UnreadableFile,
+    MethodNotAllowed,
+    PreconditionFailed,
+    /// With the file's length.
+    RangeBeyond(u64),
+    Building,
+    CannotRun,
     /// With how long to wait.
     RateLimited(Duration),
     Starting(WaitingPage),
@@ -80,6 +89,18 @@ impl ProxyError {
                 "The request keeps coming back. An app that passes it on must change its Host.",
             ),
             Self::Unauthorized => (StatusCode::UNAUTHORIZED, "password", "This service needs a password."),
+            Self::LoginRequired => (StatusCode::UNAUTHORIZED, "login", "This path is for the operator."),
+            Self::NoSuchFile => (StatusCode::NOT_FOUND, "no_such_file", "There is no such file."),
+            Self::UnreadableFile => (StatusCode::INTERNAL_SERVER_ERROR, "unreadable_file", "The file cannot be read."),
+            Self::MethodNotAllowed => {
+                (StatusCode::METHOD_NOT_ALLOWED, "method", "A static file takes only GET and HEAD.")
+            }
+            Self::PreconditionFailed => (StatusCode::PRECONDITION_FAILED, "precondition", "The file has changed."),
+            Self::RangeBeyond(_) => {
+                (StatusCode::RANGE_NOT_SATISFIABLE, "range", "The range lies beyond the file's end.")
+            }
+            Self::Building => (UNAVAILABLE, "building", "The app is still being built."),
+            Self::CannotRun => (UNAVAILABLE, "cannot_run", "The app cannot run here."),
             Self::RateLimited(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit", "Too many requests."),
             Self::Starting(_) => (UNAVAILABLE, "starting", "The app is starting."),
             Self::Refused(Refusal::Shed) => (UNAVAILABLE, "shed", "The service is too busy for this request."),
@@ -115,8 +136,19 @@ impl ProxyError {
         }
     }
 
+    fn page_among<'a>(&self, pages: &'a [ErrorPage]) -> Option<&'a ErrorPage> {
+        let code = match self {
+            Self::Refused(Refusal::OverQuota { .. }) => ErrorCode::OverQuota,
+            Self::AppTimeout | Self::Refused(Refusal::PendingTimeout) => ErrorCode::Timeout,
+            Self::RateLimited(_) => ErrorCode::DosApiDenial,
+            _ if self.describe().0.is_server_error() => ErrorCode::Default,
+            _ => return None,
+        };
+        [code, ErrorCode::Default].iter().find_map(|code| pages.iter().find(|page| page.code == *code))
+    }
+
     /// Nothing of the request or of the app's output is in it.
-    pub fn response(self, site: &Site, client: Client) -> Response<ResponseBody> {
+    pub fn response(self, site: &Site, route: Option<&Route>, client: Client) -> Response<ResponseBody> {
         let (status, reason, text) = self.describe();
         let mut text = format!("{status}: {text}\n");
         match (&self, client) {
@@ -128,14 +160,26 @@ impl ProxyError {
             (Self::Refused(Refusal::BackingOff { .. }) | Self::AppClosed | Self::AppProtocol, Client::Local) => {
                 text.push_str("`idlewake logs` shows why.\n");
             }
+            (Self::CannotRun, Client::Local) => text.push_str("`idlewake status` shows why.\n"),
+            (Self::LoginRequired, Client::Local) => text.push_str("`idlewake login` prints the password.\n"),
             _ => {}
         }
         let mut response = super::text(status, text);
+        if let Some(page) = route.and_then(|route| self.page_among(&route.pool.service.error_pages)) {
+            response.headers_mut().insert(CONTENT_TYPE, page.mime_type.clone());
+            *response.body_mut() = ResponseBody::Whole(page.body.clone());
+        }
         let mut set = |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(REASON, reason);
         let mut wait = Duration::ZERO;
         match self {
-            Self::Unauthorized => set(WWW_AUTHENTICATE, "Basic realm=\"idlewake\", charset=\"UTF-8\""),
+            Self::MethodNotAllowed => set(ALLOW, "GET, HEAD"),
+            Self::RangeBeyond(length) => response
+                .headers_mut()
+                .extend(HeaderValue::try_from(format!("bytes */{length}")).map(|range| (CONTENT_RANGE, range))),
+            Self::Unauthorized | Self::LoginRequired => {
+                set(WWW_AUTHENTICATE, "Basic realm=\"idlewake\", charset=\"UTF-8\"")
+            }
             // Nobody knows where the next request would begin.
             Self::AmbiguousFraming => set(CONNECTION, "close"),
             Self::Starting(page) => {

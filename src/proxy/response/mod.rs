@@ -13,7 +13,7 @@ pub(super) use body::ResponseBody;
 pub(super) use error::ProxyError;
 
 use super::headers::authority;
-use super::origin::list;
+use super::origin::{Scheme, list};
 
 pub(super) const REASON: HeaderName = HeaderName::from_static("idlewake-reason");
 
@@ -26,20 +26,25 @@ pub(super) fn text(status: StatusCode, text: impl Into<Bytes>) -> Response<Respo
     response
 }
 
-pub(super) fn redirect_to_https(head: &Parts, host: &str, tls_port: u16) -> Result<Response<ResponseBody>, ProxyError> {
+/// To the same place by another scheme. A query does not follow onto plain HTTP.
+pub(super) fn redirect(
+    head: &Parts,
+    scheme: Scheme,
+    host: &str,
+    port: u16,
+    status: StatusCode,
+) -> Result<Response<ResponseBody>, ProxyError> {
+    let (usual_port, target) = match scheme {
+        Scheme::Https => (443, head.uri.path_and_query().map_or("/", |target| target.as_str())),
+        Scheme::Http => (80, head.uri.path()),
+    };
     // A client that came by the default port is behind whatever maps the ports, and needs the default again.
     let named_a_port = authority(head).is_some_and(|authority| authority.contains(&b':'));
-    let port = if named_a_port && tls_port != 443 { format!(":{tls_port}") } else { String::new() };
-    let target = head
-        .uri
-        .path_and_query()
-        .map(|target| target.as_str())
-        .filter(|target| target.starts_with(['/', '?']))
-        .unwrap_or("/");
-    let mut response = text(StatusCode::PERMANENT_REDIRECT, "");
-    response
-        .headers_mut()
-        .insert(LOCATION, format!("https://{host}{port}{target}").try_into().map_err(|_| ProxyError::BadHost)?);
+    let port = if named_a_port && port != usual_port { format!(":{port}") } else { String::new() };
+    let target = if target.starts_with(['/', '?']) { target } else { "/" };
+    let mut response = text(status, "");
+    let location = format!("{}://{host}{port}{target}", scheme.as_str());
+    response.headers_mut().insert(LOCATION, location.try_into().map_err(|_| ProxyError::BadHost)?);
     Ok(response)
 }
 

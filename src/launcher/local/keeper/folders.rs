@@ -19,6 +19,7 @@ pub(super) fn prepare(job: &Job) -> io::Result<Folders<'_>> {
         .map_err(|error| io::Error::other(format!("cannot make {}: {error}", path.display())))
     };
     make(&job.data_folder, true)?;
+    job.own_folder.iter().try_for_each(|folder| make(folder, true))?;
     // Anyone can write beside it, so a folder that is already there is not ours to use.
     make(&job.temporary_folder, false)?;
     Ok(Folders(&job.temporary_folder))

@@ -1,3 +1,6 @@
+mod google;
+mod schema;
+
 use std::time::Duration;
 
 use super::*;
@@ -48,7 +51,16 @@ fn errors_name_line_cause_and_remedy() {
             "no effect where rules",
         ),
         ("entrypoint: x\nhttp: false\nstandby: 1", 3, "listens on nothing"),
-        ("runtime: go122", 1, "has no entrypoint"),
+        ("service: a", 1, "has no entrypoint"),
+        ("runtime: go122\nservice: a\nmodule: a", 3, "another name for service"),
+        ("runtime: go122\nresources: {memory: 1}", 2, "did you mean `memory_gb`?"),
+        ("runtime: go122\nincludes: [secrets.yaml]", 2, "which is not there"),
+        ("handlers:\n- url: /(a\n  script: auto", 2, "unclosed group"),
+        ("handlers:\n- url: /a", 2, "leads nowhere"),
+        ("handlers:\n- url: /a\n  static_files: a", 2, "`upload` is missing"),
+        ("handlers:\n- url: /a\n  upload: a\n  static_files: \\1", 4, "no such group"),
+        ("handlers:\n- url: /a\n  script: auto\n  expiration: 1d", 4, "only to static files"),
+        ("handlers:\n- url: /a\n  script: auto\n  login: admn", 4, "did you mean `admin`?"),
         ("entrypoint: x\nentrypoint: y", 2, "`entrypoint` is given twice"),
         ("entrypoint: x\nautomatic_scaling:\n  max_instance: 3", 3, "did you mean `max_instances`?"),
         (
@@ -79,10 +91,10 @@ fn errors_name_line_cause_and_remedy() {
 
 #[test]
 fn files_read_the_same_as_people_save_them() {
-    let clean = "service: api\nentrypoint: |\n  run it\n  twice\nenv_variables:\n  A: 1.10\n";
+    let clean = "service: api\nentrypoint: |\n  run it\n  twice\nenv_variables:\n  A: '1.10'\n";
     let read = |name, text: &str| {
         let service = folder(&[(name, text)]).unwrap().services.remove(0);
-        (service.id.clone(), service.entrypoint.clone(), service.variables.values.clone())
+        (service.id.clone(), service.source.entrypoint.clone(), service.variables.values.clone())
     };
     let expected = read("app.yaml", clean);
     assert_eq!(expected.2["A"], "1.10");
@@ -119,7 +131,7 @@ fn a_folder_is_served_from_its_direct_subfolders() {
 fn anchors_merge_but_cannot_explode() {
     let shared =
         project("services:\n  a: &base {entrypoint: x, internal: yes}\n  b: {entrypoint: y, <<: *base}").unwrap();
-    assert_eq!((shared.services[1].entrypoint.as_str(), shared.services[1].internal), ("y", true));
+    assert_eq!((shared.services[1].source.entrypoint.as_deref(), shared.services[1].internal), (Some("y"), true));
     let bomb: String = (1..40).map(|level| format!("k{level}: &a{level} [*a{0}, *a{0}]\n", level - 1)).collect();
     assert!(problem(&format!("k0: &a0 x\n{bomb}")).1.contains("use fewer aliases"));
     assert!(problem(&format!("a: {}{}", "[".repeat(100), "]".repeat(100))).1.contains("levels deep"));

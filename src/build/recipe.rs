@@ -1,0 +1,125 @@
+//! How one service is built and started. Making the plan runs nothing.
+
+use std::path::{Path, PathBuf};
+
+use super::runtimes;
+use crate::config::{Build, Service};
+use crate::driver::{Program, Unavailable};
+
+#[derive(Clone, Default)]
+pub struct Recipe {
+    /// For `sh -e`, in the service's folder. What it makes belongs in `$BUILD_DIR`.
+    pub script: Option<String>,
+    pub(super) inputs: Inputs,
+    /// Something that the build leaves in the source folder, and is run again for if it has gone.
+    pub(super) product: Option<PathBuf>,
+    /// The programs that the script relies on. A new one means a new build.
+    pub(super) tools: Vec<PathBuf>,
+    pub program: Program,
+}
+
+/// The files whose change calls for a new build.
+#[derive(Clone, Default)]
+pub(super) enum Inputs {
+    #[default]
+    All,
+    /// These files and folders.
+    Paths(Vec<PathBuf>),
+    /// Those whose relative path passes.
+    Matching(fn(&str) -> bool),
+    /// The tool has a cache of its own, and is always run.
+    LeftToTool,
+}
+
+/// A recipe in the making, for a runtime to fill in.
+pub(super) struct Draft<'a> {
+    pub service: &'a Service,
+    pub build_folder: &'a Path,
+    pub recipe: Recipe,
+    /// Searched before the rest of `PATH`.
+    pub bin_folders: Vec<PathBuf>,
+}
+
+/// The error is the cause with its remedy.
+pub(super) type Planned<T> = Result<T, String>;
+
+impl Recipe {
+    pub fn plan(service: &Service, build_folder: &Path) -> Result<Self, Unavailable> {
+        if let Some(problem) = &service.source.obstacle {
+            return Err(Unavailable::Broken(format!("{}; {}", problem.cause, problem.remedy)));
+        }
+        let mut draft = Draft { service, build_folder, recipe: Self::default(), bin_folders: Vec::new() };
+        let entrypoint = runtimes::entrypoint(&mut draft).map_err(Unavailable::Broken)?;
+        let is_static = service.handlers.iter().any(|handler| handler.files.is_some());
+        draft.recipe.program.entrypoint = match entrypoint {
+            Ok(command) => command,
+            Err(_) if is_static => return Err(Unavailable::OnlyStatic),
+            Err(expected) => {
+                return Err(Unavailable::Broken(format!(
+                    "there is nothing to start; add {expected}, or an `entrypoint`"
+                )));
+            }
+        };
+        if let Build::Command { script, inputs } = &service.source.build {
+            draft.then(script);
+            draft.recipe.inputs = if inputs.is_empty() { Inputs::All } else { Inputs::Paths(inputs.clone()) };
+        }
+        if draft.recipe.script.is_some() {
+            draft.set("BUILD_DIR", build_folder.display());
+        }
+        if !draft.bin_folders.is_empty() {
+            let path = std::env::join_paths(draft.search_path()).map_err(|_| {
+                Unavailable::Broken("a folder's name has a colon, which PATH cannot hold; rename it".into())
+            })?;
+            draft.set("PATH", path.display());
+        }
+        Ok(draft.recipe)
+    }
+}
+
+impl Draft<'_> {
+    /// Whether the runtime's own build is wanted.
+    pub fn builds(&self) -> bool {
+        self.service.source.build == Build::ByRuntime
+    }
+
+    pub fn has(&self, name: &str) -> bool {
+        self.service.folder.join(name).exists()
+    }
+
+    /// The app's own `env_variables` win over it.
+    pub fn set(&mut self, name: &str, value: impl ToString) {
+        self.recipe.program.variables.insert(name.into(), value.to_string());
+    }
+
+    /// Adds a step to the build.
+    pub fn then(&mut self, step: &str) {
+        self.recipe.script.get_or_insert_default().extend([step, "\n"]);
+    }
+
+    pub fn find(&self, tool: &str) -> Option<PathBuf> {
+        self.search_path()
+            .map(|folder| folder.join(tool))
+            .find(|path| path.is_file() && !path.starts_with(self.build_folder))
+    }
+
+    /// `from` is where one gets it.
+    pub fn need(&mut self, tool: &str, from: &str) -> Planned<()> {
+        let found = self.find(tool).ok_or_else(|| format!("`{tool}` is not on PATH; install {from}"))?;
+        self.recipe.tools.push(found);
+        Ok(())
+    }
+
+    fn search_path(&self) -> impl Iterator<Item = PathBuf> {
+        let own = self.service.variables.values.get("PATH").map(Into::into);
+        let rest: Vec<_> =
+            std::env::split_paths(&own.or_else(|| std::env::var_os("PATH")).unwrap_or_default()).collect();
+        self.bin_folders.iter().cloned().chain(rest)
+    }
+}
+
+/// As one word for the shell. A plain word is left bare, so that the command may skip the shell.
+pub(super) fn quoted(text: impl AsRef<Path>) -> String {
+    let text = text.as_ref().to_string_lossy();
+    shlex::try_quote(&text).unwrap_or_default().into()
+}

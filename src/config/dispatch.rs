@@ -1,0 +1,83 @@
+//! `dispatch.yaml`: rules that send a host and a path to a service.
+
+use super::error::{Place, Result};
+use super::section::Field;
+use super::{Name, PathPattern, normalize_host};
+
+/// Five times Google's limit. They are tried one by one.
+const MOST_RULES: usize = 100;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct DispatchRule {
+    pub place: Place,
+    pub host: HostPattern,
+    pub path: PathPattern,
+    pub service: Name,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum HostPattern {
+    Any,
+    Suffix(String),
+    Exact(String),
+}
+
+pub(super) fn read(field: Field<'_>) -> Result<Vec<DispatchRule>> {
+    let rules = field.list(rule)?;
+    if rules.len() > MOST_RULES {
+        return Err(field.problem(format!("has over {MOST_RULES} rules"), "give whole hosts to services with `hosts`"));
+    }
+    Ok(rules)
+}
+
+fn rule(item: Field<'_>) -> Result<DispatchRule> {
+    let keys = item.section(&["url", "service", "module"])?;
+    let url = keys.require("url", "a host and a path, such as \"*/api/*\"")?;
+    let text = url.text()?;
+    let (host, path) = parse(text).ok_or_else(|| {
+        url.problem(
+            format!("cannot be `{text}`"),
+            "give a host that may begin with *, and a path that may end with *, as in \"*/api/*\"",
+        )
+    })?;
+    let service =
+        keys.either("service", "module")?.map_or_else(|| keys.require("service", "the service's name"), Ok)?;
+    Ok(DispatchRule { place: url.place.clone(), host, path, service: service.name()? })
+}
+
+fn parse(url: &str) -> Option<(HostPattern, PathPattern)> {
+    let (host, path) = url.split_at(url.find('/')?);
+    let name = |text: &str| normalize_host(text).filter(|_| !text.contains(':')).map(String::from);
+    let host = match host.strip_prefix('*') {
+        Some("") => HostPattern::Any,
+        Some(suffix) => HostPattern::Suffix(name(suffix)?),
+        None => HostPattern::Exact(name(host)?),
+    };
+    Some((host, PathPattern::parse(path)?))
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    #[test]
+    fn a_wildcard_stands_only_at_either_end() {
+        assert_eq!(parse("*.A.com/x*"), Some((HostPattern::Suffix(".a.com".into()), PathPattern::Prefix("/x".into()))));
+        for url in ["a.com", "/x", "a.*.com/", "*/a*b", "a.com:80/", "http://a.com/", "**/"] {
+            assert_eq!(parse(url), None, "{url}");
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded())]
+
+        #[test]
+        fn whatever_parses_matches_its_own_path(url in "[*a-bA.:é-]{0,5}/?[*/a?é]{0,5}") {
+            if let Some((_, path)) = parse(&url) {
+                prop_assert!(path.matches(url[url.find('/').unwrap()..].trim_end_matches('*')));
+            }
+        }
+    }
+}

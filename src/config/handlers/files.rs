@@ -1,0 +1,130 @@
+//! What a static handler publishes, and with which headers.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use http::header::{CONTENT_ENCODING, CONTENT_LENGTH, CONTENT_RANGE, CONTENT_TYPE, DATE};
+use http::{HeaderMap, HeaderName, HeaderValue};
+
+use super::pattern::{self, Pattern};
+use crate::config::error::Result;
+use crate::config::section::{Field, Section};
+
+pub(super) const KEYS: &[&str] = &["upload", "require_matching_file", "mime_type", "expiration", "http_headers"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct StaticFiles {
+    /// The deepest folder that the handler names outright. Absolute, with its own links resolved.
+    pub root: PathBuf,
+    /// The same as written, with a slash after each part. `upload` sees it before a file's path.
+    pub written_root: String,
+    /// A file's path under `root`.
+    pub template: Vec<Piece>,
+    pub upload: Option<Pattern>,
+    /// Whether a path with no file goes on to the next handler.
+    pub falls_through: bool,
+    pub expiration: Duration,
+    /// With `Content-Type`, if one was given.
+    pub headers: HeaderMap,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum Piece {
+    Text(String),
+    Group(usize),
+}
+
+impl StaticFiles {
+    /// `kind` is the `static_dir` or `static_files` key.
+    pub(super) fn read(
+        keys: &Section<'_>,
+        kind: Field<'_>,
+        url: &Pattern,
+        folder: &Path,
+        expiration: Duration,
+    ) -> Result<Self> {
+        let (path, upload) = match (kind.key, keys.get("upload")) {
+            ("static_dir", _) if url.group_count() > 1 => {
+                return Err(kind.problem("takes a url without groups", "use static_files and upload"));
+            }
+            ("static_dir", Some(upload)) => return Err(upload.problem("does not apply to static_dir", "remove it")),
+            ("static_dir", None) => (format!("{}/\\1", kind.text()?), None),
+            _ => {
+                let upload = keys.require("upload", "a regular expression for the files that may be served")?;
+                let text = upload.text()?;
+                let source = text.strip_prefix("./").or(text.strip_prefix("\\./")).unwrap_or(text);
+                (
+                    kind.text()?.into(),
+                    Some(Pattern::new(source, false).map_err(|cause| pattern::problem(upload, &cause))?),
+                )
+            }
+        };
+        if path.starts_with('/') {
+            return Err(kind.problem("cannot be an absolute path", "give one relative to the service file"));
+        }
+        let fixed = path[..path.find('\\').unwrap_or(path.len())].rfind('/').map_or(0, |slash| slash + 1);
+        let parts = path[..fixed].split('/').filter(|part| !matches!(*part, "" | "."));
+        let written_root: String = parts.flat_map(|part| [part, "/"]).collect();
+        let root = folder.join(&written_root);
+        Ok(Self {
+            root: resolved(&root),
+            written_root,
+            template: template(kind, &path[fixed..], url.group_count())?,
+            upload,
+            falls_through: keys.read("require_matching_file", Field::flag)?.unwrap_or(false),
+            expiration: keys.read("expiration", Field::duration)?.unwrap_or(expiration),
+            headers: headers(keys)?,
+        })
+    }
+}
+
+/// As far as it exists: a build may make the rest.
+fn resolved(path: &Path) -> PathBuf {
+    let found = path.ancestors().find_map(|part| Some(part.canonicalize().ok()?.join(path.strip_prefix(part).ok()?)));
+    found.unwrap_or_else(|| path.into()).components().collect()
+}
+
+fn template(field: Field<'_>, text: &str, groups: usize) -> Result<Vec<Piece>> {
+    let mut parts = text.split('\\');
+    let mut pieces = vec![Piece::Text(parts.next().unwrap_or_default().into())];
+    for part in parts {
+        let (digits, rest) = part.split_at(part.find(|c: char| !c.is_ascii_digit()).unwrap_or(part.len()));
+        if !digits.is_empty() {
+            let number = digits.parse().ok().filter(|number| (1..=groups).contains(number));
+            let missing = || {
+                field.problem(
+                    format!("uses \\{digits}, and the url has no such group"),
+                    "put that part of the url in parentheses",
+                )
+            };
+            pieces.push(Piece::Group(number.ok_or_else(missing)?));
+        }
+        pieces.push(Piece::Text(rest.into()));
+    }
+    Ok(pieces)
+}
+
+fn headers(keys: &Section<'_>) -> Result<HeaderMap> {
+    let mut headers = HeaderMap::new();
+    for field in keys.read("http_headers", Field::entries)?.unwrap_or_default() {
+        let ours = [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE, DATE];
+        let name = HeaderName::try_from(field.key).ok();
+        let name = name.filter(|name| !ours.contains(name) && !idlewake_http1::is_hop_by_hop(name));
+        let name = name.ok_or_else(|| field.problem("is no header that a handler may set", "remove it"))?;
+        headers
+            .try_append(name, header_value(field)?)
+            .map_err(|_| field.problem("is one header too many", "remove some"))?;
+    }
+    if let Some(field) = keys.get("mime_type")
+        && headers.insert(CONTENT_TYPE, header_value(field)?).is_some()
+    {
+        return Err(field.problem("cannot stand beside a Content-Type in http_headers", "keep one"));
+    }
+    Ok(headers)
+}
+
+/// A long policy is often folded over several lines.
+pub(super) fn header_value(field: Field<'_>) -> Result<HeaderValue> {
+    let one_line = field.text()?.lines().map(str::trim).collect::<Vec<_>>().join(" ");
+    one_line.trim().try_into().map_err(|_| field.problem("has a character that no header may hold", "remove it"))
+}

@@ -1,0 +1,51 @@
+//! What a pool's instances run. Until it has that, a pool starts nothing.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use super::Pool;
+use crate::engine::Command;
+use crate::telemetry::Kind;
+
+#[derive(Clone, Debug, Default)]
+pub struct Program {
+    pub entrypoint: String,
+    /// What the runtime and the build add to the app's environment.
+    pub variables: BTreeMap<String, String>,
+}
+
+#[derive(Clone, Debug, thiserror::Error)]
+pub enum Unavailable {
+    #[error("it has only static files")]
+    OnlyStatic,
+    /// With the cause and the remedy.
+    #[error("{0}")]
+    Broken(String),
+}
+
+impl Pool {
+    /// Starts the instances that the service always needs, and lets waiting requests through.
+    pub fn open(self: &Arc<Self>, program: Result<Program, Unavailable>) {
+        // The obstacle in a file has been printed with the file's other warnings.
+        if let (Err(Unavailable::Broken(cause)), None) = (&program, &self.service.source.obstacle) {
+            self.note(Kind::Failed, &format!("cannot run: {cause}"));
+        }
+        // Under the lock, so that no request sees a program and a stopped engine.
+        self.update(|state, now| {
+            if program.is_ok() {
+                let _ = state.engine.command(now, Command::Start);
+            }
+            let _ = self.program.set(program);
+        });
+    }
+
+    /// `None` while it is being built.
+    pub fn program(&self) -> Option<&Result<Program, Unavailable>> {
+        self.program.get()
+    }
+
+    /// The build has a time limit of its own.
+    pub async fn built(&self) -> Result<&Program, Unavailable> {
+        self.program.wait().await.as_ref().map_err(Clone::clone)
+    }
+}

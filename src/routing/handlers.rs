@@ -1,0 +1,128 @@
+//! A path to the login that it needs, and to the file that it names.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode;
+
+use super::spellings;
+use crate::config::{Handler, Login, Piece, StaticFiles};
+
+/// What handlers are matched against.
+pub fn decoded(path: &str) -> Cow<'_, [u8]> {
+    percent_decode(path.as_bytes()).into()
+}
+
+/// For a request that goes to the app: the strictest that any reading of its path needs.
+pub fn login_for_app(handlers: &[Handler], path: &str) -> Login {
+    if handlers.iter().all(|handler| handler.login == Login::Optional) {
+        return Login::Optional;
+    }
+    // A missing file passes such a handler by, and the request has come to the app.
+    let decides = |handler: &Handler| handler.files.as_ref().is_none_or(|files| !files.falls_through);
+    let first = |path: &[u8]| handlers.iter().position(|handler| decides(handler) && handler.url.matches(path));
+    let login = |index: Option<usize>| index.map_or(Login::Optional, |index| handlers[index].login);
+    let of_reading = |path: &[u8]| {
+        let own = first(path);
+        // Many routers take `/cron/` for `/cron`.
+        let bare = path.strip_suffix(b"/").and_then(first).filter(|bare| own.is_none_or(|own| *bare < own));
+        login(own).max(login(bare))
+    };
+    if spellings::is_plain(path.as_bytes()) {
+        return of_reading(path.as_bytes());
+    }
+    let with_resolved = |reading: Vec<u8>| {
+        let mut resolved = spellings::resolved(&reading);
+        if resolved.is_empty() || reading.ends_with(b"/") {
+            resolved.push(b'/');
+        }
+        of_reading(&reading).max(of_reading(&resolved))
+    };
+    spellings::readings(path.as_bytes()).map(with_resolved).max().unwrap_or(Login::Required)
+}
+
+/// The path under the handler's root, if the handler publishes a file of that name.
+pub fn file_for(handler: &Handler, files: &StaticFiles, path: &[u8]) -> Option<Vec<u8>> {
+    let (group, mut name) = (handler.url.groups(path), Vec::with_capacity(path.len() + 16));
+    for piece in &files.template {
+        name.extend_from_slice(match piece {
+            Piece::Text(text) => text.as_bytes(),
+            Piece::Group(number) => group(*number),
+        });
+    }
+    // A group often brings its own slash.
+    name.drain(..name.iter().take_while(|byte| **byte == b'/').count());
+    // `//private/x` would pass by a handler that guards `/private`, and name the same file.
+    let has_empty_segment = path.windows(2).any(|pair| pair == b"//");
+    (!has_empty_segment && is_published(files, &name)).then_some(name)
+}
+
+/// Hidden files are not, unless the handler names them in full.
+pub fn is_published(files: &StaticFiles, name: &[u8]) -> bool {
+    let is_named = matches!(&files.template[..], [Piece::Text(only)] if only.as_bytes() == name);
+    let is_hidden = |segment: &[u8]| segment.starts_with(b".") && segment != b".well-known";
+    (is_named || !name.split(|byte| *byte == b'/').any(is_hidden))
+        && !name.contains(&0)
+        && files.upload.as_ref().is_none_or(|upload| upload.matches(&[files.written_root.as_bytes(), name].concat()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::testing::service;
+
+    #[test]
+    fn a_login_holds_however_the_path_is_spelled() {
+        let handlers = service(
+            "handlers:
+- {url: /(.+), static_files: www/\\1, upload: www/.*, require_matching_file: true}
+- {url: /admin/open/.*, script: auto}
+- {url: /admin/.*, script: auto, login: admin}
+- {url: /cron, script: auto, login: required}",
+        )
+        .handlers;
+        let guarded = [
+            "/admin/x",
+            "/ADMIN/x",
+            "/%61dmin/x",
+            "/%2561dmin/x",
+            "//admin/x",
+            "/a/../admin/x",
+            "/admin;a/x",
+            "/admin%2fx",
+            "/admin\\x",
+            "/admin/open/../x",
+            "/admin/open/%2e%2e/x",
+            "//host/admin/x",
+            "/admin/../x",
+            "/admin/x%0ay",
+        ];
+        for path in guarded {
+            assert_eq!(login_for_app(&handlers, path), Login::Admin, "{path}");
+        }
+        assert_eq!(["/cron", "/cron/"].map(|path| login_for_app(&handlers, path)), [Login::Required; 2]);
+        for path in ["/", "/administrator", "/admin/open/", "/admin/open/a%20b", "/cron/x"] {
+            assert_eq!(login_for_app(&handlers, path), Login::Optional, "{path}");
+        }
+    }
+
+    #[test]
+    fn only_what_a_handler_publishes_has_a_file() {
+        let file = |handler: &str, path: &str| {
+            let handler = service(&format!("handlers:\n- {handler}")).handlers.remove(0);
+            let (files, path) = (handler.files.as_ref().unwrap(), decoded(path));
+            let name = handler.url.matches(&path).then(|| file_for(&handler, files, &path))??;
+            Some(format!("{}{}", files.written_root, String::from_utf8(name).unwrap()))
+        };
+        let folder = "{url: /s/, static_dir: ./www/}";
+        assert_eq!(file(folder, "/s/a/b%20c.txt").as_deref(), Some("www/a/b c.txt"));
+        assert_eq!(file(folder, "/s/.well-known/x").as_deref(), Some("www/.well-known/x"));
+        for path in ["/s", "/sx", "/s/../x", "/s/%2e%2e/x", "/s/a/..%2f..%2fx", "/s/.env", "/s//a", "/s/a%00"] {
+            assert_eq!(file(folder, path), None, "{path}");
+        }
+        let index = r"{url: '/(.*/)?$', static_files: 'dist/\1index.html', upload: dist/.*}";
+        assert_eq!(file(index, "/").as_deref(), Some("dist/index.html"));
+        assert_eq!(file(r"{url: /s(.*), static_files: 'www/\1', upload: .*}", "/s../x"), None);
+        assert_eq!(file(r"{url: /(.*), static_files: '\1', upload: '.*\.png'}", "/app.yaml"), None);
+        assert_eq!(file("{url: /x, static_files: .x, upload: .x}", "/x").as_deref(), Some(".x"));
+    }
+}

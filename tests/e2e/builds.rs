@@ -1,0 +1,108 @@
+use idlewake::driver::VersionState;
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+fn restart(proxy: &mut Proxy) {
+    signal(proxy.pid(), Signal::TERM);
+    proxy.wait_for_exit();
+    proxy.restart();
+}
+
+#[test]
+fn a_build_holds_requests_outside_the_pool_and_runs_again_only_for_new_inputs() {
+    let script = "echo 0 built $WHO$SECRET >> journal; until [ -e go ]; do sleep 0.01; done; cp app $BUILD_DIR/made";
+    let yaml = format!(
+        "entrypoint: $BUILD_DIR/made\nbuild: {{command: '{script}', inputs: [source]}}\nbuild_env_variables: {{WHO: me}}\nenv_variables: {{SECRET: x}}"
+    );
+    let mut proxy = Setup::new("app.yaml", &yaml).file("source", "1").start();
+    let mut early = proxy.begin("/");
+    proxy.wait_for("built me", 1);
+    assert_eq!((proxy.version().state, proxy.version().requests), (VersionState::Building, 0));
+    proxy.open("go");
+    early.reply().ok();
+
+    restart(&mut proxy);
+    proxy.get("/").ok();
+    assert_eq!(proxy.noted("built me"), 1);
+    std::fs::write(proxy.path("source"), "2").unwrap();
+    restart(&mut proxy);
+    proxy.get("/").ok();
+    assert_eq!(proxy.noted("built me"), 2);
+}
+
+#[test]
+fn a_failed_build_starts_nothing_and_is_not_remembered_as_done() {
+    let yaml = "manual_scaling: {instances: 1}\nbuild: {command: 'echo compiling; test -e fixed', inputs: [app.yaml]}";
+    let mut proxy = Proxy::app("", yaml);
+    assert_eq!(proxy.get("/").refusal(), (503, "cannot_run"));
+    assert!(proxy.cli("logs").contains("| compiling") && proxy.story().is_empty());
+    proxy.open("fixed");
+    restart(&mut proxy);
+    proxy.wait_for("GET /_ah/start", 1);
+}
+
+#[test]
+fn a_build_does_not_outlive_the_proxy() {
+    for how in [Signal::TERM, Signal::KILL] {
+        let mut proxy = Proxy::app("", "build: 'echo $$ building >> journal; exec sleep 600'");
+        proxy.wait_for("building", 1);
+        signal(proxy.pid(), how);
+        proxy.wait_for_exit();
+        eventually("the build is gone", || !exists(proxy.journal()[0].0));
+    }
+}
+
+#[test]
+fn a_missing_toolchain_is_named() {
+    let proxy = Setup::new("app.yaml", "runtime: go122\nenv_variables: {PATH: /nowhere}").file("main.go", "").start();
+    assert!(proxy.cli("status").contains("`go` is not on PATH"));
+    assert!(proxy.cli("check --json").contains("`go` is not on PATH"));
+}
+
+/// Each app answers with its `GAE_RUNTIME`, and its folder must be left as it was.
+fn serves(runtime: &str, files: &[(&str, &str)]) {
+    let setup = Setup::new("idlewake.yaml", "services: {default: {file: source/app.yaml}}")
+        .file("source/app.yaml", &format!("runtime: {runtime}"));
+    let proxy = files.iter().fold(setup, |setup, (name, text)| setup.file(&format!("source/{name}"), text)).start();
+    assert_eq!(proxy.get("/any/path").ok().text(), runtime);
+    assert_eq!(proxy.path("source").read_dir().unwrap().count(), files.len() + 1);
+}
+
+#[test]
+#[ignore = "needs python, and wheels of flask and gunicorn"]
+fn python_gets_a_virtual_environment() {
+    let main = "import flask, os, sys\nassert 'builds' in sys.prefix\napp = flask.Flask('a')\napp.get('/any/path')(lambda: os.environ['GAE_RUNTIME'])";
+    serves("python399", &[("main.py", main), ("requirements.txt", "\u{feff}flask\r\n")]);
+}
+
+#[test]
+#[ignore = "needs node"]
+fn node_runs_its_start_script() {
+    let app = "require('http').createServer((_, out) => out.end(process.env.GAE_RUNTIME)).listen(process.env.PORT)";
+    serves("nodejs22", &[("app.js", app), ("package.json", "\u{feff}{\"scripts\": {\"start\": \"node app.js\"}}")]);
+}
+
+#[test]
+#[ignore = "needs go"]
+fn go_is_compiled() {
+    let main = r#"package main
+import ("net/http"; "os")
+func main() { http.ListenAndServe(":8080", http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) { w.Write([]byte(os.Getenv("GAE_RUNTIME"))) })) }"#;
+    serves("go122", &[("main.go", main), ("go.mod", "module app\ngo 1.18")]);
+}
+
+#[test]
+#[ignore = "needs ruby, bundler, rack and puma"]
+fn ruby_is_bundled() {
+    serves(
+        "ruby33",
+        &[("config.ru", "run ->(_) { [200, {}, [ENV['GAE_RUNTIME']]] }"), ("Gemfile", "gem 'rack'\ngem 'puma'")],
+    );
+}
+
+#[test]
+#[ignore = "needs php"]
+fn php_sends_every_path_to_its_front_controller() {
+    serves("php83", &[("index.php", "<?php echo $_ENV['GAE_RUNTIME'];")]);
+}

@@ -1,0 +1,63 @@
+use idlewake::cron::JobStatus;
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+fn jobs(proxy: &Proxy) -> Vec<JobStatus> {
+    serde_json::from_str(&proxy.cli("cron list --json")).unwrap()
+}
+
+/// As if the proxy had been down when every job fell due.
+fn restart_overdue(proxy: &mut Proxy) {
+    eventually("the schedule is stored", || {
+        let database = rusqlite::Connection::open(proxy.path("state/state.db")).unwrap();
+        database.query_row("SELECT count(*) FROM cron_jobs", [], |row| row.get(0)) == Ok(1)
+    });
+    signal(proxy.pid(), Signal::KILL);
+    proxy.wait_for_exit();
+    let database = rusqlite::Connection::open(proxy.path("state/state.db")).unwrap();
+    database
+        .execute("UPDATE cron_jobs SET memory = json_set(memory, '$.next_run', '2020-01-01T00:00:00Z')", [])
+        .unwrap();
+    proxy.restart();
+}
+
+#[test]
+fn a_job_wakes_its_service_passes_admin_and_never_overlaps_itself() {
+    let proxy = Proxy::project(
+        "services:
+  default: {entrypoint: ./app, handlers: [{url: /user, script: auto, login: required}]}
+  tasks: {entrypoint: ./app, handlers: [{url: /.*, script: auto, login: admin}]}
+dispatch: [{url: '*/dispatched', service: tasks}]
+cron:
+- {url: '/a?gate=go', schedule: every 5 hours, target: tasks}
+- {url: /dispatched, schedule: every 5 hours, target: default}
+- {url: /user, schedule: every 5 hours}
+- {url: '/?status=302', schedule: every 5 hours}",
+    );
+    let services: Vec<_> = jobs(&proxy).into_iter().map(|job| job.service.unwrap().to_string()).collect();
+    assert_eq!(services, ["tasks", "tasks", "default", "default"]);
+    let mut first = proxy.command("cron run 1").spawn().unwrap();
+    proxy.wait_for("GET /a?gate=go", 1);
+    assert!(proxy.cli_error("cron run /a?gate=go").contains("running now"));
+    proxy.open("go");
+    assert!(first.wait().unwrap().success());
+    assert_eq!(proxy.noted("from cron"), 1);
+    assert!(proxy.cli_error("cron run 3").contains("login: required"));
+    assert!(proxy.cli_error("cron run 4").contains("302"));
+    assert!(proxy.cli_error("cron run 5").contains("no job"));
+}
+
+#[test]
+fn the_next_run_survives_a_restart_and_a_missed_one_is_made_up_for_with_its_retries() {
+    let cron = "cron: [{url: '/?status=500', schedule: every 5 hours, retry_parameters: {job_retry_limit: 2}}]";
+    let mut proxy = Setup::app("", "").file("cron.yaml", cron).start();
+    restart_overdue(&mut proxy);
+    eventually("it is due again", || jobs(&proxy)[0].memory.next_run > Some(jiff::Timestamp::now()));
+    let before = jobs(&proxy).remove(0).memory;
+    assert_eq!((proxy.noted("GET /?status=500"), before.last_run.unwrap().succeeded), (3, false));
+    signal(proxy.pid(), Signal::TERM);
+    proxy.wait_for_exit();
+    proxy.restart();
+    assert_eq!(jobs(&proxy)[0].memory.next_run, before.next_run);
+}

@@ -92,7 +92,10 @@ impl Proxied {
         let (file, entrypoint) = (app.folder.join("app.yaml"), &app.entrypoint);
         // Only to run in the example's folder: its build, scaling and warmup are taken back.
         let base = if file.exists() {
-            format!("file: {}, build: false, inbound_services: [], automatic_scaling: {{max_instances: 1}},", file.display())
+            format!(
+                "file: {}, build: false, inbound_services: [], automatic_scaling: {{max_instances: 1}},",
+                file.display()
+            )
         } else {
             String::new()
         };

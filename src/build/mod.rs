@@ -132,7 +132,11 @@ impl Builder {
         let Program { variables, .. } = &recipe.program;
         let mut process = self.context.launcher.launch(Launch {
             service: worker.into(),
-            command: format!("set -e\n{}", recipe.script.as_deref().unwrap_or_default()),
+            // Tools keep caches at home, and a system user has none.
+            command: format!(
+                "set -e\n[ -w \"$HOME\" ] || export HOME=\"$BUILD_DIR\"\n{}",
+                recipe.script.as_deref().unwrap_or_default()
+            ),
             variables: variables.clone().into_iter().chain(service.source.build_variables.clone()).collect(),
             own_folder: Some(folder.into()),
             log,

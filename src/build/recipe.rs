@@ -56,7 +56,7 @@ impl Recipe {
             Err(_) if is_static => return Err(Unavailable::OnlyStatic),
             Err(expected) => {
                 return Err(Unavailable::Broken(format!(
-                    "there is nothing to start; add {expected}, or an `entrypoint`"
+                    "there is nothing to start; add {expected} or an `entrypoint`"
                 )));
             }
         };

@@ -50,7 +50,7 @@ impl Cron {
         let (router, mut stored, mut twins) = (Router::new(project), context.database.cron_jobs()?, HashMap::new());
         let mut job = |(index, settings): (usize, &CronJob)| {
             let (target, zone) = (
-                settings.target.iter().map(Name::as_str).collect::<String>(),
+                settings.target.iter().map(Name::as_str).collect::<Vec<_>>().join("."),
                 settings.zone.iana_name().unwrap_or_default(),
             );
             let identity = format!("{} {zone} {target} {}", settings.schedule_text, settings.url);

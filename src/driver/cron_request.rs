@@ -8,7 +8,7 @@ use http::uri::PathAndQuery;
 
 use super::lifecycle_request::Get;
 use super::{Attempt, Entrance, Pool};
-use crate::engine::{Arrival, Outcome};
+use crate::engine::{Arrival, Outcome, Refusal};
 use crate::upstream::Connection;
 
 /// The address is the one that Google's cron comes from, which some apps check.
@@ -19,7 +19,14 @@ impl Pool {
     /// Returns when the response has ended.
     pub async fn send_cron_request(self: &Arc<Self>, path: &PathAndQuery) -> anyhow::Result<StatusCode> {
         self.built().await?;
-        let refused = |refusal| anyhow::anyhow!("no instance took it ({refusal:?})");
+        let refused = |refusal| {
+            anyhow::anyhow!(match refusal {
+                Refusal::Stopped => "its service is stopped",
+                Refusal::BackingOff { .. } => "its service failed to start",
+                Refusal::OverQuota { .. } => "its service has used up its instance_hours",
+                _ => "no instance had room for it in time",
+            })
+        };
         let mut arrival =
             Arrival { seat: None, sticky: None, is_low_priority: false, returning_since: None, worker: 0 };
         loop {

@@ -185,7 +185,11 @@ impl Pool {
         let (state, now) = (&mut *self.state.lock(), self.now());
         Explanation {
             id: self.service.id.clone(),
-            lines: state.engine.explain(now),
+            lines: match self.program() {
+                Some(Ok(_)) => state.engine.explain(now),
+                Some(Err(cause)) => vec![format!("Nothing runs: {cause}.")],
+                None => vec!["Nothing runs until its build is done.".into()],
+            },
             last_decision: state.last_decision.clone(),
             forecast: state.engine.forecast(now),
         }

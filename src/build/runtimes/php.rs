@@ -11,7 +11,7 @@ const FLEXIBLE_ROUTER: &str = r#"cat > "$BUILD_DIR/router.php" <<'END'
 <?php
 if (strpos(preg_replace('~/\.well-known/~', '/', rawurldecode(strtok($_SERVER['REQUEST_URI'], '?'))), '/.') !== false) {
     http_response_code(404);
-} elseif (is_file($_SERVER['SCRIPT_FILENAME']) && basename($_SERVER['SCRIPT_FILENAME']) !== 'router.php'
+} elseif (is_file($_SERVER['SCRIPT_FILENAME']) && $_SERVER['SCRIPT_FILENAME'] !== __FILE__
     && strpos($_SERVER['REQUEST_URI'], $_SERVER['SCRIPT_NAME']) === 0) {
     return false;
 } else {

@@ -4,11 +4,12 @@ use std::sync::LazyLock;
 
 use regex::bytes::Regex;
 
-/// Unsigned, and without underscores.
+/// The forms that gcloud's YAML library takes for numbers.
 static NUMBER: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let integer = "0b[01]+|0x[0-9a-fA-F]+|0[0-7]*|[1-9][0-9]*(:[0-5]?[0-9])*";
-    let float = r"[0-9]+\.[0-9]*([eE][-+]?[0-9]+)?|[0-9]+[eE][-+]?[0-9]+|\.[0-9]+([eE][-+][0-9]+)?|[0-9]+(:[0-5]?[0-9])+\.[0-9]*";
-    Regex::new(&format!("^({integer}|{float})$")).ok()
+    let (digits, sixties, exponent) = ("[0-9][0-9_]*", "(:[0-5]?[0-9])", "[eE][-+]?[0-9]+");
+    let integer = format!("0b[01_]+|0x[0-9a-fA-F_]+|0[0-7_]*|[1-9][0-9_]*{sixties}*");
+    let float = format!(r"{digits}(\.[0-9_]*({exponent})?|{exponent}|{sixties}+\.[0-9_]*)");
+    Regex::new(&format!(r"^([-+]?({integer}|{float})|\.[0-9_]+([eE][-+][0-9]+)?)$")).ok()
 });
 
 /// What an app gets for this unquoted text, if not the text itself.
@@ -16,6 +17,9 @@ pub(in crate::config) fn as_variable(text: &str) -> Option<String> {
     let value = match text {
         "y" | "Y" | "yes" | "Yes" | "YES" | "true" | "True" | "TRUE" | "on" | "On" | "ON" => "True".into(),
         "n" | "N" | "no" | "No" | "NO" | "false" | "False" | "FALSE" | "off" | "Off" | "OFF" => "False".into(),
+        ".inf" | ".Inf" | ".INF" | "-.inf" | "-.Inf" | "-.INF" | ".nan" | ".NaN" | ".NAN" => {
+            text.replace('.', "").to_lowercase()
+        }
         _ => number(text)?,
     };
     (value != text).then_some(value)
@@ -25,7 +29,7 @@ fn number(text: &str) -> Option<String> {
     let (sign, unsigned) =
         (if text.starts_with('-') { "-" } else { "" }, text.strip_prefix(['-', '+']).unwrap_or(text));
     let digits = unsigned.replace('_', "");
-    if unsigned.starts_with('_') || !NUMBER.as_ref()?.is_match(digits.as_bytes()) {
+    if !NUMBER.as_ref()?.is_match(text.as_bytes()) {
         return None;
     }
     let in_base = |digits, base| u128::from_str_radix(digits, base).ok().map(|number| number.to_string());
@@ -85,6 +89,8 @@ mod tests {
             "0.5",
             "12:75",
             "_1",
+            "-.5",
+            "1:1_",
             "2027-01-02",
             "1234567890123456789012345678901234567890123",
             "",

@@ -41,7 +41,9 @@ pub(in crate::config) fn read(
             keys.read("mime_type", header_value)?.unwrap_or(HeaderValue::from_static("text/html; charset=utf-8"));
         match read_text(&folder.join(keys.require("file", "the page to show")?.text()?)) {
             Ok(text) => pages.push(ErrorPage { code, mime_type, body: text.into() }),
-            Err(problem) => warnings.push(problem),
+            Err(problem) => {
+                warnings.push(Problem { cause: format!("this error page is not used: {}", problem.cause), ..problem })
+            }
         }
     }
     Ok(pages)

@@ -118,7 +118,9 @@ impl Scenario {
         let mut timeline = Vec::new();
         let mut elapsed = Duration::ZERO;
         while elapsed < arrivals.span || times.peek().is_some() {
-            let end = (elapsed + width).min(arrivals.span.max(elapsed + Duration::from_nanos(1)));
+            // The last interval takes the remainder. Alone, a sliver would show as a huge rate.
+            let is_last = elapsed + width * 2 > arrivals.span;
+            let end = if is_last { arrivals.span.max(elapsed + Duration::from_nanos(1)) } else { elapsed + width };
             while let Some(time) = times.next_if(|time| *time < end || end >= arrivals.span) {
                 run.advance_to(origin + time);
                 run.arrive();

@@ -1,6 +1,6 @@
 use std::time::Duration;
 
-use idlewake_loadgen::arrivals::Shape;
+use idlewake_loadgen::arrivals::{Arrivals, Shape};
 
 use super::world::{Fate, World};
 use crate::engine::*;
@@ -10,14 +10,17 @@ use crate::testing::service;
 
 const MINUTE: Duration = Duration::from_secs(60);
 
-fn simulate(block: &str, shape: Shape, minutes: u32, policy: PolicyName) -> Outcome {
+fn scenario(block: &str) -> Scenario {
     let service = service(&format!(
         "pending_timeout: 1h\nautomatic_scaling: {{max_instances: 50, max_concurrent_requests: 4, {block}}}"
     ))
     .into();
     let app = App { startup: Duration::from_secs(2), service_time: Duration::from_millis(500), spread: 1.0 };
     Scenario { service, app, seed: 3, begins: jiff::Timestamp::UNIX_EPOCH, is_warm: true }
-        .run(shape.arrivals(MINUTE * minutes, Some(3)), policy.rival())
+}
+
+fn simulate(block: &str, shape: Shape, minutes: u32, policy: PolicyName) -> Outcome {
+    scenario(block).run(shape.arrivals(MINUTE * minutes, Some(3)), policy.rival())
 }
 
 #[test]
@@ -123,4 +126,12 @@ fn the_forecast_turns_weekly_when_weekends_differ() {
     assert_eq!(world.serving(), 2);
     world.run(2 * 3_600_000);
     assert_eq!(world.serving(), 0);
+}
+
+#[test]
+fn no_interval_of_the_timeline_is_a_sliver() {
+    let span = Duration::from_secs(600) + Duration::from_nanos(7);
+    let arrivals = Arrivals { times: Box::new([Duration::ZERO, span].into_iter()), span };
+    let timeline = scenario("").run(arrivals, None).timeline;
+    assert!(timeline.iter().all(|interval| interval.rate <= 1.0), "{:?}", timeline.last());
 }

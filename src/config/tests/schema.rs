@@ -27,7 +27,7 @@ fn compare(schema: &Value, node: &Value, wrap: &dyn Fn(Value) -> Value, seen: &m
     };
     assert_eq!(properties.keys().map(String::as_str).collect::<BTreeSet<_>>(), known, "{stray}: {problem}");
 
-    let needed = json!({"services": {"a": {"entrypoint": "x"}}, "entrypoint": "x", "url": "/", "days": "mon", "from": "01:00", "until": "02:00", "schedule": "every 1 hours"});
+    let needed = json!({"services": {"a": {"entrypoint": "x"}}, "entrypoint": "x", "url": "/", "name": "a", "days": "mon", "from": "01:00", "until": "02:00", "schedule": "every 1 hours"});
     for (key, child) in properties {
         let beside_needed = |value| {
             let mut map = needed.as_object().unwrap().clone();

@@ -142,6 +142,11 @@ impl Scaler {
             (1, Some(timeout)) => timeout,
             // Left to the policy, unless it was woken by command and has seen no request.
             (1, None) if load.meters.arrivals > 0 => Duration::ZERO,
+            // Then it waits for as long as half a late request is worth, on top of the start that waiting saves.
+            (1, None) => {
+                Duration::from_secs_f64(settings.late_request_price / 2.0 + load.meters.startup.unwrap_or(0.0))
+                    .min(TARGET_HOLD)
+            }
             (_, timeout) => timeout.unwrap_or(TARGET_HOLD).min(TARGET_HOLD),
         };
         decision.keep = decision.keep.max(self.held.keep(now, needed, hold, out.alarm));

@@ -136,3 +136,17 @@ fn basic_scaling_starts_only_when_full_or_addressed() {
     world.run(200);
     assert_eq!([world.fates[addressed], world.fates[last]], [Fate::Served(1110, 3), Fate::Served(1110, 1)]);
 }
+
+#[test]
+fn an_instance_woken_for_nothing_stays_by_the_price_if_idle_timeout_is_automatic() {
+    let left = [1, 100].map(|price| {
+        let mut world =
+            World::new(&format!("automatic_scaling: {{idle_timeout: automatic, late_request_price: {price}}}"));
+        world.command(Command::Wake).unwrap();
+        [10_000, 50_000].map(|millis| {
+            world.run(millis);
+            world.serving()
+        })
+    });
+    assert_eq!(left, [[0, 0], [1, 0]]);
+}

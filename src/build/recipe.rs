@@ -50,10 +50,9 @@ impl Recipe {
         }
         let mut draft = Draft { service, build_folder, recipe: Self::default(), bin_folders: Vec::new() };
         let entrypoint = runtimes::entrypoint(&mut draft).map_err(Unavailable::Broken)?;
-        let is_static = service.handlers.iter().any(|handler| handler.files.is_some());
         draft.recipe.program.entrypoint = match entrypoint {
             Ok(command) => command,
-            Err(_) if is_static => return Err(Unavailable::OnlyStatic),
+            Err(_) if service.source.is_static => return Err(Unavailable::OnlyStatic),
             Err(expected) => {
                 return Err(Unavailable::Broken(format!(
                     "there is nothing to start; add {expected} or an `entrypoint`"

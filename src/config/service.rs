@@ -107,10 +107,7 @@ impl Service {
         };
         let folder = folder_of(&keys.place.file)?;
         let (source, handlers) = (Source::read(keys, &folder)?, handlers::read(keys, &folder)?);
-        if source.entrypoint.is_none()
-            && source.runtime.is_none()
-            && handlers.iter().all(|handler| handler.files.is_none())
-        {
+        if source.entrypoint.is_none() && source.runtime.is_none() && !source.is_static {
             let remedy =
                 "add the command that starts it, such as `entrypoint: gunicorn -b :$PORT main:app`, or a `runtime`";
             return Err(keys.place.problem(format!("service `{name}` has no entrypoint"), remedy));

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::error::{Problem, Result};
 use super::google::{self, Runtime};
 use super::section::{Field, Section};
-use super::{read_text, variables};
+use super::{handlers, read_text, variables};
 
 pub(super) const KEYS: &[&str] = &["entrypoint", "build", "build_env_variables"];
 
@@ -17,6 +17,8 @@ pub struct Source {
     pub entrypoint: Option<String>,
     pub build: Build,
     pub build_variables: BTreeMap<String, String>,
+    /// It has handlers, and none is for an app. So it may well have none.
+    pub is_static: bool,
     /// Why it cannot run here, valid as it is.
     pub obstacle: Option<Problem>,
 }
@@ -39,10 +41,15 @@ impl Source {
             Some(text) => Some(text.to_owned()),
             None => procfile(&folder.join("Procfile"))?,
         };
+        let build_variables = variables::listed(keys, "build_env_variables")?;
+        if let Some(field) = keys.get("build_env_variables").filter(|_| build_variables.contains_key("BUILD_DIR")) {
+            return Err(field.problem("cannot set BUILD_DIR, which is where the build belongs", "use another name"));
+        }
         Ok(Self {
+            is_static: handlers::are_all_static(keys)?,
             obstacle: google::obstacle(keys, runtime.as_ref(), entrypoint.is_some())?,
             build: keys.read("build", |field| build(field, folder))?.unwrap_or(Build::ByRuntime),
-            build_variables: variables::listed(keys, "build_env_variables")?,
+            build_variables,
             runtime,
             entrypoint,
         })

@@ -12,8 +12,6 @@ pub(super) const KEYS: &[&str] = &["env_variables", "env_file", "pass_env"];
 /// Set for each instance, so a file cannot set them.
 const RESERVED: &[&str] = &[
     "PORT",
-    "DATA_DIR",
-    "BUILD_DIR",
     "GAE_APPLICATION",
     "GAE_DEPLOYMENT_ID",
     "GAE_ENV",
@@ -47,7 +45,8 @@ impl Variables {
 pub(super) fn listed<'a>(keys: &Section<'a>, key: &'a str) -> Result<BTreeMap<String, String>> {
     let mut values = BTreeMap::new();
     for layer in keys.layers(key) {
-        for field in layer.entries()? {
+        // Google's files often have a PORT, which Google too overrides.
+        for field in layer.entries()?.into_iter().filter(|field| !RESERVED.contains(&field.key)) {
             let written = if field.is_null() { "None" } else { field.text()? };
             let value = field.plain().and_then(google::as_variable).unwrap_or_else(|| written.into());
             values.insert(settable(field.key, field.place)?, value);
@@ -56,16 +55,17 @@ pub(super) fn listed<'a>(keys: &Section<'a>, key: &'a str) -> Result<BTreeMap<St
     Ok(values)
 }
 
-/// For numbers that reach the app otherwise than they were written. It quotes no value, as one may be a secret.
+/// For variables that reach the app otherwise than they were written. It quotes no value, as one may be a secret.
 pub(super) fn warnings(keys: &Section<'_>) -> Vec<Problem> {
-    let fields = keys.layers("env_variables").flat_map(|layer| layer.entries().unwrap_or_default());
+    let layers = keys.layers("env_variables").chain(keys.layers("build_env_variables"));
     let is_altered = |text: &str| text.contains(|c: char| c.is_ascii_digit()) && google::as_variable(text).is_some();
-    fields
-        .filter(|field| field.plain().is_some_and(is_altered))
-        .map(|field| {
+    let warning = |field: Field<'_>| match RESERVED.contains(&field.key) {
+        true => Some(field.problem("is set by idlewake for each instance, so this has no effect", "remove it")),
+        false => field.plain().is_some_and(is_altered).then(|| {
             field.problem("is read as a number and written anew, as at Google", "put it in quotes to keep it as it is")
-        })
-        .collect()
+        }),
+    };
+    layers.flat_map(|layer| layer.entries().unwrap_or_default()).filter_map(warning).collect()
 }
 
 fn is_name(name: &str) -> bool {

@@ -60,6 +60,17 @@ fn a_missing_toolchain_is_named() {
     assert!(proxy.cli("check --json").contains("`go` is not on PATH"));
 }
 
+#[test]
+fn a_missing_app_is_named_unless_every_handler_is_static() {
+    let status = |more| {
+        Setup::new("app.yaml", &format!("runtime: python312\nhandlers: [{{url: /s, static_dir: s}}{more}]"))
+            .start()
+            .version()
+    };
+    assert_eq!(status("").state, VersionState::Static);
+    assert!(status(", {url: /.*, script: auto}").obstacle.unwrap().contains("add a main.py"));
+}
+
 /// Each app answers with its `GAE_RUNTIME`, and its folder must be left as it was.
 fn serves(runtime: &str, files: &[(&str, &str)]) {
     let setup = Setup::new("idlewake.yaml", "services: {default: {file: source/app.yaml}}")

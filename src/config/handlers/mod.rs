@@ -76,6 +76,11 @@ pub(super) fn read(service: &Section<'_>, folder: &Path) -> Result<Vec<Handler>>
     Ok(handlers)
 }
 
+pub(super) fn are_all_static(service: &Section<'_>) -> Result<bool> {
+    let items = service.read("handlers", |field| field.list(Field::entries))?.unwrap_or_default();
+    Ok(!items.is_empty() && items.iter().all(|keys| keys.iter().any(|field| field.key.starts_with("static"))))
+}
+
 fn handler(item: Field<'_>, folder: &Path, expiration: Duration) -> Result<Handler> {
     let keys = item.section(&[HANDLER_KEYS, files::KEYS].concat())?;
     let url = keys.require("url", "a regular expression for the whole path, such as /static/.*")?;

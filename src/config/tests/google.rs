@@ -71,3 +71,10 @@ fn companion_files_read_the_same_as_people_save_them() {
         ("every monday 09:00", 1, 0)
     );
 }
+
+#[test]
+fn a_port_among_the_variables_is_named_and_left_out() {
+    let service = service("env_variables: {PORT: 8080, DATA_DIR: data}");
+    assert_eq!(service.variables.values.keys().collect::<Vec<_>>(), ["DATA_DIR"]);
+    assert!(matches!(&service.warnings[..], [only] if only.cause.starts_with("PORT is set by idlewake")));
+}

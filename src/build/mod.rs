@@ -145,7 +145,7 @@ impl Builder {
             match process.news.recv().await {
                 Some(News::Ended(ending)) => return ending,
                 Some(_) => {}
-                None => return Ending::Error("the launcher lost it".into()),
+                None => return Ending::lost(),
             }
         }
     }

@@ -2,8 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
+use serde::de::DeserializeOwned;
+
 use super::runtimes;
-use crate::config::{Build, Service};
+use crate::config::{Build, Service, read_text};
 use crate::driver::{Program, Unavailable};
 
 #[derive(Clone, Default)]
@@ -84,6 +86,15 @@ impl Draft<'_> {
 
     pub fn has(&self, name: &str) -> bool {
         self.service.folder.join(name).exists()
+    }
+
+    /// A JSON file in the service's folder, or the default if there is none.
+    pub fn manifest<T: DeserializeOwned + Default>(&self, name: &str) -> Planned<T> {
+        if !self.has(name) {
+            return Ok(T::default());
+        }
+        let text = read_text(&self.service.folder.join(name)).map_err(|problem| problem.to_string())?;
+        serde_json::from_str(&text).map_err(|error| format!("{name} is not valid: {error}; correct it"))
     }
 
     /// The app's own `env_variables` win over it.

@@ -19,18 +19,17 @@ pub struct Companions {
 impl Companions {
     /// `None` if it is some other kind of file. It goes by the name, or by a first key of `dispatch` or `cron`.
     pub fn from_file(file: &Path) -> Result<Option<Self>> {
+        let root = yaml::read(file)?;
         if INERT_FILES.iter().any(|stem| files::is_named(file, stem)) {
-            yaml::read(file)?;
             return Ok(Some(Self { warnings: vec![inert(file)], ..Self::default() }));
         }
-        let root = yaml::read(file)?;
         let only_key = match Field::root(&root).entries()?[..] {
             [only] => Some(only.key),
             _ => None,
         };
         Ok(match KEYS.iter().find(|kind| files::is_named(file, kind) || only_key == Some(kind)) {
-            Some(&"cron") => Some(Self { cron: list_in(file, "cron", cron::read)?, ..Self::default() }),
-            Some(_) => Some(Self { dispatch: list_in(file, "dispatch", dispatch::read)?, ..Self::default() }),
+            Some(&"cron") => Some(Self { cron: list_in(&root, "cron", cron::read)?, ..Self::default() }),
+            Some(_) => Some(Self { dispatch: list_in(&root, "dispatch", dispatch::read)?, ..Self::default() }),
             None => None,
         })
     }
@@ -54,13 +53,13 @@ type Reader<T> = fn(Field<'_>) -> Result<Vec<T>>;
 fn list<T>(folder: &Path, project: Option<&Section<'_>>, key: &str, read: Reader<T>) -> Result<Vec<T>> {
     match project.and_then(|keys| keys.get(key)) {
         Some(field) => read(field),
-        None => files::find(folder, key)?.map_or(Ok(Vec::new()), |file| list_in(&file, key, read)),
+        None => files::find(folder, key)?.map_or(Ok(Vec::new()), |file| list_in(&yaml::read(&file)?, key, read)),
     }
 }
 
-fn list_in<T>(file: &Path, key: &str, read: Reader<T>) -> Result<Vec<T>> {
+fn list_in<T>(root: &yaml::Node, key: &str, read: Reader<T>) -> Result<Vec<T>> {
     // Old files name their project.
-    Ok(Field::root(&yaml::read(file)?).section(&[key, "application"])?.read(key, read)?.unwrap_or_default())
+    Ok(Field::root(root).section(&[key, "application"])?.read(key, read)?.unwrap_or_default())
 }
 
 fn inert(file: &Path) -> Problem {

@@ -82,7 +82,7 @@ pub(super) async fn run(
         tokio::select! {
             biased;
             Some(order) = orders.recv() => follower.obey(order),
-            news = news.recv() => follower.hear(news.unwrap_or_else(|| News::Ended(Ending::Error("the launcher lost it".into())))),
+            news = news.recv() => follower.hear(news.unwrap_or_else(|| News::Ended(Ending::lost()))),
             report = errand => {
                 follower.errand = never();
                 follower.pool.report(id, report);

@@ -34,7 +34,7 @@ pub use messages::{
     RetireReason, Slot, StartReason, Usage,
 };
 pub use queue::Ticket;
-pub use scaler::{Decision, ForecastPoint, HISTORY_DAYS, Levels, Load, Policy, SLOT_SECONDS};
+pub use scaler::{Decision, ForecastPoint, HISTORY_DAYS, LATE, Levels, Load, Policy, SLOT_SECONDS};
 pub use time::{Alarm, Time, WallClock};
 
 use crate::config::{Scaling, Service};

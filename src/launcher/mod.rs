@@ -76,6 +76,13 @@ pub enum Ending {
     Exhausted(String),
 }
 
+impl Ending {
+    /// The news stopped without one.
+    pub fn lost() -> Self {
+        Self::Error("the launcher lost it".into())
+    }
+}
+
 impl From<std::io::Error> for Ending {
     fn from(error: std::io::Error) -> Self {
         use rustix::io::Errno;

@@ -78,11 +78,10 @@ async fn respond<'a>(
     }
     let (route, seat) = route(inbound, head, &host)?;
     *found = Some(route);
-    if !route.pool.service.handlers.is_empty() {
-        let host = host.into_owned();
-        if let Some(answer) = handlers::apply(inbound, head, route, &host)? {
-            return Ok(answer);
-        }
+    if !route.pool.service.handlers.is_empty()
+        && let Some(answer) = handlers::apply(inbound, head, route)?
+    {
+        return Ok(answer);
     }
     if let Some(answer) = route.gates.check(inbound, head, &route.pool)? {
         return Ok(answer);
@@ -127,7 +126,7 @@ fn check_framing(inbound: &Inbound<'_>, head: &Parts) -> Result<(), ProxyError> 
 }
 
 /// Normalised. Empty for an HTTP/1.0 request that named none.
-fn host<'a>(inbound: &Inbound<'_>, head: &'a Parts) -> Result<Cow<'a, str>, ProxyError> {
+pub(super) fn host<'a>(inbound: &Inbound<'_>, head: &'a Parts) -> Result<Cow<'a, str>, ProxyError> {
     let normal = |host: &'a [u8]| str::from_utf8(host).ok().and_then(normalize_host).ok_or(ProxyError::BadHost);
     let host = match (inbound.survey.hosts, headers::authority(head)) {
         (0, None) if head.version == Version::HTTP_10 => return Ok("".into()),

@@ -3,7 +3,7 @@
 use http::request::Parts;
 use http::{Response, StatusCode};
 
-use super::handler::Inbound;
+use super::handler::{Inbound, host};
 use super::origin::Scheme;
 use super::response::{self, ProxyError, ResponseBody};
 use super::site::Route;
@@ -16,7 +16,6 @@ pub(super) fn apply(
     inbound: &Inbound<'_>,
     head: &mut Parts,
     route: &Route,
-    host: &str,
 ) -> Result<Option<Response<ResponseBody>>, ProxyError> {
     let (service, site) = (&route.pool.service, &inbound.peer.worker.site);
     let uri = head.uri.clone();
@@ -28,7 +27,7 @@ pub(super) fn apply(
             continue;
         }
         // Before a password is asked for in the clear.
-        if let Some(redirect) = change_scheme(inbound, head, handler, host)? {
+        if let Some(redirect) = change_scheme(inbound, head, handler)? {
             return Ok(Some(redirect));
         }
         let Some((files, file)) = found else { break };
@@ -43,10 +42,11 @@ fn change_scheme(
     inbound: &Inbound<'_>,
     head: &Parts,
     handler: &Handler,
-    host: &str,
 ) -> Result<Option<Response<ResponseBody>>, ProxyError> {
     let site = &inbound.peer.worker.site;
-    let redirect = |scheme, port, status: StatusCode| response::redirect(head, scheme, host, port, status).map(Some);
+    let redirect = |scheme, port, status: StatusCode| {
+        response::redirect(head, scheme, &host(inbound, head)?, port, status).map(Some)
+    };
     match (handler.secure, &site.tls) {
         // With no TLS to send it to, a local request has nothing to fear: it never leaves the machine.
         (Secure::Always, None) if inbound.origin.client == Client::Local => Ok(None),
@@ -54,7 +54,9 @@ fn change_scheme(
             redirect(Scheme::Https, tls.as_ref().map_or(443, |(_, port)| *port), handler.redirect)
         }
         // Where all of a host's requests are sent to HTTPS, this would go round in circles.
-        (Secure::Never, Some((tls, _))) if inbound.peer.scheme == Scheme::Https && !tls.redirects(host) => {
+        (Secure::Never, Some((tls, _)))
+            if inbound.peer.scheme == Scheme::Https && !tls.redirects(&host(inbound, head)?) =>
+        {
             redirect(Scheme::Http, site.plain_port, handler.redirect)
         }
         _ => Ok(None),

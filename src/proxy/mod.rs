@@ -19,5 +19,5 @@ mod tunnel;
 mod worker;
 
 pub use listener::{ListenAddress, Listeners};
-pub use site::{Site, Surroundings};
+pub use site::{Site, Surroundings, random_secret};
 pub use worker::Workers;

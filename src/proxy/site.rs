@@ -50,8 +50,7 @@ impl Site {
             private_paths: PrivatePaths::new(&pool.service.lifecycle),
             gates: Gates::new(&pool.service, operator_password),
         };
-        let mut secret = [0; 8];
-        aws_lc_rs::rand::fill(&mut secret)?;
+
         Ok(Self {
             router: Router::new(project),
             routes: pools.iter().map(route).collect(),
@@ -60,7 +59,14 @@ impl Site {
             state_folder,
             trusted_proxies: project.front.trusted_proxies.clone(),
             limits: project.front.limits,
-            local_mark: format!("_{:016x}", u64::from_ne_bytes(secret)),
+            local_mark: format!("_{:.16}", random_secret()?),
         })
     }
+}
+
+/// 32 hex digits.
+pub fn random_secret() -> anyhow::Result<String> {
+    let mut secret = [0; 16];
+    aws_lc_rs::rand::fill(&mut secret)?;
+    Ok(format!("{:032x}", u128::from_ne_bytes(secret)))
 }

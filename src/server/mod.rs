@@ -16,7 +16,7 @@ use crate::config::{Project, Service};
 use crate::cron::Cron;
 use crate::driver::{Budget, Context, Pool, PublicAddress, Unavailable};
 use crate::launcher::local::{LocalLauncher, Settings};
-use crate::proxy::{ListenAddress, Listeners, Site, Surroundings, Workers};
+use crate::proxy::{ListenAddress, Listeners, Site, Surroundings, Workers, random_secret};
 use crate::routing::public_host;
 use crate::store::StateFolder;
 use crate::sys;
@@ -107,7 +107,7 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
     }
     let budgeted = pools.clone();
     tokio::spawn(async move { context.budget.enforce(budgeted).await });
-    let operator_password = random_password()?;
+    let operator_password = random_secret()?;
     let surroundings = Surroundings { tls, plain_port: port, state_folder, operator_password: &operator_password };
     let workers = Workers::start(options.workers, listeners, &Arc::new(Site::new(&project, &pools, surroundings)?))?;
 
@@ -143,12 +143,6 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
     state.remove_admin_socket();
     console.finish();
     Ok(())
-}
-
-fn random_password() -> anyhow::Result<String> {
-    let mut secret = [0; 16];
-    aws_lc_rs::rand::fill(&mut secret)?;
-    Ok(format!("{:032x}", u128::from_ne_bytes(secret)))
 }
 
 fn public_address(project: &Project, service: &Service, plain_port: u16, tls: Option<&(Tls, u16)>) -> PublicAddress {

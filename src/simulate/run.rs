@@ -14,11 +14,10 @@ use slab::Slab;
 use super::App;
 use crate::config::{Scaling, Service};
 use crate::engine::{
-    self, Action, Admission, Arrival, CheckKind, CheckResult, Command, Engine, InstanceId, Order, Policy, Report, Slot,
-    State, Time, Usage, WallClock,
+    self, Action, Admission, Arrival, CheckKind, CheckResult, Command, Engine, InstanceId, LATE, Order, Policy, Report,
+    Slot, State, Time, Usage, WallClock,
 };
 
-const LATE: Duration = Duration::from_millis(100);
 const PLOT_POINTS: u32 = 600;
 const USAGE_INTERVAL: Duration = Duration::from_millis(500);
 

@@ -7,7 +7,6 @@ use serde_json::Value;
 
 use super::Entrypoint;
 use crate::build::recipe::{Draft, Inputs, Planned, quoted};
-use crate::config::read_text;
 
 const MANIFESTS: [&str; 6] =
     ["package.json", "package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", ".npmrc"];
@@ -24,12 +23,7 @@ struct Package {
 }
 
 pub(super) fn plan(draft: &mut Draft<'_>, given: Option<&str>) -> Planned<Entrypoint> {
-    let mut package = Package::default();
-    if draft.has("package.json") {
-        let text = read_text(&draft.service.folder.join("package.json")).map_err(|problem| problem.to_string())?;
-        package =
-            serde_json::from_str(&text).map_err(|error| format!("package.json is not valid: {error}; correct it"))?;
-    }
+    let package: Package = draft.manifest("package.json")?;
     let script = |name| package.scripts.get(name);
     let main = ["server.js"].into_iter().chain(package.main.as_deref()).find(|file| draft.has(file));
     let command = match (given, script("start"), main) {

@@ -4,7 +4,7 @@ use serde_json::Value;
 
 use super::Entrypoint;
 use crate::build::recipe::{Draft, Inputs, Planned, quoted};
-use crate::config::{Runtime, read_text};
+use crate::config::Runtime;
 
 /// Flexible serves the files that exist, except hidden ones, and gives the rest to the front controller.
 const FLEXIBLE_ROUTER: &str = r#"cat > "$BUILD_DIR/router.php" <<'END'
@@ -70,12 +70,7 @@ fn serve(draft: &mut Draft<'_>, root: &str, router: &str) -> Planned<String> {
 
 /// A package's name has a slash. The rest of `require` is about PHP itself.
 fn needs_composer(draft: &Draft<'_>) -> Planned<bool> {
-    if !draft.has("composer.json") {
-        return Ok(false);
-    }
-    let text = read_text(&draft.service.folder.join("composer.json")).map_err(|problem| problem.to_string())?;
-    let manifest: Value =
-        serde_json::from_str(&text).map_err(|error| format!("composer.json is not valid: {error}; correct it"))?;
+    let manifest: Value = draft.manifest("composer.json")?;
     Ok(manifest.get("autoload").is_some()
         || manifest["require"].as_object().is_some_and(|required| required.keys().any(|name| name.contains('/'))))
 }

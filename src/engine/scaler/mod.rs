@@ -17,6 +17,7 @@ mod targets;
 use std::sync::Arc;
 use std::time::Duration;
 
+pub use adaptive::LATE;
 pub use forecast::{ForecastPoint, HISTORY_DAYS, SLOT_SECONDS};
 pub use levels::Levels;
 pub(super) use meters::Meters;

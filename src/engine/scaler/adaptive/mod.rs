@@ -22,7 +22,7 @@ use rate::{Rates, Staffing};
 use rhythm::Rhythm;
 
 /// A request that waits longer than this for a slot is late.
-const LATE: Duration = Duration::from_millis(100);
+pub const LATE: Duration = Duration::from_millis(100);
 /// Arrivals closer together than this are looked at in one batch.
 const BATCH: Duration = Duration::from_millis(10);
 /// Below this many requests a second, a rate says little, and the gaps alone decide on the first instance.

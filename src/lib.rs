@@ -5,6 +5,7 @@ pub mod build;
 pub mod cli;
 pub mod config;
 pub mod cron;
+pub mod deploy;
 pub mod driver;
 pub mod engine;
 pub mod launcher;

@@ -20,7 +20,7 @@ pub fn by_project_size() -> Result<()> {
             folder.path().join("idlewake.yaml"),
             format!("services:\n{services}dispatch: [{{url: '*/api/*', service: s0000}}]"),
         )?;
-        let router = Router::new(&Project::load(folder.path())?);
+        let router = Router::of_files(&Project::load(folder.path())?);
         let hosts: Vec<_> = (0..count).map(|index| format!("s{index:04}.localhost")).collect();
         let round = |_| {
             let began = Instant::now();

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context as _;
 use axum::Json;
 use axum::extract::{Path, Query, State};
 use axum::routing::{get, post};
@@ -12,12 +13,13 @@ use http::StatusCode;
 use serde::{Deserialize, Serialize};
 
 use super::Selector;
-use crate::config::{Name, Project, closest, normalize_host};
+use crate::config::{Name, VersionId, closest, normalize_host};
 use crate::cron::{Cron, Run, RunError};
-use crate::driver::{Explanation, Pool, VersionStatus};
-use crate::engine::Command;
-use crate::routing::{Client, Router};
-use crate::telemetry::{Entry, Page, Telemetry};
+use crate::deploy::{Deployment, Fleet, Report, TrafficChange};
+use crate::driver::{Context, Explanation, Pool, VersionStatus};
+use crate::engine::{Command, Duty};
+use crate::routing::Client;
+use crate::telemetry::{Entry, Page};
 
 /// How long a follower's request is held when nothing is logged.
 const FOLLOW_WAIT: Duration = Duration::from_secs(30);
@@ -25,11 +27,10 @@ const FOLLOW_WAIT: Duration = Duration::from_secs(30);
 type Answer<T> = Result<Json<T>, (StatusCode, String)>;
 
 pub struct Admin {
-    pub project: Project,
+    pub context: Arc<Context>,
+    pub fleet: Arc<Fleet>,
     pub listeners: Vec<SocketAddr>,
     pub tls_listeners: Vec<SocketAddr>,
-    pub pools: Vec<Arc<Pool>>,
-    pub telemetry: Arc<Telemetry>,
     pub cron: Arc<Cron>,
     /// Opens the paths that have a `login`, until the proxy exits.
     pub operator_password: String,
@@ -93,11 +94,29 @@ pub(super) struct JobChoice {
     pub job: String,
 }
 
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+pub enum Change {
+    Deploy(Deployment),
+    Traffic(TrafficChange),
+    Rollback {
+        service: Name,
+    },
+    Delete {
+        #[serde(flatten)]
+        id: VersionId,
+        #[serde(default)]
+        force: bool,
+    },
+    Reload,
+}
+
 impl Admin {
     pub async fn serve(self, socket: tokio::net::UnixListener) {
         let routes = axum::Router::new()
             .route("/status", get(status))
             .route("/commands", post(operate))
+            .route("/changes", post(change))
             .route("/cron", get(async |State(admin): State<Arc<Admin>>| Json(admin.cron.list())).post(run_job))
             .route("/login", get(async |State(admin): State<Arc<Admin>>| Json(admin.operator_password.clone())))
             .route("/explain", get(explain))
@@ -106,36 +125,54 @@ impl Admin {
         let _ = axum::serve(socket, routes.with_state(Arc::new(self))).await;
     }
 
-    fn find(&self, selector: &Selector) -> Result<&Arc<Pool>, (StatusCode, String)> {
-        self.pools.iter().find(|pool| selector.matches(&pool.service.id)).ok_or_else(|| {
-            let names = self.pools.iter().map(|pool| pool.service.id.service.as_str());
-            let hint = match closest(selector.service.as_str(), names) {
-                Some(name) if name != selector.service.as_str() => format!("did you mean `{name}`?"),
-                _ => "`idlewake status` lists what there is".into(),
-            };
-            (StatusCode::NOT_FOUND, format!("there is no `{selector}`; {hint}"))
-        })
+    /// The version with the most traffic comes first. There is at least one.
+    fn find(&self, selector: &Selector) -> Result<Vec<Arc<Pool>>, (StatusCode, String)> {
+        let lineup = self.context.lineup();
+        let versions = lineup.versions_of(&selector.service).iter();
+        let found: Vec<_> = versions.filter(|pool| selector.matches(&pool.service.id)).cloned().collect();
+        if !found.is_empty() {
+            return Ok(found);
+        }
+        let hint = match closest(
+            selector.service.as_str(),
+            lineup.router.offers().iter().map(|offer| offer.name().as_str()),
+        ) {
+            Some(name) if name != selector.service.as_str() => format!("did you mean `{name}`?"),
+            _ => "`idlewake status` lists what there is".into(),
+        };
+        Err((StatusCode::NOT_FOUND, format!("there is no `{selector}`; {hint}")))
     }
+
+    /// For a command, a service stands for its versions that have traffic.
+    fn find_active(&self, selector: &Selector) -> Result<Vec<Arc<Pool>>, (StatusCode, String)> {
+        let found = self.find(selector)?.into_iter().enumerate();
+        Ok(found.filter(|(rank, pool)| *rank == 0 || pool.duty() == Duty::Traffic).map(|(_, pool)| pool).collect())
+    }
+}
+
+/// In a task, so that a client that leaves does not stop it half way.
+async fn see_through<T: Send + 'static>(work: impl Future<Output = anyhow::Result<T>> + Send + 'static) -> Answer<T> {
+    let result = tokio::spawn(work).await.map_err(anyhow::Error::from).flatten();
+    result.map(Json).map_err(|error| (StatusCode::CONFLICT, format!("{error:#}")))
 }
 
 async fn status(
     State(admin): State<Arc<Admin>>,
     Query(StatusQuery { target, host }): Query<StatusQuery>,
 ) -> Answer<ProjectStatus> {
+    let lineup = admin.context.lineup();
     let pools = match (&target, host) {
-        (Some(target), _) => std::slice::from_ref(admin.find(target)?),
+        (Some(target), _) => admin.find(target)?,
         (None, Some(host)) => {
-            let found =
-                normalize_host(&host).and_then(|host| Router::new(&admin.project).resolve(&host, Client::Local));
-            std::slice::from_ref(
-                &admin.pools[found.ok_or((StatusCode::NOT_FOUND, "no service has this host name".into()))?.service],
-            )
+            let found = normalize_host(&host).and_then(|host| lineup.router.resolve(&host, Client::Local));
+            let found = found.ok_or((StatusCode::NOT_FOUND, "no service has this host name".into()))?;
+            vec![lineup.pools[found.service][found.version.unwrap_or(0)].clone()]
         }
-        (None, None) => &admin.pools,
+        (None, None) => lineup.all().cloned().collect(),
     };
     Ok(Json(ProjectStatus {
-        project: admin.project.name.clone(),
-        folder: admin.project.folder.clone(),
+        project: lineup.project.name.clone(),
+        folder: lineup.project.folder.clone(),
         pid: std::process::id(),
         listeners: admin.listeners.clone(),
         tls_listeners: admin.tls_listeners.clone(),
@@ -147,11 +184,32 @@ async fn operate(
     State(admin): State<Arc<Admin>>,
     Json(Operation { target, command }): Json<Operation>,
 ) -> Answer<VersionStatus> {
-    let pool = admin.find(&target)?;
-    pool.operate(command)
-        .await
-        .map_err(|error| (StatusCode::CONFLICT, format!("{} cannot {command}: {error}", pool.service.id)))?;
-    Ok(Json(pool.status()))
+    let pools = admin.find_active(&target)?;
+    see_through(async move {
+        for pool in &pools {
+            admin
+                .fleet
+                .operate(pool, command)
+                .await
+                .with_context(|| format!("{} cannot {command}", pool.service.id))?;
+        }
+        Ok(pools[0].status())
+    })
+    .await
+}
+
+async fn change(State(admin): State<Arc<Admin>>, Json(change): Json<Change>) -> Answer<Report> {
+    let fleet = admin.fleet.clone();
+    see_through(async move {
+        match change {
+            Change::Deploy(deployment) => fleet.deploy(deployment).await,
+            Change::Traffic(change) => fleet.split(change).await,
+            Change::Rollback { service } => fleet.roll_back(service).await,
+            Change::Delete { id, force } => fleet.delete(id, force).await,
+            Change::Reload => fleet.reload().await,
+        }
+    })
+    .await
 }
 
 async fn journal(
@@ -159,10 +217,11 @@ async fn journal(
     Path(name): Path<JournalName>,
     Query(query): Query<JournalQuery>,
 ) -> Answer<Page> {
-    query.target.as_ref().map(|target| admin.find(target)).transpose()?;
+    // The lines of a version that failed its deploy, or was deleted, can still be read.
+    query.target.as_ref().map(|target| admin.find(&Selector { version: None, ..target.clone() })).transpose()?;
     let journal = match name {
-        JournalName::Logs => &admin.telemetry.logs,
-        JournalName::Events => &admin.telemetry.events,
+        JournalName::Logs => &admin.context.telemetry.logs,
+        JournalName::Events => &admin.context.telemetry.events,
     };
     if let Some(from) = query.from {
         let _ = tokio::time::timeout(FOLLOW_WAIT, journal.wait_for(from)).await;
@@ -172,14 +231,14 @@ async fn journal(
 }
 
 async fn explain(State(admin): State<Arc<Admin>>, Query(Targeted { target }): Query<Targeted>) -> Answer<Explanation> {
-    Ok(Json(admin.find(&target)?.explain()))
+    Ok(Json(admin.find(&target)?[0].explain()))
 }
 
 async fn set_metric(
     State(admin): State<Arc<Admin>>,
     Json(MetricValue { target, name, value }): Json<MetricValue>,
 ) -> Answer<()> {
-    let is_known = admin.find(&target)?.set_metric(&name, value);
+    let is_known = admin.find(&target)?.iter().filter(|pool| pool.set_metric(&name, value)).count() > 0;
     is_known.then_some(Json(())).ok_or_else(|| {
         (StatusCode::NOT_FOUND, format!("{target} has no metric `{name}`; declare it under automatic_scaling.metrics"))
     })

@@ -11,11 +11,11 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use super::api::{JobChoice, MetricValue, Operation, StatusQuery, Targeted};
-use super::{JournalName, JournalQuery, ProjectStatus, Selector};
+use super::{Change, JournalName, JournalQuery, ProjectStatus, Selector};
 use crate::cron::{JobStatus, Run};
 use crate::driver::{Explanation, VersionStatus};
 use crate::engine::Command;
-use crate::store::StateFolder;
+use crate::store::{Socket, StateFolder};
 use crate::telemetry::Page;
 
 pub struct AdminClient {
@@ -92,12 +92,17 @@ impl AdminClient {
         self.call(Method::POST, "/commands", serde_json::to_vec(&Operation { target, command })?).await
     }
 
+    /// Returns when the change is in force, or has failed.
+    pub async fn change(&self, change: &Change) -> anyhow::Result<crate::deploy::Report> {
+        self.call(Method::POST, "/changes", serde_json::to_vec(change)?).await
+    }
+
     async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> anyhow::Result<T> {
         self.call(Method::GET, &format!("/{path}?{}", serde_urlencoded::to_string(query)?), Vec::new()).await
     }
 
     async fn call<T: DeserializeOwned>(&self, method: Method, target: &str, body: Vec<u8>) -> anyhow::Result<T> {
-        let socket = tokio::net::UnixStream::connect(self.state.admin_socket())
+        let socket = tokio::net::UnixStream::connect(self.state.socket(Socket::Admin))
             .await
             .with_context(|| not_running(self.state.path()))?;
         let (mut sender, connection) = hyper::client::conn::http1::handshake(TokioIo::new(socket)).await?;

@@ -4,6 +4,6 @@ mod api;
 mod client;
 mod selector;
 
-pub use api::{Admin, JournalName, JournalQuery, MetricValue, ProjectStatus};
+pub use api::{Admin, Change, JournalName, JournalQuery, MetricValue, ProjectStatus};
 pub use client::AdminClient;
 pub use selector::Selector;

@@ -15,9 +15,9 @@ use tokio::time::Instant;
 pub use recipe::Recipe;
 
 use crate::config::duration::show;
-use crate::config::{Listen, Service};
+use crate::config::{Listen, Service, VersionId};
 use crate::driver::{Context, Pool, Program, Unavailable};
-use crate::launcher::{Ending, Launch, News};
+use crate::launcher::{Ending, Launch, Launcher, News, Streams};
 use crate::store::files;
 use crate::telemetry::{InstanceLog, Kind};
 
@@ -56,63 +56,81 @@ const TOOL_VARIABLES: &[&str] = &[
 
 pub struct Builder {
     context: Arc<Context>,
+    launcher: Arc<dyn Launcher>,
     state_folder: PathBuf,
     turns: Semaphore,
 }
 
 impl Builder {
-    pub fn new(context: Arc<Context>, state_folder: PathBuf) -> Arc<Self> {
-        Arc::new(Self { context, state_folder, turns: Semaphore::new(AT_ONCE) })
+    pub fn new(context: Arc<Context>, launcher: Arc<dyn Launcher>, state_folder: PathBuf) -> Arc<Self> {
+        Arc::new(Self { context, launcher, state_folder, turns: Semaphore::new(AT_ONCE) })
     }
 
-    /// Gives the pool its program: now, or from the future that this returns, when the build is done.
-    pub fn provide(self: &Arc<Self>, pool: &Arc<Pool>) -> Option<impl Future<Output = ()> + use<>> {
-        let id = &pool.service.id;
-        let folder = self.state_folder.join("builds").join(id.service.as_str()).join(id.version.as_str());
-        match Recipe::plan(&pool.service, &folder) {
-            Ok(recipe) if recipe.script.is_some() => {
+    /// Holds all of a version's builds.
+    pub fn folder_of(&self, id: &VersionId) -> PathBuf {
+        self.state_folder.join("builds").join(id.service.as_str()).join(id.version.as_str())
+    }
+
+    /// Gives the pool its program: now, or when the build is done. Closing the pool ends the build.
+    pub fn provide(self: &Arc<Self>, pool: &Arc<Pool>) {
+        match Recipe::plan(&pool.service, &self.folder_of(&pool.service.id)) {
+            Ok(outline) if outline.script.is_some() => {
                 let (builder, pool) = (self.clone(), pool.clone());
-                Some(async move {
-                    let built = builder.build(&pool, &recipe, &folder).await;
-                    pool.open(
-                        built.map(|()| recipe.program).map_err(|error| Unavailable::Broken(format!("{error:#}"))),
-                    );
-                })
+                tokio::spawn(async move {
+                    tokio::select! {
+                        built = builder.build(&pool, outline) => pool.open(built),
+                        _ = pool.built() => {}
+                    }
+                });
             }
-            planned => {
-                pool.open(planned.map(|recipe| recipe.program));
-                None
-            }
+            planned => pool.open(planned.map(|recipe| recipe.program)),
         }
     }
 
-    async fn build(&self, pool: &Pool, recipe: &Recipe, folder: &Path) -> anyhow::Result<()> {
-        let _turn = self.turns.acquire().await?;
+    /// Each build has a folder named after its inputs, so that a running app's is never built over.
+    async fn build(&self, pool: &Arc<Pool>, outline: Recipe) -> Result<Program, Unavailable> {
         // Taken before the build, so that a file edited during it is not counted as built.
-        let (service, planned, state_folder) = (pool.service.clone(), recipe.clone(), self.state_folder.clone());
-        let stamp = tokio::task::spawn_blocking(move || stamp::of(&service, &planned, &state_folder)).await?;
-        let stamp_file = folder.with_added_extension("stamp");
-        let is_whole = folder.is_dir() && recipe.product.as_ref().is_none_or(|product| product.exists());
-        if is_whole && stamp.is_some() && std::fs::read(&stamp_file).ok() == stamp {
-            return Ok(());
+        let (built, state_folder) = (pool.clone(), self.state_folder.clone());
+        let stamp = move || stamp::of(&built.service, &outline, &state_folder, built.deployed.is_some());
+        let stamp = tokio::task::spawn_blocking(stamp).await.unwrap_or_default();
+        let folder = self.folder_of(&pool.service.id).join(stamp.as_deref().unwrap_or("latest"));
+        let recipe = Recipe::plan(&pool.service, &folder)?;
+        let done = folder.join(".done");
+        if stamp.is_none() || !done.exists() || recipe.product.as_ref().is_some_and(|product| !product.exists()) {
+            let log = Arc::new(InstanceLog::new(self.context.telemetry.clone(), pool.service.id.clone(), None));
+            let made = async {
+                let _turn = self.turns.acquire().await?;
+                self.sweep(pool, stamp.is_none().then_some(&folder)).await;
+                folder.parent().map_or(Ok(()), files::make_folder).context("cannot make the build folder")?;
+                let began = Instant::now();
+                log.event(Kind::Build, "building");
+                let ending =
+                    tokio::time::timeout(TIME_LIMIT, self.run(&pool.service, &recipe, &folder, log.clone())).await;
+                match ending.with_context(|| format!("the build took over {}", show(TIME_LIMIT)))? {
+                    Ending::Exited(0) => log.event(Kind::Build, &format!("built in {}", show(began.elapsed()))),
+                    ending => bail!("the build failed ({ending})"),
+                }
+                files::write_whole(&done, b"", 0o600).context("cannot note the build")
+            };
+            made.await
+                .map_err(|error| Unavailable::BuildFailed { cause: format!("{error:#}"), output: log.last_output() })?;
         }
-        if stamp.is_some() {
-            let (folder, stamp_file) = (folder.to_owned(), stamp_file.clone());
-            // Neither need exist.
-            let _ = tokio::task::spawn_blocking(|| (std::fs::remove_file(stamp_file), std::fs::remove_dir_all(folder)))
-                .await;
+        if recipe.program.entrypoint.is_empty() {
+            return Err(Unavailable::OnlyStatic);
         }
-        folder.parent().map_or(Ok(()), files::make_folder).context("cannot make the build folder")?;
+        Ok(Program { build_folder: Some(folder), ..recipe.program })
+    }
 
-        let began = Instant::now();
-        let log = Arc::new(InstanceLog::new(self.context.telemetry.clone(), pool.service.id.clone(), None));
-        log.event(Kind::Build, "building");
-        let ending = tokio::time::timeout(TIME_LIMIT, self.run(&pool.service, recipe, folder, log.clone())).await;
-        match ending.with_context(|| format!("the build took over {}", show(TIME_LIMIT)))? {
-            Ending::Exited(0) => log.event(Kind::Build, &format!("built in {}", show(began.elapsed()))),
-            ending => bail!("the build failed ({ending}); `idlewake logs {}` has its output", pool.service.id.service),
-        }
-        stamp.map_or(Ok(()), |stamp| files::write_whole(&stamp_file, &stamp, 0o600)).context("cannot note the build")
+    /// Removes the version's builds, but for those in use and the one to `keep`.
+    async fn sweep(&self, pool: &Pool, keep: Option<&PathBuf>) {
+        let namesakes = self.context.pools().into_iter().filter(|other| other.service.id == pool.service.id);
+        let in_use = namesakes.filter_map(|other| other.program()?.as_ref().ok()?.build_folder.clone());
+        let (kept, all): (Vec<_>, _) = (in_use.chain(keep.cloned()).collect(), self.folder_of(&pool.service.id));
+        let remove = move || {
+            let builds = all.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
+            builds.filter(|build| !kept.contains(build)).for_each(|build| drop(std::fs::remove_dir_all(build)));
+        };
+        let _ = tokio::task::spawn_blocking(remove).await;
     }
 
     /// As an instance that listens on nothing: it has the app's user, and nothing of it outlives us.
@@ -130,7 +148,7 @@ impl Builder {
             .passed
             .extend(std::env::vars_os().filter_map(|(name, _)| name.into_string().ok()).filter(is_for_tools));
         let Program { variables, .. } = &recipe.program;
-        let mut process = self.context.launcher.launch(Launch {
+        let mut process = self.launcher.launch(Launch {
             service: worker.into(),
             // Tools keep caches at home, and a system user has none.
             command: format!(
@@ -139,7 +157,7 @@ impl Builder {
             ),
             variables: variables.clone().into_iter().chain(service.source.build_variables.clone()).collect(),
             own_folder: Some(folder.into()),
-            log,
+            streams: Streams::Log(log),
         });
         loop {
             match process.news.recv().await {

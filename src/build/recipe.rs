@@ -54,6 +54,10 @@ impl Recipe {
         let entrypoint = runtimes::entrypoint(&mut draft).map_err(Unavailable::Broken)?;
         draft.recipe.program.entrypoint = match entrypoint {
             Ok(command) => command,
+            // Its build makes the files.
+            Err(_) if service.source.is_static && matches!(service.source.build, Build::Command { .. }) => {
+                String::new()
+            }
             Err(_) if service.source.is_static => return Err(Unavailable::OnlyStatic),
             Err(expected) => {
                 return Err(Unavailable::Broken(format!(
@@ -75,6 +79,23 @@ impl Recipe {
             draft.set("PATH", path.display());
         }
         Ok(draft.recipe)
+    }
+
+    /// The entrypoint's program, if it plainly is not there and no build will make it.
+    pub fn missing_program(self, service: &Service) -> Option<String> {
+        let words = shlex::split(&self.program.entrypoint).filter(|_| self.script.is_none())?;
+        let program = words.into_iter().find(|word| word != "exec" && !word.contains('='))?;
+        let bin_folders = self.program.variables.get("PATH").map(|path| std::env::split_paths(path).collect());
+        let draft = Draft {
+            service,
+            build_folder: Path::new("BUILD_DIR"),
+            recipe: self,
+            bin_folders: bin_folders.unwrap_or_default(),
+        };
+        let is_for_shell = program.contains(['$', '(', '{'])
+            || ["cd", ".", "set", "export", "if", "for", "while", "ulimit", "umask", "trap"].contains(&&*program);
+        let exists = if program.contains('/') { draft.has(&program) } else { draft.find(&program).is_some() };
+        (!is_for_shell && !exists).then_some(program)
     }
 }
 

@@ -13,8 +13,8 @@ use crate::config::Service;
 /// What tools install or leave behind. Hidden folders are skipped too.
 const SKIPPED_FOLDERS: [&str; 4] = ["node_modules", "__pycache__", "venv", "target"];
 
-/// `None` if the build should run regardless.
-pub(super) fn of(service: &Service, recipe: &Recipe, state_folder: &Path) -> Option<Vec<u8>> {
+/// `None` if the build should run regardless. A deployed copy's files never change, so they are not read.
+pub(super) fn of(service: &Service, recipe: &Recipe, state_folder: &Path, is_copy: bool) -> Option<String> {
     let mut digest = Context::new(&SHA256);
     let tools: Vec<_> = recipe
         .tools
@@ -25,6 +25,7 @@ pub(super) fn of(service: &Service, recipe: &Recipe, state_folder: &Path) -> Opt
     digest.update(&serde_json::to_vec(&settings).ok()?);
 
     let roots = match &recipe.inputs {
+        _ if is_copy => Vec::new(),
         Inputs::LeftToTool => return None,
         Inputs::Paths(paths) => paths.iter().map(|path| service.folder.join(path)).collect(),
         Inputs::All | Inputs::Matching(_) => vec![service.folder.clone()],
@@ -41,7 +42,9 @@ pub(super) fn of(service: &Service, recipe: &Recipe, state_folder: &Path) -> Opt
     // What is missing or unreadable is so for the build as well.
     for entry in roots.iter().flat_map(walk).flatten().filter(|entry| entry.file_type().is_file()) {
         let name = entry.path().strip_prefix(&service.folder).unwrap_or(entry.path()).to_string_lossy();
-        if matches!(recipe.inputs, Inputs::Matching(matters) if !matters(&name)) {
+        if matches!(recipe.inputs, Inputs::Matching(matters) if !matters(&name))
+            || service.data.covers(Path::new(&*name))
+        {
             continue;
         }
         let Ok(mut file) = File::open(entry.path()).map(BufReader::new) else { continue };
@@ -52,5 +55,5 @@ pub(super) fn of(service: &Service, recipe: &Recipe, state_folder: &Path) -> Opt
             file.consume(length);
         }
     }
-    Some(digest.finish().as_ref().to_vec())
+    Some(digest.finish().as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect())
 }

@@ -67,7 +67,7 @@ impl Findings {
         }
         self.services.push(Summary {
             id: service.id.clone(),
-            entrypoint: recipe.ok().map(|recipe| recipe.program.entrypoint),
+            entrypoint: recipe.ok().map(|recipe| recipe.program.entrypoint).filter(|command| !command.is_empty()),
             scaling: service.scaling.kind(),
             max_instances: service.scaling.max_instances(),
             slots: service.slots,

@@ -4,9 +4,8 @@ use std::io::{self, Write};
 
 use anyhow::ensure;
 use idlewake_loadgen::report::table;
-use jiff::Timestamp;
-use jiff::tz::TimeZone;
 
+use super::values::local_time;
 use crate::admin::AdminClient;
 use crate::cron::JobStatus;
 
@@ -45,13 +44,12 @@ pub async fn run(verb: Verb, admin: &AdminClient) -> anyhow::Result<()> {
 }
 
 fn row(job: &JobStatus) -> [String; 6] {
-    let local = |time: Timestamp| time.to_zoned_datetime(TimeZone::system()).strftime("%F %R %Z").to_string();
     [
         job.number.to_string(),
         job.url.clone(),
         job.service.as_ref().map_or("-".into(), ToString::to_string),
         job.schedule.clone(),
-        if job.running { "running".into() } else { job.memory.next_run.map_or("-".into(), local) },
-        job.memory.last_run.as_ref().map_or("-".into(), |run| format!("{}: {}", local(run.began), run.result)),
+        if job.running { "running".into() } else { job.memory.next_run.map_or("-".into(), local_time) },
+        job.memory.last_run.as_ref().map_or("-".into(), |run| format!("{}: {}", local_time(run.began), run.result)),
     ]
 }

@@ -4,18 +4,23 @@ use std::path::Path;
 
 use super::serve::ListenArgs;
 use crate::config::Project;
-use crate::server::{self, Options};
+use crate::server::{self, Options, Supply};
 use crate::store::StateFolder;
 
 const PROJECT: &str = include_str!("../../config/demo/idlewake.yaml");
 
 pub async fn run(args: ListenArgs, state: Option<&Path>) -> anyhow::Result<()> {
     let options = args.options(state)?;
-    let state =
-        StateFolder::claim(&state.map_or_else(|| StateFolder::default_named("demo"), |path| Ok(path.to_owned()))?)?;
+    let state = StateFolder::claim(&StateFolder::named_or(state, || StateFolder::default_named("demo"))?)?;
     let file = state.path().join("demo.yaml");
     std::fs::write(&file, PROJECT)?;
-    server::run(Project::load(&file)?, state, Options { epilogue: Some(things_to_try), ..options }).await
+    server::run(
+        Project::load(&file)?,
+        Supply::Files { path: file, watches: false },
+        state,
+        Options { epilogue: Some(things_to_try), ..options },
+    )
+    .await
 }
 
 fn things_to_try(port: u16) -> String {

@@ -6,10 +6,14 @@ mod coldstart;
 mod compare;
 mod cron;
 mod demo;
+mod doctor;
+mod init;
 mod journal;
 mod load;
 mod measure;
 mod operate;
+mod releases;
+mod run;
 mod sample_app;
 mod scaling;
 mod serve;
@@ -22,14 +26,23 @@ use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::admin::{AdminClient, JournalName, Selector};
+use crate::admin::{AdminClient, Change, JournalName, Selector};
+use crate::config::Name;
 use crate::engine::Command;
+
+const EXAMPLES: &str = "\
+Examples:
+  idlewake demo                  an example project, and what to try with it
+  idlewake run -- npm run dev    one command behind http://FOLDER.localhost:8080
+  idlewake init                  write a project file for the app in this folder
+  idlewake serve --watch         serve it, with new instances whenever a file changes
+  idlewake deploy                release the folder as a new version, if it starts";
 
 /// A reverse proxy that starts apps on request, scales them with load, and stops them when idle.
 #[derive(Parser)]
-#[command(name = "idlewake", version, after_help = "Start with `idlewake demo`.")]
+#[command(name = "idlewake", version, after_help = EXAMPLES)]
 struct Cli {
     /// The folder with the proxy's admin socket and its apps' data [default: one for each user and project]
     #[arg(long, global = true, value_name = "DIR")]
@@ -43,11 +56,52 @@ enum Verb {
     /// Serve an example project, and print what to try
     Demo(serve::ListenArgs),
     /// Serve a project
+    #[command(
+        after_help = "Examples:\n  idlewake serve\n  idlewake serve app.yaml --watch\n  idlewake serve /srv/shop --listen 0.0.0.0:80 --tls-listen 0.0.0.0:443"
+    )]
     Serve(serve::Args),
+    /// Put one command behind NAME.localhost, with no file
+    #[command(
+        after_help = "Examples:\n  idlewake run -- npm run dev\n  idlewake run --name api -- python manage.py runserver\n  idlewake run -- gunicorn -b ':$PORT' main:app"
+    )]
+    Run(run::Args),
+    #[command(hide = true)]
+    Host(serve::ListenArgs),
+    /// Write a project file for the app in a folder
+    Init(init::Args),
+    /// Check ports, limits, toolchains, certificates and confinement
+    #[command(after_help = "Examples:\n  idlewake doctor\n  idlewake doctor /srv/shop --listen 0.0.0.0:80")]
+    Doctor(doctor::Args),
+    /// Copy, build and try a new version, and then give it the traffic
+    #[command(
+        after_help = "Examples:\n  idlewake deploy\n  idlewake deploy api/app.yaml --version canary --no-promote\n  idlewake deploy --over 10m"
+    )]
+    Deploy(releases::DeployArgs),
+    /// Share a service's requests among its versions
+    #[command(
+        after_help = "Examples:\n  idlewake traffic default v2=90 v3=10\n  idlewake traffic api v2=1 v3=1 --by ip\n  idlewake traffic default v3 --over 10m"
+    )]
+    Traffic(releases::TrafficArgs),
+    /// Undo the last deploy or change of traffic
+    Rollback {
+        #[arg(default_value = "default")]
+        service: Name,
+    },
+    /// List versions, with their shares of the traffic
+    Versions(status::Args),
+    /// Delete a deployed version
+    Delete(releases::DeleteArgs),
+    /// Read the project's files again, and replace only what they change
+    Reload,
     /// Check project, service, dispatch and cron files without running anything
     Check(check::Args),
     /// Print the JSON Schema of those files, for editors
     Schema,
+    /// Print a script that completes commands
+    #[command(
+        after_help = "Examples:\n  source <(idlewake completions bash)\n  idlewake completions fish > ~/.config/fish/completions/idlewake.fish"
+    )]
+    Completions { shell: clap_complete::Shell },
     /// Show what runs
     Status(status::Args),
     /// Show what apps printed, with the events among it
@@ -89,8 +143,10 @@ enum Verb {
     /// Show what a way of scaling would cost on a trace or a shape of load
     Simulate(Box<simulate::Args>),
     /// Send load to any HTTP server, and report its latency
+    #[command(after_help = "Example:\n  idlewake load http://localhost:8080/ --rate 400 --duration 5s")]
     Load(Box<load::Args>),
     /// Wake a service from zero again and again, and show where the time goes
+    #[command(after_help = "Example:\n  idlewake coldstart default --runs 20")]
     Coldstart(coldstart::Args),
     /// Compare two saved runs, with confidence intervals
     Compare(compare::Args),
@@ -131,6 +187,21 @@ impl Cli {
         match self.verb {
             Verb::Demo(args) => demo::run(args, state).await?,
             Verb::Serve(args) => serve::run(args, state).await?,
+            Verb::Run(args) => return run::run(args, state).await,
+            Verb::Host(args) => run::host(args, state).await?,
+            Verb::Init(args) => init::run(&args)?,
+            Verb::Doctor(args) => return doctor::run(args, state).await,
+            Verb::Deploy(args) => releases::deploy(args, &admin.await?).await?,
+            Verb::Traffic(args) => releases::traffic(args, &admin.await?).await?,
+            Verb::Rollback { service } => releases::change(Change::Rollback { service }, &admin.await?).await?,
+            Verb::Versions(args) => releases::versions(args, &admin.await?).await?,
+            Verb::Delete(args) => releases::delete(args, &admin.await?).await?,
+            Verb::Reload => releases::change(Change::Reload, &admin.await?).await?,
+            Verb::Completions { shell } => {
+                let mut script = Vec::new();
+                clap_complete::generate(shell, &mut Self::command(), "idlewake", &mut script);
+                io::stdout().write_all(&script)?
+            }
             Verb::Check(args) => return check::run(&args),
             Verb::Schema => write!(io::stdout(), "{}", crate::config::SCHEMA)?,
             Verb::Cron(verb) => cron::run(verb, &admin.await?).await?,

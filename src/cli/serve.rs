@@ -3,9 +3,9 @@
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
-use crate::config::{Problems, Project};
+use crate::config::Project;
 use crate::proxy::ListenAddress;
-use crate::server::{self, Options};
+use crate::server::{self, Options, Supply};
 use crate::store::StateFolder;
 
 /// Each costs memory even when idle, and one carries some 100,000 requests a second.
@@ -19,14 +19,17 @@ pub struct Args {
     /// Run cron jobs only on `idlewake cron run`
     #[arg(long)]
     no_cron: bool,
+    /// Replace instances when their source changes, and show a failed start in the browser
+    #[arg(long)]
+    watch: bool,
     #[command(flatten)]
     listen: ListenArgs,
 }
 
 #[derive(clap::Args)]
 pub struct ListenArgs {
-    /// A port on loopback, or an address such as 0.0.0.0:80; may be repeated
-    #[arg(long, value_name = "ADDR", default_value = "8080")]
+    /// A port on loopback, or an address such as 0.0.0.0:80; may be repeated [default: 8080]
+    #[arg(long, value_name = "ADDR")]
     listen: Vec<ListenAddress>,
     /// The same, for HTTPS
     #[arg(long, value_name = "ADDR")]
@@ -57,22 +60,6 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<()> {
         eprintln!("warning: {warning}");
     }
     let options = Options { keeps_schedules: !args.no_cron, ..args.listen.options(state)? };
-    if rustix::process::geteuid().is_root() && options.is_public() {
-        refuse_unstated_root(&project)?;
-    }
-    let state = state.map_or_else(|| StateFolder::default_for(&project.folder), |path| Ok(path.to_owned()))?;
-    server::run(project, StateFolder::claim(&state)?, options).await
-}
-
-fn refuse_unstated_root(project: &Project) -> Result<(), Problems> {
-    let unstated = project.services.iter().filter(|service| service.containment.user.is_none());
-    let problems: Vec<_> = unstated
-        .map(|service| {
-            service.place.problem(
-                format!("service `{}` would face the network as root", service.id.service),
-                "add `user: NAME`, or `user: root` if you mean it",
-            )
-        })
-        .collect();
-    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
+    let state = StateFolder::claim(&StateFolder::named_or(state, || StateFolder::default_for(&project.folder))?)?;
+    server::run(project, Supply::Files { path: args.path, watches: args.watch }, state, options).await
 }

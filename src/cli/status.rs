@@ -13,10 +13,10 @@ use crate::driver::{InstanceStatus, VersionState, VersionStatus};
 pub struct Args {
     /// Show only this
     #[arg(value_name = "SERVICE[/VERSION]")]
-    target: Option<Selector>,
+    pub target: Option<Selector>,
     /// Print JSON
     #[arg(long)]
-    json: bool,
+    pub json: bool,
 }
 
 pub async fn run(args: Args, admin: &AdminClient) -> anyhow::Result<()> {
@@ -27,7 +27,7 @@ pub async fn run(args: Args, admin: &AdminClient) -> anyhow::Result<()> {
     let out = &mut BufWriter::new(io::stdout());
     table::print(
         out,
-        ["VERSION", "SCALING", "STATE", "INSTANCES", "PENDING", "URL"],
+        ["VERSION", "TRAFFIC", "SCALING", "STATE", "INSTANCES", "PENDING", "URL"],
         status.versions.iter().map(version_row),
     )?;
     let instances = status
@@ -49,14 +49,22 @@ pub async fn run(args: Args, admin: &AdminClient) -> anyhow::Result<()> {
         }
     }
     for version in &status.versions {
+        if let Some(in_file) = version.instances_in_file {
+            writeln!(out, "\n{}: scaled to {} by command; its file says {in_file}", version.id, version.max_instances)?;
+        }
         version.obstacle.iter().try_for_each(|obstacle| writeln!(out, "\n{}: {obstacle}", version.id))?;
     }
     Ok(out.flush()?)
 }
 
-fn version_row(version: &VersionStatus) -> [String; 6] {
+pub(super) fn share(version: &VersionStatus) -> String {
+    if version.traffic > 0.0 { format!("{}%", (version.traffic * 1000.0).round() / 10.0) } else { "-".into() }
+}
+
+fn version_row(version: &VersionStatus) -> [String; 7] {
     [
         version.id.to_string(),
+        share(version),
         version.scaling.to_string(),
         version.state.to_string(),
         format!("{}/{}", version.instances.len(), version.max_instances),

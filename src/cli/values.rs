@@ -23,3 +23,7 @@ pub fn positive_duration(text: &str) -> anyhow::Result<Duration> {
 pub fn threshold(text: &str) -> anyhow::Result<Threshold> {
     Threshold::parse(text, |text| Ok(duration::parse(text)?))
 }
+
+pub fn local_time(time: jiff::Timestamp) -> String {
+    time.to_zoned_datetime(jiff::tz::TimeZone::system()).strftime("%F %R %Z").to_string()
+}

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use serde::Serialize;
 
 /// A file, and a line in it where one is to blame.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Debug, Eq, Serialize)]
 pub struct Place {
     pub file: Arc<Path>,
     pub line: Option<usize>,
@@ -24,6 +24,13 @@ impl Place {
 
     pub fn problem(&self, cause: impl Into<String>, remedy: impl Into<String>) -> Problem {
         Problem { place: self.clone(), cause: cause.into(), remedy: remedy.into() }
+    }
+}
+
+/// A setting that has only moved to another line has not changed.
+impl PartialEq for Place {
+    fn eq(&self, other: &Self) -> bool {
+        self.file == other.file
     }
 }
 

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use super::error::{Place, Result};
 
 /// The file `STEM.yaml` or `STEM.yml` in a folder.
-pub(super) fn find(folder: &Path, stem: &str) -> Result<Option<PathBuf>> {
+pub fn find(folder: &Path, stem: &str) -> Result<Option<PathBuf>> {
     let mut found = children(folder).into_iter().filter(|child| is_named(child, stem));
     match (found.next(), found.next()) {
         (Some(first), Some(second)) => {
@@ -16,7 +16,7 @@ pub(super) fn find(folder: &Path, stem: &str) -> Result<Option<PathBuf>> {
 }
 
 /// Those that are not hidden, in order.
-pub(super) fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> {
+pub fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     children(folder).into_iter().filter(move |child| child.is_dir() && !is_hidden(child))
 }
@@ -25,7 +25,7 @@ pub(super) fn parent(file: &Path) -> &Path {
     file.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."))
 }
 
-pub(super) fn is_named(path: &Path, stem: &str) -> bool {
+pub fn is_named(path: &Path, stem: &str) -> bool {
     path.file_stem().is_some_and(|found| found.eq_ignore_ascii_case(stem))
         && path.extension().is_some_and(|found| found.eq_ignore_ascii_case("yaml") || found.eq_ignore_ascii_case("yml"))
 }

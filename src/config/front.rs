@@ -21,7 +21,7 @@ pub struct Front {
     pub limits: ConnectionLimits,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Tls {
     pub place: Place,
     pub certificates: Vec<CertificatePair>,
@@ -30,14 +30,14 @@ pub struct Tls {
     pub redirect: Option<bool>,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CertificatePair {
     pub place: Place,
     pub cert: PathBuf,
     pub key: PathBuf,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct Acme {
     pub directory: String,
     pub email: Option<String>,

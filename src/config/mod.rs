@@ -3,6 +3,7 @@
 mod companions;
 mod containment;
 mod cron;
+mod data;
 mod dispatch;
 pub mod duration;
 mod error;
@@ -27,8 +28,10 @@ mod yaml;
 pub use companions::Companions;
 pub use containment::{Containment, Listen};
 pub use cron::{CronJob, Days, Retry, Schedule};
+pub use data::{Data, Persisted, is_part_of};
 pub use dispatch::{DispatchRule, HostPattern};
 pub use error::{Place, Problem, Problems};
+pub use files::{find, is_named, subfolders};
 pub use front::{Acme, CertificatePair, Challenge, ConnectionLimits, Front, Tls};
 pub use google::{Language, Runtime};
 pub use handlers::{ErrorCode, ErrorPage, Handler, Login, Piece, Secure, StaticFiles};
@@ -46,6 +49,7 @@ pub use source::{Build, Source};
 pub use text::read_text;
 pub use traffic::{Audience, NoWake, PathPattern, Protocol, Rate, Traffic, WaitingPage};
 pub use variables::Variables;
+pub use yaml::quoted;
 
 /// For editors. A test holds its keys to those that are read here.
 pub const SCHEMA: &str = include_str!("../../config/schema.json");

@@ -9,6 +9,7 @@ use serde::{Deserialize, Serialize};
 
 /// One DNS label in lower case, without the `-dot-` separator.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
+#[serde(try_from = "String")]
 pub struct Name(Arc<str>);
 
 #[derive(Debug, thiserror::Error)]
@@ -49,6 +50,14 @@ impl FromStr for Name {
             // Joined to a neighbour, `x-dot` would also form a separator.
             && !format!("{name}-").contains("-dot-");
         if valid { Ok(Self(name.into())) } else { Err(BadName) }
+    }
+}
+
+impl TryFrom<String> for Name {
+    type Error = BadName;
+
+    fn try_from(text: String) -> Result<Self, BadName> {
+        text.parse()
     }
 }
 

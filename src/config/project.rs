@@ -1,6 +1,6 @@
 //! A project: from `idlewake.yaml`, from one service file, or from a folder of them.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -10,13 +10,19 @@ use super::section::Field;
 use super::service::{self, Service};
 use super::{Companions, CronJob, DispatchRule, Front, Name, companions, front, google, scaling, yaml};
 
-const PROJECT_KEYS: &[&str] = &["project", "domains", "services", "memory_budget"];
+const PROJECT_KEYS: &[&str] = &["project", "domains", "services", "memory_budget", "public_versions", "keep_versions"];
 
 #[derive(Clone, Debug)]
 pub struct Project {
     pub name: Name,
     /// Absolute.
     pub folder: PathBuf,
+    /// The project file, if there is one. Absolute.
+    pub file: Option<PathBuf>,
+    /// Whether remote clients may reach a version that has no traffic.
+    pub public_versions: bool,
+    /// How many deployed versions without traffic each service keeps.
+    pub keep_versions: usize,
     pub domains: Vec<String>,
     /// In bytes, for all instances together. With none, most of the machine.
     pub memory_budget: Option<u64>,
@@ -47,15 +53,51 @@ impl Project {
         Ok(Self::assemble(&path.join("app.yaml"), services)?.with(Companions::in_folder(path, None)?))
     }
 
+    /// One service of a project file or a service file, whatever state the others are in.
+    pub fn load_service(file: &Path, name: &Name) -> Result<Service> {
+        let root = yaml::read(file)?;
+        let Some(services) = Field::root(&root).entries()?.into_iter().find(|field| field.key == "services") else {
+            return Service::from_file(root);
+        };
+        let entry = services.entries()?.into_iter().find(|entry| entry.key.eq_ignore_ascii_case(name.as_str()));
+        listed_service(entry.ok_or_else(|| services.problem(format!("has no `{name}`"), "add it"))?)
+    }
+
+    /// With no service, and every setting at its default.
+    pub fn empty(folder: PathBuf) -> Self {
+        Self {
+            name: Name::of_folder(&folder),
+            folder,
+            file: None,
+            public_versions: false,
+            keep_versions: 5,
+            domains: Vec::new(),
+            memory_budget: None,
+            front: Front::default(),
+            services: Vec::new(),
+            dispatch: Vec::new(),
+            cron: Vec::new(),
+            warnings: Vec::new(),
+        }
+    }
+
     fn with(mut self, Companions { dispatch, cron, warnings }: Companions) -> Self {
-        let is_served = |name: &Name| self.services.iter().any(|service| service.id.service == *name);
+        let served: HashSet<_> = self.services.iter().map(|service| &service.id.service).collect();
+        let is_served = |name: &Name| served.contains(name);
+        let used = self.services.iter().flat_map(|service| service.uses.iter().map(move |name| (service, name)));
+        let unknown = used.filter(|(_, name)| !is_served(name)).map(|(service, name)| {
+            service.place.problem(
+                format!("it uses `{name}`, which is not in this project"),
+                "list that in idlewake.yaml, or deploy it",
+            )
+        });
         let strays = dispatch.iter().filter(|rule| !is_served(&rule.service)).map(|rule| {
             rule.place.problem(
                 format!("service `{}` is not in this project, so these requests get 404", rule.service),
                 "list it in idlewake.yaml",
             )
         });
-        self.warnings.extend(strays.chain(warnings).collect::<Vec<_>>());
+        self.warnings.extend(strays.chain(unknown).chain(warnings).collect::<Vec<_>>());
         Self { dispatch, cron, ..self }
     }
 
@@ -78,6 +120,9 @@ impl Project {
             name: keys.read("project", Field::name)?.unwrap_or(project.name),
             domains: keys.read("domains", |field| field.list(service::host))?.unwrap_or_default(),
             memory_budget: keys.read("memory_budget", Field::size)?,
+            file: file.file_name().map(|name| project.folder.join(name)),
+            public_versions: keys.read("public_versions", Field::flag)?.unwrap_or(project.public_versions),
+            keep_versions: keys.read("keep_versions", |field| field.number(1..=1000))?.unwrap_or(project.keep_versions),
             front: Front::read(&keys)?,
             ..project
         })
@@ -96,20 +141,8 @@ impl Project {
         if !problems.is_empty() {
             return Err(Problems(problems));
         }
-        let folder = service::folder_of(file)?;
         let warnings = services.iter().flat_map(|service| service.warnings.clone()).collect();
-
-        Ok(Self {
-            name: Name::of_folder(&folder),
-            folder,
-            domains: Vec::new(),
-            memory_budget: None,
-            front: Front::default(),
-            services,
-            dispatch: Vec::new(),
-            cron: Vec::new(),
-            warnings,
-        })
+        Ok(Self { services, warnings, ..Self::empty(service::folder_of(file)?) })
     }
 }
 
@@ -119,14 +152,15 @@ fn listed_service(entry: Field<'_>) -> Result<Service> {
     if let Some(field) = over.get("includes") {
         return Err(field.problem("belongs in a service file", "move it there, or use env_file"));
     }
-    let Some(field) = over.get("file") else { return Service::read(&over, Some(name)) };
+    let is_overlaid = entry.entries()?.iter().any(|field| field.key != "file");
+    let Some(field) = over.get("file") else { return Ok(Service { is_overlaid, ..Service::read(&over, Some(name))? }) };
     let root = google::expand_includes(yaml::read(&field.file()?)?)?;
     let mut base = Field::root(&root).section(&service::keys())?;
     // Another kind of scaling replaces the file's; the same kind is merged key by key.
     if let Some(block) = scaling::BLOCKS.into_iter().find(|block| over.get(block).is_some()) {
         base.retain(|key| key == block || !scaling::BLOCKS.contains(&key));
     }
-    Service::read(&base.overlaid_with(over), Some(name))
+    Ok(Service { is_overlaid, ..Service::read(&base.overlaid_with(over), Some(name))? })
 }
 
 fn clashes(services: &[Arc<Service>]) -> Vec<Problem> {

@@ -5,12 +5,14 @@ use std::path::{Path, PathBuf};
 use super::error::{Place, Problem, Result};
 use super::section::{Field, Section};
 use super::{
-    Containment, ErrorPage, Handler, Health, Lifecycle, Limits, Listen, Name, Scaling, Source, Traffic, Variables,
-    VersionId, containment, files, google, handlers, health, lifecycle, normalize_host, scaling, source, traffic,
-    variables,
+    Containment, Data, ErrorPage, Handler, Health, Lifecycle, Limits, Listen, Name, Scaling, Source, Traffic,
+    Variables, VersionId, containment, data, files, google, handlers, health, lifecycle, normalize_host, scaling,
+    source, traffic, variables,
 };
 
-const KEYS: &[&str] = &["service", "module", "version", "hosts", "internal", "exclusive"];
+const KEYS: &[&str] = &["service", "module", "version", "hosts", "internal", "exclusive", "uses"];
+/// Those whose values are files.
+const FILE_KEYS: [&str; 4] = ["env_file", "password_file", "waiting_page", "includes"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
@@ -18,7 +20,14 @@ pub struct Service {
     pub place: Place,
     /// Where the entrypoint runs. Absolute.
     pub folder: PathBuf,
+    /// The files in which its settings stand. Absolute.
+    pub setting_files: Vec<PathBuf>,
+    /// Whether a project file gives it keys, so that a service file alone would not describe it.
+    pub is_overlaid: bool,
     pub source: Source,
+    pub data: Data,
+    /// The services that it calls.
+    pub uses: Vec<Name>,
     pub variables: Variables,
     pub hosts: Vec<String>,
     /// Only local clients may reach it.
@@ -54,6 +63,7 @@ pub(super) fn keys() -> Vec<&'static str> {
         health::KEYS,
         traffic::KEYS,
         source::KEYS,
+        data::KEYS,
         handlers::KEYS,
         google::KEYS,
         google::INERT_KEYS,
@@ -72,6 +82,14 @@ impl Service {
     /// As if it were a file in the current folder.
     pub fn from_text(yaml: &str) -> Result<Self> {
         Self::from_file(super::yaml::parse(yaml, Place::file(Path::new("app.yaml")))?)
+    }
+
+    /// Stands in for a deployed version whose file can no longer be read.
+    pub fn unreadable(id: VersionId, file: &Path, cause: String) -> Result<Self> {
+        let mut service =
+            Self::from_text(&format!("{{entrypoint: none, user: {}}}", rustix::process::geteuid().as_raw()))?;
+        service.source.obstacle = Some(Place::file(file).problem(cause, "correct that and restart, or deploy again"));
+        Ok(Self { id, folder: files::parent(file).into(), ..service })
     }
 
     pub(super) fn from_file(root: super::yaml::Node) -> Result<Self> {
@@ -124,6 +142,10 @@ impl Service {
             place: keys.place.clone(),
             error_pages: handlers::error_pages(keys, &folder, &mut warnings)?,
             folder,
+            setting_files: setting_files(keys),
+            is_overlaid: false,
+            data: Data::read(keys)?,
+            uses: keys.read("uses", |field| field.list(Field::name))?.unwrap_or_default(),
             source,
             handlers,
             warnings,
@@ -147,6 +169,14 @@ impl Service {
             .extend(google::inert_warning(keys)?.into_iter().chain(variables::warnings(keys)).chain(scaling_warnings));
         Ok(service)
     }
+}
+
+fn setting_files(keys: &Section<'_>) -> Vec<PathBuf> {
+    let named = FILE_KEYS.iter().filter_map(|key| keys.get(key)?.list(Field::file).ok()).flatten();
+    named
+        .chain([keys.place.file.to_path_buf()])
+        .filter_map(|file| Some(folder_of(&file).ok()?.join(file.file_name()?)))
+        .collect()
 }
 
 pub(super) fn folder_of(file: &Path) -> Result<PathBuf> {

@@ -49,6 +49,16 @@ pub(super) fn parse(text: &str, place: Place) -> Result<Node> {
     builder.document()
 }
 
+/// As a YAML value that is safe in a list on one line.
+pub fn quoted(text: &str) -> String {
+    let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '.') && !text.ends_with(':');
+    if is_plain && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c)) {
+        text.into()
+    } else {
+        serde_json::Value::from(text).to_string()
+    }
+}
+
 /// Text copied from a web page has them, and they look just like spaces.
 pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
 

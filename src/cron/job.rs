@@ -7,28 +7,34 @@ use std::time::Duration;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
 
 use super::times;
 use crate::config::duration::show;
 use crate::config::{CronJob, Login};
-use crate::driver::{Context, Pool};
+use crate::driver::{Context, OwnRequest, Pool, RequestError};
+use crate::engine::Refusal;
 use crate::routing;
+use crate::store::Table;
 use crate::telemetry::Kind;
 
 /// Timers stand still while a machine is suspended, and know nothing of the clock being set.
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
 
+/// The address is the one that Google's cron comes from, which some apps check.
+const HEADERS: &[(&str, &str)] =
+    &[("x-appengine-cron", "true"), ("x-appengine-user-ip", "0.1.0.2"), ("x-forwarded-for", "0.1.0.2")];
+
 pub(super) struct Job {
-    pub number: usize,
     pub settings: CronJob,
     /// What the database knows it by.
     pub key: String,
-    /// `None` if its target is not in the project.
-    pub pool: Option<Arc<Pool>>,
-    pub memory: Mutex<Memory>,
+    pub memory: Arc<Mutex<Memory>>,
     /// Held through a run and its retries.
-    pub running: tokio::sync::Mutex<()>,
+    pub running: Arc<tokio::sync::Mutex<()>>,
+    /// It is no longer in the files. A run under way goes on.
+    pub removed: Notify,
     pub context: Arc<Context>,
 }
 
@@ -51,17 +57,27 @@ impl Job {
     /// A run stays due until it has ended, so one that a restart missed or cut off is made up for.
     pub async fn keep_schedule(self: Arc<Self>, is_closing: Arc<AtomicBool>) {
         let CronJob { schedule, zone, .. } = &self.settings;
+        // An earlier form of this job may still be running.
+        drop(self.running.lock().await);
         let mut due = self.memory.lock().next_run.or_else(|| times::next_run(schedule, zone, Timestamp::now()));
+        self.remember(|memory| memory.next_run = due).await;
         while let Some(time) = due {
-            self.remember(|memory| memory.next_run = due).await;
-            while let Ok(wait) = Duration::try_from(time.duration_since(Timestamp::now())) {
-                sleep(wait.min(CLOCK_CHECK)).await;
-            }
-            let _running = self.running.lock().await;
+            let turn = async {
+                while let Ok(wait) = Duration::try_from(time.duration_since(Timestamp::now())) {
+                    sleep(wait.min(CLOCK_CHECK)).await;
+                }
+                self.running.lock().await
+            };
+            let _running = tokio::select! {
+                biased;
+                () = self.removed.notified() => return,
+                running = turn => running,
+            };
             if is_closing.load(Relaxed) || (!self.run_with_retries().await && is_closing.load(Relaxed)) {
                 return;
             }
             due = times::next_run(schedule, zone, Timestamp::now().max(time));
+            self.remember(|memory| memory.next_run = due).await;
         }
     }
 
@@ -80,20 +96,14 @@ impl Job {
     /// The caller holds `running`.
     pub async fn run_once(&self) -> Run {
         let (began, clock, url) = (Timestamp::now(), Instant::now(), &self.settings.url);
-        let answer = match &self.pool {
-            None => Err(anyhow::anyhow!("its target is not in this project")),
-            Some(pool) if routing::login_for_app(&pool.service.handlers, url.path()) == Login::Required => {
-                Err(anyhow::anyhow!("its path has `login: required`, which cron does not pass; use `login: admin`"))
-            }
-            Some(pool) => pool.send_cron_request(url).await,
-        };
+        let (pool, answer) = self.send().await;
         let succeeded = answer.as_ref().is_ok_and(http::StatusCode::is_success);
         let run = Run {
             began,
             succeeded,
             result: answer.map_or_else(|error| format!("{error:#}"), |status| status.to_string()),
         };
-        if let Some(pool) = &self.pool {
+        if let Some(pool) = pool {
             let verb = if succeeded { "ran" } else { "failed" };
             pool.note(
                 Kind::Cron,
@@ -104,12 +114,40 @@ impl Job {
         run
     }
 
+    /// To the version that it names, or else to the one with the most traffic.
+    async fn send(&self) -> (Option<Arc<Pool>>, anyhow::Result<http::StatusCode>) {
+        let url = &self.settings.url;
+        loop {
+            let lineup = self.context.lineup();
+            let Some(target) = super::target_of(&self.settings, &lineup.project, &lineup.router) else {
+                return (None, Err(anyhow::anyhow!("its target is not in this project")));
+            };
+            let pool = lineup.pools[target.service][target.version.unwrap_or(0)].clone();
+            if routing::login_for_app(&pool.service.handlers, url.path()) == Login::Required {
+                let cause =
+                    anyhow::anyhow!("its path has `login: required`, which cron does not pass; use `login: admin`");
+                return (Some(pool), Err(cause));
+            }
+            let purpose = &format!("cron job {}", url.path());
+            let request = OwnRequest {
+                purpose,
+                host: None,
+                path: url,
+                headers: HEADERS,
+                names_version: target.version.is_some(),
+            };
+            match pool.send(request).await {
+                Err(RequestError::Refused(Refusal::Moved)) if !Arc::ptr_eq(&lineup, &self.context.lineup()) => {}
+                answer => return (Some(pool), answer.map_err(Into::into)),
+            }
+        }
+    }
+
     async fn remember(&self, change: impl FnOnce(&mut Memory)) {
         change(&mut self.memory.lock());
-        let (context, key, memory) = (self.context.clone(), self.key.clone(), self.memory.lock().clone());
-        let store = move || anyhow::Ok(context.database.remember_cron_job(&key, &serde_json::to_string(&memory)?)?);
-        if let Ok(Err(error)) = tokio::task::spawn_blocking(store).await {
-            tracing::warn!("cannot store when cron job {} is due: {error}", self.settings.url.path());
+        let memory = self.memory.lock().clone();
+        if let Err(error) = self.context.database.put(Table::CronJobs, self.key.clone(), Some(&memory)).await {
+            tracing::warn!("cannot store when cron job {} is due: {error:#}", self.settings.url.path());
         }
     }
 }

@@ -7,17 +7,23 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 
 pub use job::{Memory, Run};
 
 use crate::config::{CronJob, Name, Problem, Project};
-use crate::driver::{Context, Pool};
-use crate::routing::{Client, Router};
+use crate::driver::Context;
+use crate::routing::{Client, Router, Target};
+use crate::store::Table;
 use job::Job;
 
 pub struct Cron {
-    jobs: Vec<Arc<Job>>,
+    context: Arc<Context>,
+    /// Otherwise jobs run only on command.
+    keeps_schedules: bool,
+    jobs: Mutex<Vec<Arc<Job>>>,
     is_closing: Arc<AtomicBool>,
 }
 
@@ -45,42 +51,56 @@ pub enum RunError {
 }
 
 impl Cron {
-    /// `pools` are in the order of the project's services.
-    pub fn new(project: &Project, pools: &[Arc<Pool>], context: &Arc<Context>) -> anyhow::Result<Self> {
-        let (router, mut stored, mut twins) = (Router::new(project), context.database.cron_jobs()?, HashMap::new());
-        let mut job = |(index, settings): (usize, &CronJob)| {
-            let (target, zone) = (
-                settings.target.iter().map(Name::as_str).collect::<Vec<_>>().join("."),
-                settings.zone.iana_name().unwrap_or_default(),
-            );
+    pub fn new(context: Arc<Context>, keeps_schedules: bool) -> Self {
+        Self { context, keeps_schedules, jobs: Mutex::default(), is_closing: Arc::default() }
+    }
+
+    /// Takes up these jobs in place of the earlier ones. One that has not changed is left as it is.
+    pub fn follow(&self, wanted: &[CronJob]) -> anyhow::Result<()> {
+        let mut jobs = self.jobs.lock();
+        if jobs.iter().map(|job| &job.settings).eq(wanted) {
+            return Ok(());
+        }
+        let (mut stored, mut twins) = (self.context.database.documents::<Memory>(Table::CronJobs)?, HashMap::new());
+        let mut earlier: HashMap<_, _> = jobs.drain(..).map(|job| (job.key.clone(), job)).collect();
+        for settings in wanted {
+            let target = settings.target.iter().map(Name::as_str).collect::<Vec<_>>().join(".");
+            let zone = settings.zone.iana_name().unwrap_or_default();
             let identity = format!("{} {zone} {target} {}", settings.schedule_text, settings.url);
             let key =
                 format!("{identity} {}", twins.entry(identity.clone()).and_modify(|count| *count += 1).or_insert(0));
-            let memory: Memory =
-                stored.remove(&key).map(|text| serde_json::from_str(&text)).transpose()?.unwrap_or_default();
-            anyhow::Ok(Arc::new(Job {
-                number: index + 1,
-                pool: service_of(settings, project, &router).map(|service| pools[service].clone()),
+            let memory = stored.remove(&key).unwrap_or_default();
+            let (memory, running) = match earlier.remove(&key) {
+                Some(job) if job.settings == *settings => {
+                    jobs.push(job);
+                    continue;
+                }
+                Some(job) => {
+                    job.removed.notify_one();
+                    (job.memory.clone(), job.running.clone())
+                }
+                None => (Arc::new(memory.into()), Arc::default()),
+            };
+            let job = Arc::new(Job {
                 settings: settings.clone(),
                 key,
-                memory: memory.into(),
-                running: tokio::sync::Mutex::default(),
-                context: context.clone(),
-            }))
-        };
-        let jobs = project.cron.iter().enumerate().map(&mut job).collect::<Result<Vec<_>, _>>()?;
+                memory,
+                running,
+                removed: Notify::new(),
+                context: self.context.clone(),
+            });
+            if self.keeps_schedules {
+                tokio::spawn(job.clone().keep_schedule(self.is_closing.clone()));
+            }
+            jobs.push(job);
+        }
+        earlier.values().for_each(|job| job.removed.notify_one());
         // Serving one file of a project reads no jobs, and must not forget them.
-        if !jobs.is_empty() {
-            stored.keys().try_for_each(|key| context.database.forget_cron_job(key))?;
+        for key in stored.into_keys().filter(|_| !wanted.is_empty()) {
+            let database = self.context.database.clone();
+            tokio::spawn(async move { database.put(Table::CronJobs, key, None::<&Memory>).await });
         }
-        Ok(Self { jobs, is_closing: Arc::default() })
-    }
-
-    /// Without this, jobs run only on command.
-    pub fn keep_schedules(&self) {
-        for job in self.jobs.iter().filter(|job| job.pool.is_some()) {
-            tokio::spawn(job.clone().keep_schedule(self.is_closing.clone()));
-        }
+        Ok(())
     }
 
     /// No run begins after this. One under way is drained like any request.
@@ -89,21 +109,28 @@ impl Cron {
     }
 
     pub fn list(&self) -> Vec<JobStatus> {
-        let status = |job: &Arc<Job>| JobStatus {
-            number: job.number,
+        let lineup = self.context.lineup();
+        let status = |(job, number): (&Arc<Job>, usize)| JobStatus {
+            number,
             url: job.settings.url.to_string(),
             schedule: job.settings.schedule_text.clone(),
             description: job.settings.description.clone(),
-            service: job.pool.as_ref().map(|pool| pool.service.id.service.clone()),
+            service: target_of(&job.settings, &lineup.project, &lineup.router)
+                .map(|target| lineup.router.offers()[target.service].name().clone()),
             running: job.running.try_lock().is_err(),
             memory: job.memory.lock().clone(),
         };
-        self.jobs.iter().map(status).collect()
+        self.jobs.lock().iter().zip(1..).map(status).collect()
     }
 
     /// Once, with no retries, and leaving its schedule as it is. `which` is a number or a url.
     pub async fn run_now(&self, which: &str) -> Result<Run, RunError> {
-        let mut found = self.jobs.iter().filter(|job| which.parse() == Ok(job.number) || job.settings.url == which);
+        let jobs = self.jobs.lock().clone();
+        let mut found = jobs
+            .iter()
+            .zip(1usize..)
+            .filter(|(job, number)| which.parse() == Ok(*number) || job.settings.url == which)
+            .map(|(job, _)| job);
         let job = found.next().ok_or(RunError::Unknown)?.clone();
         if found.any(|other| other.settings.target != job.settings.target) {
             return Err(RunError::Ambiguous);
@@ -119,8 +146,8 @@ impl Cron {
 
 /// For the jobs that have nowhere to go.
 pub fn warnings(project: &Project) -> Vec<Problem> {
-    let router = Router::new(project);
-    let strays = project.cron.iter().filter(|job| service_of(job, project, &router).is_none());
+    let router = std::cell::LazyCell::new(|| Router::of_files(project));
+    let strays = project.cron.iter().filter(|job| target_of(job, project, &router).is_none());
     strays
         .map(|job| {
             job.place
@@ -130,8 +157,8 @@ pub fn warnings(project: &Project) -> Vec<Problem> {
 }
 
 /// As a request to the target's name at Google would be routed, so that dispatch rules beat the target.
-fn service_of(job: &CronJob, project: &Project, router: &Router) -> Option<usize> {
+fn target_of(job: &CronJob, project: &Project, router: &Router) -> Option<Target> {
     let names: String = job.target.iter().map(|name| format!("{name}.")).collect();
     router.resolve(&format!("{names}localhost"), Client::Local)?;
-    Some(router.route(&format!("{names}{}.appspot.com", project.name), job.url.path(), Client::Local)?.service)
+    router.route(&format!("{names}{}.appspot.com", project.name), job.url.path(), Client::Local)
 }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::sync::Notify;
 use tokio::time::Instant;
 
-use super::Pool;
 use super::pool::PoolState;
+use super::{Context, Pool};
 use crate::config::size;
 use crate::engine::Shortage;
 use crate::telemetry::Kind;
@@ -18,7 +18,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const COMPLAINT_INTERVAL: Duration = Duration::from_secs(10);
 
 pub struct Budget {
-    limit: u64,
+    limit: AtomicU64,
     held: AtomicU64,
     /// Whether any pool would use memory that came free.
     is_wanted: AtomicBool,
@@ -34,14 +34,22 @@ pub(super) struct Share {
 }
 
 impl Budget {
+    pub(super) fn new(limit: Option<u64>) -> Self {
+        let budget = Self { limit: 0.into(), held: 0.into(), is_wanted: false.into(), changed: Notify::new() };
+        budget.set_limit(limit);
+        budget
+    }
+
     /// With no limit given, four fifths of the machine.
-    pub fn new(limit: Option<u64>) -> Self {
+    pub(super) fn set_limit(&self, limit: Option<u64>) {
         let limit = limit.unwrap_or_else(|| crate::sys::usage::machine_memory() / 5 * 4);
-        Self { limit, held: AtomicU64::new(0), is_wanted: AtomicBool::new(false), changed: Notify::new() }
+        if self.limit.swap(limit, Relaxed) != limit {
+            self.changed.notify_one();
+        }
     }
 
     pub(super) fn room(&self) -> u64 {
-        self.limit.saturating_sub(self.held.load(Relaxed))
+        self.limit.load(Relaxed).saturating_sub(self.held.load(Relaxed))
     }
 
     /// After the pool's instances or their sizes have changed.
@@ -62,8 +70,9 @@ impl Budget {
     }
 
     /// Evicts what is unused when memory is short, and tells pools when there is room again.
-    pub async fn enforce(&self, pools: Vec<Arc<Pool>>) {
+    pub async fn enforce(&self, context: &Context) {
         loop {
+            let pools = context.pools();
             let short: Vec<_> =
                 pools.iter().filter_map(|pool| Some((pool, pool.state.lock().share.shortage?))).collect();
             self.is_wanted.store(!short.is_empty(), Relaxed);
@@ -78,6 +87,7 @@ impl Budget {
                     self.complain(pool);
                 }
             }
+            drop(pools);
             if needed.is_some() || self.room() == 0 {
                 let _ = tokio::time::timeout(RETRY_INTERVAL, self.changed.notified()).await;
             } else {
@@ -90,7 +100,7 @@ impl Budget {
     fn lacks(&self, bytes: u64, pools: &[Arc<Pool>]) -> bool {
         let staying =
             pools.iter().map(|pool| pool.state.lock().engine.memory_held()).map(|(held, leaving)| held - leaving);
-        staying.sum::<u64>() + bytes >= self.limit
+        staying.sum::<u64>() + bytes >= self.limit.load(Relaxed)
     }
 
     fn complain(&self, pool: &Pool) {
@@ -99,7 +109,7 @@ impl Budget {
             && share.last_complaint.is_none_or(|last| last.elapsed() > COMPLAINT_INTERVAL)
         {
             share.last_complaint = Some(Instant::now());
-            let (held, limit) = (size::show(self.held.load(Relaxed)), size::show(self.limit));
+            let (held, limit) = (size::show(self.held.load(Relaxed)), size::show(self.limit.load(Relaxed)));
             pool.note(
                 Kind::Held,
                 &format!("scale-out is held back: instances hold {held} of memory_budget ({limit}), and none is idle"),

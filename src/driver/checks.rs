@@ -57,11 +57,7 @@ impl Checker {
         let ask = async {
             let connection = Connection::open(&self.address, self.pool.service.traffic.protocol, 0).await?;
             let Some(path) = &check.path else { return anyhow::Ok(None) };
-            Ok(Some(
-                lifecycle_request::Get { pool: &self.pool, host: check.host.as_deref(), path, headers: &[] }
-                    .send(connection)
-                    .await?,
-            ))
+            Ok(Some(lifecycle_request::Get::new(&self.pool, check.host.as_deref(), path, &[]).send(connection).await?))
         };
         let (result, outcome) = match timeout(check.timeout, ask).await {
             Ok(Ok(None)) => (CheckResult::Passed, "connected".into()),

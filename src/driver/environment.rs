@@ -2,20 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use super::{Context, Program};
-use crate::config::Service;
+use super::{Pool, Program};
 
-pub(super) fn variables(
-    context: &Context,
-    service: &Service,
-    program: &Program,
-    instance: u32,
-) -> BTreeMap<String, String> {
+pub(super) fn variables(pool: &Pool, program: &Program, instance: u32) -> BTreeMap<String, String> {
+    let Pool { context, service, .. } = pool;
     let is_flexible = service.source.runtime.as_ref().is_some_and(|runtime| runtime.is_flexible);
     let runtime = service.source.runtime.as_ref().map(|runtime| runtime.name.as_str());
     let ours = [
         ("GAE_APPLICATION", format!("local~{}", context.project)),
-        ("GAE_DEPLOYMENT_ID", context.deployment_id.to_string()),
+        ("GAE_DEPLOYMENT_ID", pool.deployed.unwrap_or(context.started).as_millisecond().to_string()),
         ("GAE_ENV", if is_flexible { "flex" } else { "standard" }.into()),
         ("GAE_INSTANCE", instance.to_string()),
         ("GAE_MEMORY_MB", service.memory_mb().to_string()),
@@ -31,5 +26,9 @@ pub(super) fn variables(
     let ours = ours.into_iter().chain(node).chain(gunicorn).map(|(name, value)| (name.to_owned(), value));
     // The program's PATH is the service's own, with the build's folders before it.
     let path = program.variables.get_key_value("PATH").map(|(name, value)| (name.clone(), value.clone()));
-    ours.chain(program.variables.clone()).chain(service.variables.values.clone()).chain(path).collect()
+    ours.chain(pool.variables.clone())
+        .chain(program.variables.clone())
+        .chain(service.variables.values.clone())
+        .chain(path)
+        .collect()
 }

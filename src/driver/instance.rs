@@ -13,7 +13,7 @@ use super::pool::Link;
 use super::{FailureRecord, Pool, environment, lifecycle_request};
 use crate::config::duration::show;
 use crate::engine::{Failure, InstanceId, Order, Report};
-use crate::launcher::{Ending, Launch, News, Process, Signal};
+use crate::launcher::{Ending, Launch, News, Process, Signal, Streams};
 use crate::telemetry::{InstanceLog, Kind};
 use crate::upstream::Address;
 
@@ -52,16 +52,19 @@ pub(super) async fn run(
 ) {
     // The engine is stopped until there is one.
     let Some(Ok(program)) = pool.program() else { return };
-    let Process { signals, mut news } = pool.context.launcher.launch(Launch {
+    let Process { signals, mut news } = pool.launcher.launch(Launch {
         service: pool.service.clone(),
         command: program.entrypoint.clone(),
-        variables: environment::variables(&pool.context, &pool.service, program, name),
+        variables: environment::variables(&pool, program, name),
         own_folder: None,
-        log: log.clone(),
+        streams: Streams::Log(log.clone()),
     });
     // The launcher's task goes first: a request is waiting on it.
     tokio::task::yield_now().await;
     log.event(Kind::Starting, &format!("starting: {why}"));
+    let lineup = pool.context.lineup();
+    pool.service.uses.iter().filter_map(|used| lineup.versions_of(used).first()).for_each(Pool::nudge);
+    drop(lineup);
     let mut follower = Follower {
         pool,
         id,
@@ -139,6 +142,7 @@ impl Follower {
         if let Some(failure) = self.failure {
             self.publish(failure);
         }
+        self.pool.rearm.notify_one();
         if let Some(ending) = &self.ending {
             self.log.event(Kind::Ended, &format!("ended: {ending}"));
         }

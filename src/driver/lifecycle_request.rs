@@ -1,13 +1,14 @@
 //! Our own requests to an app, each on a connection of its own. The caller limits their time.
 
 use std::future::poll_fn;
+use std::sync::Arc;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use http::{HeaderMap, Method, StatusCode};
 use tokio::time::{Instant, sleep};
 
-use super::Pool;
+use super::{Pool, PublicAddress};
 use crate::config::duration::show;
 use crate::telemetry::{InstanceLog, Kind};
 use crate::upstream::{Address, Connection, ExchangeError, HeadLimits, HeaderSink, Outgoing, Upload};
@@ -27,7 +28,7 @@ pub(super) async fn send(address: &Address, pool: &Pool, path: &PathAndQuery, lo
             Err(_) => sleep(RECONNECT_INTERVAL).await,
         }
     };
-    let result = Get { pool, host: None, path, headers: &[] }.send(connection).await;
+    let result = Get::new(pool, None, path, &[]).send(connection).await;
     let outcome = result.as_ref().map_or_else(ExchangeError::to_string, |status| status.as_str().to_owned());
     log.event(Kind::LifecycleRequest, &format!("GET {path}: {outcome} after {}", show(began.elapsed())));
     result.ok().map(|status| status.as_u16())
@@ -35,10 +36,10 @@ pub(super) async fn send(address: &Address, pool: &Pool, path: &PathAndQuery, lo
 
 /// With the service's public host and scheme: Django answers 400 or 301 to others.
 pub(super) struct Get<'a> {
-    pub pool: &'a Pool,
-    pub host: Option<&'a str>,
-    pub path: &'a PathAndQuery,
-    pub headers: &'a [(&'a str, &'a str)],
+    address: Arc<PublicAddress>,
+    host: Option<&'a str>,
+    path: &'a PathAndQuery,
+    headers: &'a [(&'a str, &'a str)],
 }
 
 impl Outgoing for Get<'_> {
@@ -51,17 +52,21 @@ impl Outgoing for Get<'_> {
     }
 
     fn authority(&self) -> &[u8] {
-        self.host.unwrap_or(&self.pool.site.authority).as_bytes()
+        self.host.unwrap_or(&self.address.authority).as_bytes()
     }
 
     fn write_headers(&self, out: &mut impl HeaderSink) {
-        out.header("x-forwarded-proto", &[self.pool.site.scheme.as_bytes()]);
+        out.header("x-forwarded-proto", &[self.address.scheme.as_bytes()]);
         out.header("user-agent", &[b"idlewake"]);
         self.headers.iter().for_each(|(name, value)| out.header(name, &[value.as_bytes()]));
     }
 }
 
-impl Get<'_> {
+impl<'a> Get<'a> {
+    pub fn new(pool: &Pool, host: Option<&'a str>, path: &'a PathAndQuery, headers: &'a [(&'a str, &'a str)]) -> Self {
+        Self { address: pool.address(), host, path, headers }
+    }
+
     pub async fn send(&self, connection: Connection) -> Result<StatusCode, ExchangeError> {
         let mut exchange = connection.send(self, Upload::NONE);
         let (mut headers, limits) =

@@ -1,9 +1,14 @@
-//! An operator's command, seen through to its end.
+//! An operator's command or a change of duty, seen through to its end.
+//!
+//! No wait here needs a time limit of its own: each step that it waits for has one.
 
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use super::{FailureRecord, Pool, Unavailable};
-use crate::engine::{Command, CommandError, Goal};
+use crate::config::Scaling;
+use crate::engine::{Command, CommandError, Duty, Goal};
 use crate::telemetry::Kind;
 
 #[derive(Debug, thiserror::Error)]
@@ -14,22 +19,120 @@ pub enum OperationError {
     Unavailable(#[from] Unavailable),
     #[error("{0}")]
     Failed(Box<FailureRecord>),
-    #[error("it was undone meanwhile, by another command or by its idle_timeout")]
+    #[error("it was undone meanwhile, by another command, its idle_timeout or memory_budget")]
     Undone,
 }
 
+/// What commands have changed about a version.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Overrides {
+    pub is_stopped: bool,
+    pub count: Option<Count>,
+}
+
+/// A manual count, which stands for as long as the file says what it said then.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Count {
+    pub instances: u32,
+    pub in_file: u32,
+}
+
+impl Overrides {
+    pub(super) fn count_for(self, scaling: &Scaling) -> Option<u32> {
+        self.count.filter(|count| *scaling == Scaling::Manual { instances: count.in_file }).map(|count| count.instances)
+    }
+}
+
 impl Pool {
-    /// Needs no time limit of its own: each step that it waits for has one.
-    pub async fn operate(self: &Arc<Self>, command: Command) -> Result<(), OperationError> {
+    /// The future ends when the command has taken full effect.
+    pub async fn begin(
+        self: &Arc<Self>,
+        command: Command,
+    ) -> Result<impl Future<Output = Result<(), OperationError>>, OperationError> {
         self.built().await?;
         let (goal, failures) =
             self.update(|state, now| state.engine.command(now, command).map(|goal| (goal, state.failures)))?;
         if !self.state.lock().engine.has_reached(goal) {
             self.note(Kind::Command, &format!("told to {command}"));
         }
+        Ok(self.reach(goal, failures))
+    }
+
+    /// Starts instances ahead of their traffic.
+    pub async fn warm(self: &Arc<Self>, count: u32) -> Result<(), OperationError> {
+        let (goal, failures) = self.update(|state, now| (state.engine.warm(now, count), state.failures));
+        self.reach(goal, failures).await
+    }
+
+    /// Takes effect at once. The future ends when the instances that it sent away have gone.
+    pub fn set_duty(self: &Arc<Self>, duty: Duty) -> impl Future<Output = ()> + use<> {
+        let (pool, goal) = (self.clone(), self.update(|state, now| state.engine.set_duty(now, duty)));
+        if duty == Duty::Closed {
+            self.open(Err(Unavailable::Closed));
+            self.rearm.notify_one();
+        }
+        async move { drop(pool.reach(goal, 0).await) }
+    }
+
+    /// For the proxy's own end, which gives running requests only `drain_timeout`.
+    pub fn shut_down(self: &Arc<Self>) -> impl Future<Output = ()> + use<> {
+        let _ = self.update(|state, now| state.engine.command(now, Command::Stop));
+        self.set_duty(Duty::Closed)
+    }
+
+    /// In one step, so that no request starts an instance in between. Returns whether it had none.
+    pub fn pause_if_empty(self: &Arc<Self>) -> bool {
+        self.update(|state, now| {
+            let is_empty = state.engine.instances().is_empty();
+            if is_empty {
+                state.engine.set_duty(now, Duty::Paused);
+            }
+            is_empty
+        })
+    }
+
+    /// Takes over what commands have done to its predecessor since it was made.
+    pub fn adopt(self: &Arc<Self>, overrides: Overrides) {
+        if !matches!(self.program(), Some(Ok(_))) || overrides == self.overrides() {
+            return;
+        }
+        self.update(|state, now| {
+            let _ = state.engine.command(now, if overrides.is_stopped { Command::Stop } else { Command::Start });
+            if let Some(instances) = overrides.count_for(&self.service.scaling) {
+                let _ = state.engine.command(now, Command::Scale { instances });
+            }
+        });
+    }
+
+    pub fn duty(&self) -> Duty {
+        self.state.lock().engine.duty()
+    }
+
+    pub fn overrides(&self) -> Overrides {
+        let engine = &self.state.lock().engine;
+        let count = match (engine.scaling(), &self.service.scaling) {
+            (&Scaling::Manual { instances }, &Scaling::Manual { instances: in_file }) if instances != in_file => {
+                Some(Count { instances, in_file })
+            }
+            _ => None,
+        };
+        let is_open = matches!(self.program(), Some(Ok(_)));
+        Overrides { is_stopped: if is_open { engine.is_stopped() } else { self.first_overrides.is_stopped }, count }
+    }
+
+    /// Starts it with no request, if it is asleep, and does not wait.
+    pub(super) fn nudge(self: &Arc<Self>) {
+        self.update(|state, now| {
+            if state.engine.is_asleep() && !state.engine.is_failing() {
+                let _ = state.engine.command(now, Command::Wake);
+            }
+        });
+    }
+
+    async fn reach(&self, goal: Goal, failures_before: u64) -> Result<(), OperationError> {
         loop {
             let progress = self.progress.notified();
-            if let Some(result) = self.result_of(goal, failures) {
+            if let Some(result) = self.result_of(goal, failures_before) {
                 return result;
             }
             progress.await;

@@ -7,35 +7,55 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 use tokio::sync::mpsc::{UnboundedSender, unbounded_channel};
 use tokio::sync::{Notify, SetOnce, oneshot};
+use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::budget::Share;
 use super::milestones::Milestones;
-use super::{Context, FailureRecord, Program, Unavailable, instance};
+use super::{Context, FailureRecord, Overrides, Program, Unavailable, instance};
 use crate::config::{Scaling, Service};
 use crate::engine::{
-    Action, Command, Engine, HISTORY_DAYS, InstanceId, Order, Refusal, Report, SLOT_SECONDS, Slot, StartReason, Ticket,
-    Time, WallClock,
+    Action, Command, Duty, Engine, HISTORY_DAYS, InstanceId, Order, Refusal, Report, SLOT_SECONDS, Slot, StartReason,
+    Ticket, Time, WallClock,
 };
+use crate::launcher::Launcher;
 use crate::telemetry::{Entry, InstanceLog, Kind};
 use crate::upstream::{Address, IdleConnections};
 
 pub struct Pool {
     pub service: Arc<Service>,
-    pub site: PublicAddress,
+    /// When its copy was taken. `None` for a version that is served from the folder itself.
+    pub deployed: Option<jiff::Timestamp>,
+    /// Why the last change to its files is not in force, to show to its developer.
+    pub failed_change: Mutex<Option<String>>,
+    address: Mutex<Arc<PublicAddress>>,
+    pub(super) launcher: Arc<dyn Launcher>,
+    pub(super) variables: BTreeMap<String, String>,
+    pub(super) first_overrides: Overrides,
     pub(super) context: Arc<Context>,
     pub(super) program: SetOnce<Result<Program, Unavailable>>,
     pub(super) state: Mutex<PoolState>,
     /// Tells waiting commands that an instance moved on.
     pub(super) progress: Notify,
-    rearm: Notify,
+    pub(super) rearm: Notify,
     epoch: Instant,
 }
 
+/// What a pool needs of the proxy around it.
+pub struct Equipment {
+    pub launcher: Arc<dyn Launcher>,
+    pub address: PublicAddress,
+    /// For its instances.
+    pub variables: BTreeMap<String, String>,
+}
+
 /// What a service's users type.
+#[derive(PartialEq, Eq)]
 pub struct PublicAddress {
     pub scheme: &'static str,
     pub authority: String,
+    /// Reaches this version: the service's own URL, if the version has traffic.
+    pub url: String,
 }
 
 pub(super) struct PoolState {
@@ -67,8 +87,14 @@ pub(super) struct Link {
 }
 
 impl Pool {
-    /// It runs nothing until it is [opened](Self::open).
-    pub fn new(service: Arc<Service>, site: PublicAddress, context: Arc<Context>) -> anyhow::Result<Arc<Self>> {
+    /// It has no traffic, and runs nothing until it is [opened](Self::open).
+    pub fn new(
+        service: Arc<Service>,
+        deployed: Option<jiff::Timestamp>,
+        overrides: Overrides,
+        equipment: Equipment,
+        context: Arc<Context>,
+    ) -> anyhow::Result<Arc<Self>> {
         let mut state = PoolState {
             engine: Engine::new(service.clone(), WallClock::new(Time::ZERO, jiff::Timestamp::now())),
             waiters: HashMap::new(),
@@ -84,25 +110,47 @@ impl Pool {
         if automatic.as_ref().is_some_and(|automatic| automatic.predictive.is_some()) {
             state.engine.restore_history(context.database.load_history(&service.id.service)?);
         }
-        let (progress, rearm) = (Notify::new(), Notify::new());
+        if let Some(count) = overrides.count_for(&service.scaling) {
+            state.engine.restore_count(count);
+        }
+        state.engine.command(Time::ZERO, Command::Stop)?;
+        state.engine.set_duty(Time::ZERO, Duty::Addressed);
         let pool = Arc::new(Self {
             service,
-            site,
+            deployed,
+            failed_change: Mutex::default(),
+            address: Mutex::new(equipment.address.into()),
+            launcher: equipment.launcher,
+            variables: equipment.variables,
+            first_overrides: overrides,
             context,
             program: SetOnce::new(),
             state: Mutex::new(state),
-            progress,
-            rearm,
+            progress: Notify::new(),
+            rearm: Notify::new(),
             epoch: Instant::now(),
         });
-        pool.update(|state, now| state.engine.command(now, Command::Stop))?;
-        pool.context.control.spawn(pool.clone().keep_time());
+        let mut readers = JoinSet::new();
         for metric in automatic.iter().flat_map(|automatic| &automatic.metrics) {
             if let Some(url) = &metric.url {
-                pool.context.control.spawn(pool.clone().read_metric_forever(metric.clone(), url.clone()));
+                readers.spawn(pool.clone().read_metric_forever(metric.clone(), url.clone()));
             }
         }
+        let (key, kept) = (pool.context.pools.lock().insert(pool.clone()), pool.clone());
+        tokio::spawn(async move {
+            kept.keep_time().await;
+            kept.context.pools.lock().remove(key);
+            drop(readers);
+        });
         Ok(pool)
+    }
+
+    pub fn address(&self) -> Arc<PublicAddress> {
+        self.address.lock().clone()
+    }
+
+    pub fn set_address(&self, address: PublicAddress) {
+        *self.address.lock() = address.into();
     }
 
     /// Logs something about the version as a whole.
@@ -246,9 +294,13 @@ impl Pool {
         self.context.control.spawn(async move { telemetry.record(entry) });
     }
 
-    async fn keep_time(self: Arc<Self>) {
+    /// Until the pool is closed and empty.
+    async fn keep_time(self: &Arc<Self>) {
         loop {
-            let armed = self.state.lock().armed;
+            let armed = match &*self.state.lock() {
+                state if state.engine.duty() == Duty::Closed && state.links.is_empty() => return,
+                state => state.armed,
+            };
             let Some(deadline) = armed else {
                 self.rearm.notified().await;
                 continue;

@@ -1,9 +1,11 @@
 //! What a pool's instances run. Until it has that, a pool starts nothing.
 
 use std::collections::BTreeMap;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use super::Pool;
+use super::status::quoted_output;
 use crate::engine::Command;
 use crate::telemetry::Kind;
 
@@ -12,6 +14,8 @@ pub struct Program {
     pub entrypoint: String,
     /// What the runtime and the build add to the app's environment.
     pub variables: BTreeMap<String, String>,
+    /// What its build made, if it had one.
+    pub build_folder: Option<PathBuf>,
 }
 
 #[derive(Clone, Debug, thiserror::Error)]
@@ -21,21 +25,27 @@ pub enum Unavailable {
     /// With the cause and the remedy.
     #[error("{0}")]
     Broken(String),
+    #[error("{cause}{}", quoted_output(output))]
+    BuildFailed { cause: String, output: Vec<String> },
+    #[error("it was replaced or removed during its build")]
+    Closed,
 }
 
 impl Pool {
     /// Starts the instances that the service always needs, and lets waiting requests through.
     pub fn open(self: &Arc<Self>, program: Result<Program, Unavailable>) {
         // The obstacle in a file has been printed with the file's other warnings.
-        if let (Err(Unavailable::Broken(cause)), None) = (&program, &self.service.source.obstacle) {
+        if let (Err(Unavailable::Broken(cause) | Unavailable::BuildFailed { cause, .. }), None) =
+            (&program, &self.service.source.obstacle)
+        {
             self.note(Kind::Failed, &format!("cannot run: {cause}"));
         }
         // Under the lock, so that no request sees a program and a stopped engine.
         self.update(|state, now| {
-            if program.is_ok() {
+            let starts = program.is_ok() && !self.first_overrides.is_stopped;
+            if self.program.set(program).is_ok() && starts {
                 let _ = state.engine.command(now, Command::Start);
             }
-            let _ = self.program.set(program);
         });
     }
 

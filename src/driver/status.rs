@@ -8,7 +8,7 @@ use strum::Display;
 
 use super::{Pool, Unavailable};
 use crate::config::{ScalingKind, VersionId};
-use crate::engine::{Engine, ForecastPoint, Resize, State};
+use crate::engine::{Duty, Engine, ForecastPoint, Resize, State};
 use crate::telemetry::DecisionRecord;
 use crate::upstream::Address;
 
@@ -17,9 +17,15 @@ pub struct VersionStatus {
     #[serde(flatten)]
     pub id: VersionId,
     pub url: String,
+    /// Its share of the service's requests, from 0 to 1.
+    pub traffic: f64,
+    /// When its copy was taken. `None` for the version that is served from the folder itself.
+    pub deployed: Option<Timestamp>,
     pub scaling: ScalingKind,
     pub state: VersionState,
     pub max_instances: u32,
+    /// The manual count in its file, if a command has set another.
+    pub instances_in_file: Option<u32>,
     pub slots: u32,
     pub standby: u32,
     /// Since the proxy started.
@@ -125,8 +131,13 @@ impl fmt::Display for FailureRecord {
         if let Some(ending) = &self.ending {
             write!(f, " ({ending})")?;
         }
-        self.last_output.iter().try_for_each(|line| write!(f, "\n  | {line}"))
+        f.write_str(&quoted_output(&self.last_output))
     }
+}
+
+/// An app's lines, to follow a message.
+pub fn quoted_output(lines: &[String]) -> String {
+    lines.iter().map(|line| format!("\n  | {line}")).collect()
 }
 
 impl From<State> for Phase {
@@ -150,18 +161,18 @@ impl VersionState {
         match pool.program() {
             None => return Self::Building,
             Some(Err(Unavailable::OnlyStatic)) => return Self::Static,
-            Some(Err(Unavailable::Broken(_))) => return Self::CannotRun,
+            Some(Err(_)) => return Self::CannotRun,
             Some(Ok(_)) => {}
         }
         let any = |test: fn(State) -> bool| engine.instances().iter().any(|instance| test(instance.state));
         match () {
-            () if engine.is_stopped() => Self::Stopped,
+            () if engine.is_stopped() || engine.duty() == Duty::Barred => Self::Stopped,
             () if any(|state| matches!(state, State::Serving | State::Working)) => Self::Serving,
             () if engine.is_over_quota() => Self::OverQuota,
             () if any(|state| state == State::Unready) => Self::Unready,
             () if any(|state| state == State::Frozen) => Self::Standby,
             () if engine.is_failing() => Self::Failing,
-            () if any(State::is_coming) => Self::Starting,
+            () if any(State::is_coming) || engine.duty() == Duty::Paused => Self::Starting,
             () => Self::Asleep,
         }
     }
@@ -169,7 +180,7 @@ impl VersionState {
 
 impl Pool {
     pub fn url(&self) -> String {
-        format!("{}://{}", self.site.scheme, self.site.authority)
+        self.address().url.clone()
     }
 
     pub fn state(&self) -> VersionState {
@@ -195,7 +206,16 @@ impl Pool {
         }
     }
 
+    /// Its share of the service's requests, from 0 to 1.
+    pub fn traffic(&self) -> f64 {
+        let (router, id) = (&self.context.lineup().router, &self.service.id);
+        router
+            .position(&id.service)
+            .map_or(0.0, |index| router.offers()[index].split.shares_at(Timestamp::now()).of(&id.version))
+    }
+
     pub fn status(&self) -> VersionStatus {
+        let traffic = self.traffic();
         let state = self.state.lock();
         let (engine, now) = (&state.engine, self.now());
         let instances = engine.instances().iter().filter_map(|instance| {
@@ -221,20 +241,43 @@ impl Pool {
         VersionStatus {
             id: self.service.id.clone(),
             url: self.url(),
+            traffic,
+            deployed: self.deployed,
             scaling: engine.scaling().kind(),
             state: VersionState::of(self, engine),
             max_instances: engine.max_instances(),
+            instances_in_file: (*engine.scaling() != self.service.scaling)
+                .then(|| self.service.scaling.max_instances()),
             slots: self.service.slots,
             standby: self.service.standby,
             requests: engine.requests(),
             pending: engine.waiting(None),
             instances: instances.collect(),
             last_failure: state.last_failure.clone(),
-            obstacle: if let Some(Err(Unavailable::Broken(cause))) = self.program() {
-                Some(cause.clone())
-            } else {
-                None
-            },
+            obstacle: self.obstacle(),
         }
+    }
+
+    /// Why it cannot run, if it cannot.
+    pub fn obstacle(&self) -> Option<String> {
+        self.program()?
+            .as_ref()
+            .err()
+            .filter(|cause| !matches!(cause, Unavailable::OnlyStatic))
+            .map(ToString::to_string)
+    }
+
+    pub fn last_failure(&self) -> Option<FailureRecord> {
+        self.state.lock().last_failure.clone()
+    }
+
+    /// What the instance that last answered printed last.
+    pub fn last_output(&self) -> Vec<String> {
+        let state = self.state.lock();
+        let busiest = state.engine.instances().iter().rev().max_by_key(|instance| instance.answered);
+        busiest
+            .and_then(|instance| state.links.get(&instance.id))
+            .map(|link| link.log.last_output())
+            .unwrap_or_default()
     }
 }

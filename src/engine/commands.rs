@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Engine, Instance, InstanceId, Mode, RetireReason, State, Time};
+use super::{Duty, Engine, Instance, InstanceId, Mode, RetireReason, State, Time};
 use crate::config::Scaling;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -28,6 +28,8 @@ pub enum CommandError {
     HasMinimum(u32),
     #[error("it is stopped; use `idlewake start` first")]
     Stopped,
+    #[error("it is exclusive, and another version has its data; use `idlewake traffic` to change places")]
+    Barred,
     #[error("the day's instance_hours are used up")]
     OverQuota,
     #[error("only manual_scaling has a count to set; change min_instances or max_instances in its file")]
@@ -61,6 +63,7 @@ impl Engine {
                 self.retire_all(now, RetireReason::Stop)
             }
             Command::Wake | Command::Scale { .. } if self.is_stopped() => return Err(CommandError::Stopped),
+            Command::Wake if self.duty == Duty::Barred => return Err(CommandError::Barred),
             Command::Wake | Command::Scale { .. } if self.is_over_quota() => return Err(CommandError::OverQuota),
             Command::Wake => {
                 self.wake(now);
@@ -93,7 +96,18 @@ impl Engine {
         }
     }
 
+    /// A manual count from an earlier run.
+    pub fn restore_count(&mut self, count: u32) {
+        if let Scaling::Manual { instances } = &mut self.scaling {
+            *instances = count;
+        }
+    }
+
     pub(super) fn minimum(&self) -> u32 {
+        if self.duty == Duty::Traffic { self.configured_minimum() } else { 0 }
+    }
+
+    pub(super) fn configured_minimum(&self) -> u32 {
         match &self.scaling {
             Scaling::Automatic(automatic) => {
                 self.scaler.as_ref().map_or(0, |scaler| scaler.regime().min_instances).max(automatic.min_idle_instances)
@@ -105,6 +119,7 @@ impl Engine {
 
     fn sleep(&mut self, now: Time) -> Goal {
         self.end_waking();
+        self.hold = None;
         self.scaler.iter_mut().for_each(|scaler| scaler.forget_levels());
         self.refill_after.get_or_insert(now);
         for index in 0..self.instances.len() {
@@ -117,6 +132,7 @@ impl Engine {
 
     pub(super) fn retire_all(&mut self, now: Time, reason: RetireReason) -> Goal {
         self.end_waking();
+        self.hold = None;
         self.scaler.iter_mut().for_each(|scaler| scaler.forget_levels());
         for index in 0..self.instances.len() {
             self.retire(now, index, reason);
@@ -145,7 +161,7 @@ impl Engine {
         for index in self.instances.partition_point(|instance| instance.seat < count)..self.instances.len() {
             self.retire(now, index, RetireReason::Scale);
         }
-        Ok(Goal::Up(count))
+        Ok(Goal::Up(self.minimum()))
     }
 }
 

@@ -104,11 +104,19 @@ impl Engine {
     /// Takes an instance out of rotation, and sets it on its way out.
     pub(super) fn retire(&mut self, now: Time, index: usize, reason: RetireReason) {
         let Instance { state, in_flight, seat, role, .. } = self.instances[index];
-        let cuts_requests =
-            matches!(reason, RetireReason::Stop | RetireReason::Quota | RetireReason::Wedged | RetireReason::Failed);
-        let deadline = cuts_requests.then(|| now + self.service.lifecycle.drain_timeout);
-        if state == (State::Draining { deadline: None }) {
-            self.instances[index].state = State::Draining { deadline };
+        let drain_timeout = self.service.lifecycle.drain_timeout;
+        let deadline = match reason {
+            RetireReason::Stop
+            | RetireReason::Quota
+            | RetireReason::Wedged
+            | RetireReason::Failed
+            | RetireReason::MakingWay => Some(now + drain_timeout),
+            // Nothing waits for it, but a stream must not keep old code running for ever.
+            RetireReason::Superseded => Some(now + drain_timeout.max(self.service.limits.request_timeout)),
+            _ => None,
+        };
+        if let State::Draining { deadline: earlier } = state {
+            self.instances[index].state = State::Draining { deadline: earlier.into_iter().chain(deadline).min() };
         }
         if state.is_leaving() {
             self.instances[index].replace_on_exit = false;

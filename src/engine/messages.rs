@@ -15,6 +15,8 @@ pub struct Arrival {
     /// The name of the instance that it would rather go to, if that is still there.
     pub sticky: Option<u32>,
     pub is_low_priority: bool,
+    /// It is for this version, with traffic or without.
+    pub names_version: bool,
     /// When it first came, if it had a slot and was never written.
     pub returning_since: Option<Time>,
     /// The thread that carries it, which holds some connections and not others.
@@ -75,6 +77,8 @@ pub enum Refusal {
         retry_in: Duration,
     },
     Stopped,
+    /// The version no longer takes this request, so it is to be routed again.
+    Moved,
 }
 
 /// News of an instance.
@@ -176,6 +180,7 @@ pub enum StartReason {
     FirstRequest,
     Addressed,
     Woken,
+    Warming,
     Minimum(u32),
     Spare(u32),
     Standby(u32),
@@ -202,6 +207,8 @@ pub enum RetireReason {
     Surplus,
     Evicted,
     Quota,
+    Superseded,
+    MakingWay,
     Failed,
 }
 
@@ -221,7 +228,8 @@ impl fmt::Display for StartReason {
         match *self {
             Self::FirstRequest => write!(f, "a request found no instance"),
             Self::Addressed => write!(f, "a request is addressed to it"),
-            Self::Woken => write!(f, "woken by command"),
+            Self::Woken => write!(f, "woken by command, or with a service that uses it"),
+            Self::Warming => write!(f, "it is about to get traffic"),
             Self::Minimum(count) => write!(f, "{count} must run"),
             Self::Standby(count) => write!(f, "standby is {count}"),
             Self::Rate { per_second } => write!(f, "{per_second:.1} requests a second make it worth its cost"),
@@ -250,6 +258,8 @@ impl fmt::Display for RetireReason {
             Self::Recycled => write!(f, "it reached max_requests or max_age"),
             Self::Evicted => write!(f, "it is unused, and memory_budget is short"),
             Self::Quota => write!(f, "the day's instance_hours are used up"),
+            Self::Superseded => write!(f, "it has no traffic any more"),
+            Self::MakingWay => write!(f, "it is exclusive, and makes way for its successor"),
             Self::Wedged => write!(f, "it answered nothing for a whole request_timeout"),
             Self::Failed => write!(f, "it failed"),
         }

@@ -7,6 +7,7 @@
 mod backoff;
 mod commands;
 mod decisions;
+mod duty;
 mod health;
 mod insight;
 mod instance;
@@ -27,6 +28,7 @@ use std::sync::Arc;
 
 pub use commands::{Command, CommandError, Goal};
 pub use decisions::{Notice, Resize, Trigger};
+pub use duty::Duty;
 pub use instance::{Instance, InstanceId, State};
 pub use memory::{Evictable, Shortage};
 pub use messages::{
@@ -47,6 +49,8 @@ pub struct Engine {
     /// The service's, but for a manual count set by command.
     scaling: Scaling,
     mode: Mode,
+    duty: Duty,
+    hold: Option<duty::Hold>,
     /// In seat order, which is the order in which they are kept.
     instances: Vec<Instance>,
     last_id: InstanceId,
@@ -88,6 +92,8 @@ impl Engine {
         Self {
             scaling: service.scaling.clone(),
             mode: Mode::Running,
+            duty: Duty::Traffic,
+            hold: None,
             instances: Vec::new(),
             last_id: InstanceId::default(),
             queues: Queues::default(),
@@ -162,6 +168,11 @@ impl Engine {
 
     pub fn is_stopped(&self) -> bool {
         self.mode == Mode::Stopped
+    }
+
+    /// Whether no instance serves, or is on its way to.
+    pub fn is_asleep(&self) -> bool {
+        self.active() == 0
     }
 
     /// Whether an instance has failed, and none has answered a request since.

@@ -1,12 +1,17 @@
 //! Slots: who gets one, who waits, and who has waited too long.
 
 use super::{
-    Action, Admission, Arrival, Company, Engine, Instance, Outcome, Refusal, RetireReason, Slot, Ticket, Time,
+    Action, Admission, Arrival, Company, Duty, Engine, Instance, Outcome, Refusal, RetireReason, Slot, Ticket, Time,
 };
 use crate::config::Scaling;
 
 impl Engine {
     pub fn admit(&mut self, now: Time, arrival: Arrival) -> Admission {
+        match self.duty {
+            Duty::Closed => return Admission::Refused(Refusal::Moved),
+            Duty::Addressed | Duty::Barred if !arrival.names_version => return Admission::Refused(Refusal::Moved),
+            _ => {}
+        }
         if arrival.returning_since.is_none() {
             self.meters.arrivals += 1;
             if let Some(scaler) = &mut self.scaler {
@@ -20,7 +25,7 @@ impl Engine {
     }
 
     fn place(&mut self, now: Time, arrival: Arrival) -> Admission {
-        let Arrival { seat, sticky, is_low_priority, returning_since, worker } = arrival;
+        let Arrival { seat, sticky, is_low_priority, returning_since, worker, .. } = arrival;
         let seat = seat.or_else(|| self.seat_of(sticky?));
         if self.quota.is_some() {
             self.tick(now);
@@ -81,7 +86,7 @@ impl Engine {
     fn closed_to(&self, now: Time, seat: Option<u32>) -> Option<Refusal> {
         if seat.is_some_and(|seat| seat >= self.max_instances()) {
             Some(Refusal::NoSuchInstance)
-        } else if self.is_stopped() {
+        } else if self.is_stopped() || self.duty == Duty::Barred {
             Some(Refusal::Stopped)
         } else {
             self.quota.as_ref()?.spent_until().map(|renewal| Refusal::OverQuota { retry_in: renewal - now })
@@ -177,7 +182,7 @@ impl Engine {
         }
         let candidates = || self.instances.iter().filter(|instance| instance.matches(seat));
         let retry = self.backoffs.until(seat.unwrap_or(0));
-        if now < retry && candidates().all(|instance| instance.state.is_leaving()) {
+        if now < retry && self.duty != Duty::Paused && candidates().all(|instance| instance.state.is_leaving()) {
             return Some(Refusal::BackingOff { retry_in: retry - now });
         }
 
@@ -188,7 +193,9 @@ impl Engine {
         };
         let latest = counted_from + patience + self.service.lifecycle.start_timeout;
         let makes_way = |instance: &Instance| self.service.exclusive && instance.state.is_leaving();
-        let deadline = if candidates().any(|instance| instance.state.is_coming() || makes_way(instance)) {
+        let deadline = if self.duty == Duty::Paused
+            || candidates().any(|instance| instance.state.is_coming() || makes_way(instance))
+        {
             latest
         } else {
             // A backlog that sat out a slow start gets its turn before it is refused.

@@ -2,17 +2,21 @@
 
 use super::instance::Role;
 use super::scaler::{Load, Outbox};
-use super::{Engine, Instance, Mode, RetireReason, StartReason, State, Time, Trigger};
+use super::{Duty, Engine, Instance, Mode, RetireReason, StartReason, State, Time, Trigger};
 use crate::config::{Basic, Scaling};
 
 impl Engine {
     pub(super) fn resize(&mut self, now: Time) {
-        if self.is_stopped() || self.is_over_quota() {
+        if self.is_stopped() || self.is_over_quota() || !matches!(self.duty, Duty::Traffic | Duty::Addressed) {
             return;
         }
+        let held = self.keep_warm(now);
+        if self.duty == Duty::Addressed {
+            return self.resize_basic(now, &self.on_demand(), held);
+        }
         match &self.scaling {
-            Scaling::Automatic(_) => self.resize_automatic(now),
-            Scaling::Basic(basic) => self.resize_basic(now, &basic.clone()),
+            Scaling::Automatic(_) => self.resize_automatic(now, held),
+            Scaling::Basic(basic) => self.resize_basic(now, &basic.clone(), held),
             &Scaling::Manual { instances } => {
                 self.keep = instances;
                 self.grow_to(now, instances, StartReason::Minimum(instances));
@@ -24,7 +28,7 @@ impl Engine {
         }
     }
 
-    fn resize_automatic(&mut self, now: Time) {
+    fn resize_automatic(&mut self, now: Time, held: u32) {
         let Some(scaler) = &mut self.scaler else { return };
         let mut load = Load {
             slots: self.service.slots,
@@ -48,7 +52,9 @@ impl Engine {
             load.pinned += u32::from(instance.upgraded > 0);
         }
         let (active, up) = (load.active, load.serving + load.unready);
-        let decision = scaler.decide(now, &load, &mut Outbox { alarm: &mut self.alarm, actions: &mut self.actions });
+        let mut decision =
+            scaler.decide(now, &load, &mut Outbox { alarm: &mut self.alarm, actions: &mut self.actions });
+        (decision.keep, decision.most) = (decision.keep.max(held), decision.most.max(held));
         (self.wanted, self.keep) = (decision.want, decision.keep);
         if decision.want > active {
             self.grow_to(now, decision.want, decision.reason);
@@ -57,13 +63,16 @@ impl Engine {
         }
     }
 
-    fn resize_basic(&mut self, now: Time, basic: &Basic) {
+    fn resize_basic(&mut self, now: Time, basic: &Basic, held: u32) {
         let slots = self.service.slots;
         // Filling the first seats lets the others reach their idle timeout.
         self.keep = self.instances.iter().map(|instance| instance.in_flight).sum::<u32>() / slots + 1;
         for index in 0..self.instances.len() {
             let instance = &self.instances[index];
-            if instance.is_unused() && self.alarm.reached(now, instance.last_active + basic.idle_timeout) {
+            if instance.is_unused()
+                && instance.seat >= held
+                && self.alarm.reached(now, instance.last_active + basic.idle_timeout)
+            {
                 let (reason, before, first_action) =
                     (RetireReason::Idle(now - instance.last_active), self.active(), self.actions.len());
                 self.set_aside(now, index, reason);
@@ -93,7 +102,7 @@ impl Engine {
     }
 
     /// Starting instances count toward `want`, and stopping ones do not.
-    fn grow_to(&mut self, now: Time, want: u32, reason: StartReason) {
+    pub(super) fn grow_to(&mut self, now: Time, want: u32, reason: StartReason) {
         let (max, before, first_action) = (self.max_instances(), self.active(), self.actions.len());
         if before >= want.min(max) {
             return;

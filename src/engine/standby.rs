@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use super::instance::Role;
-use super::{Engine, Instance, Order, RetireReason, StartReason, State, Time};
+use super::{Duty, Engine, Instance, Order, RetireReason, StartReason, State, Time};
 
 /// A boot would compete for CPU with the request that has just thawed an instance.
 const REFILL_DELAY: Duration = Duration::from_millis(250);
@@ -13,7 +13,10 @@ impl Engine {
     pub(super) fn set_aside(&mut self, now: Time, index: usize, reason: RetireReason) {
         let instance = &self.instances[index];
 
-        if instance.is_idle() && self.count(Instance::is_reserve) < self.service.standby && !self.is_worn(now, instance)
+        if instance.is_idle()
+            && self.duty == Duty::Traffic
+            && self.count(Instance::is_reserve) < self.service.standby
+            && !self.is_worn(now, instance)
         {
             self.freeze(index);
         } else {

@@ -1,6 +1,8 @@
 //! What runs instances.
 
+pub mod guest;
 pub mod local;
+pub mod wire;
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -28,7 +30,15 @@ pub struct Launch {
     pub own_folder: Option<PathBuf>,
     /// The launcher adds those that depend on where the instance runs, such as `PORT`.
     pub variables: BTreeMap<String, String>,
-    pub log: Arc<InstanceLog>,
+    pub streams: Streams,
+}
+
+/// Where an instance's standard streams lead.
+#[derive(Clone)]
+pub enum Streams {
+    Log(Arc<InstanceLog>),
+    /// To this process's own, for a developer's command. It may listen on any port.
+    Ours,
 }
 
 /// A running instance. Dropping it kills the instance. Both channels carry only a few messages a second.
@@ -44,6 +54,8 @@ pub enum Signal {
     Freeze,
     /// Does nothing unless it is frozen.
     Thaw,
+    /// Ctrl-C, which it may survive.
+    Interrupt,
     Terminate,
     Kill,
 }

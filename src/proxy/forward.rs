@@ -3,14 +3,14 @@
 use std::fmt;
 use std::future::poll_fn;
 use std::io;
-use std::sync::Arc;
 use std::time::Duration;
 
 use http::request::Parts;
 use http::{Method, Response, StatusCode, Version};
 use tokio::time::Instant;
 
-use super::affinity;
+use super::cookies;
+use super::destination::Destination;
 use super::handler::Inbound;
 use super::headers::ForApp;
 use super::response::{self, ProxyError, ResponseBody, compress};
@@ -27,20 +27,30 @@ const RESEND_PAUSE: Duration = Duration::from_millis(10);
 /// A start that is over this soon is better waited for than announced.
 pub(super) const WAITING_PAGE_DELAY: Duration = Duration::from_secs(1);
 
+/// What a request brings beside its head.
+pub(super) struct Cargo {
+    pub upload: Upload,
+    pub handshake: Option<Box<Handshake>>,
+}
+
+/// When no slot is given, the cargo is left whole.
 pub(super) async fn forward(
     inbound: &Inbound<'_>,
     head: &mut Parts,
-    pool: &Arc<Pool>,
-    seat: Option<u32>,
-    mut upload: Upload,
-    handshake: Option<Box<Handshake>>,
+    Destination { route, seat, names_version }: Destination<'_>,
+    cargo: &mut Cargo,
 ) -> Result<Response<ResponseBody>, ProxyError> {
-    let serving = inbound.activity.serve();
+    let (serving, pool) = (inbound.activity.serve(), &route.pool);
     let (service, worker) = (&pool.service, &inbound.peer.worker);
-    let streams = matches!(upload.body, RequestBody::Streaming(_));
+    let streams = matches!(cargo.upload.body, RequestBody::Streaming(_));
     let arrival = Arrival {
         seat,
-        sticky: service.traffic.session_affinity.then(|| affinity::instance_in(&head.headers)).flatten(),
+        sticky: service
+            .traffic
+            .session_affinity
+            .then(|| cookies::INSTANCE.value_in(&head.headers)?.parse().ok())
+            .flatten(),
+        names_version,
         is_low_priority: service.traffic.low_priority_paths.iter().any(|pattern| pattern.matches(head.uri.path())),
         returning_since: None,
         worker: worker.index,
@@ -58,7 +68,7 @@ pub(super) async fn forward(
         attempt.arrival.returning_since = Some(lease.arrived);
         let limits = HeadLimits {
             deadline: lease.granted + service.limits.request_timeout,
-            upload_silence: worker.site.limits.stall_timeout,
+            upload_silence: inbound.site.limits.stall_timeout,
         };
         let kept = lease.connection.take().and_then(|connection| connection.take_over(worker.index).ok());
         let is_reused = kept.is_some();
@@ -70,13 +80,15 @@ pub(super) async fn forward(
             },
         };
 
-        let mut exchange = connection.send(&ForApp { inbound, head, pool, handshake: handshake.as_deref() }, upload);
+        let upload = std::mem::replace(&mut cargo.upload, Upload::NONE);
+        let mut exchange =
+            connection.send(&ForApp { inbound, head, route, handshake: cargo.handshake.as_deref() }, upload);
         // The request's header map is reused for the response.
         let error = match poll_fn(|cx| exchange.poll_head(cx, &mut head.headers, limits)).await {
             Ok(status) => break (lease, exchange, status),
             Err(error) => error,
         };
-        upload = match (error, exchange.into_upload()) {
+        cargo.upload = match (error, exchange.into_upload()) {
             (ExchangeError::Closed(Delivery::NeverWritten), Some(upload)) => {
                 lease.finish(if is_reused { Outcome::Abandoned } else { Outcome::Unreachable }, None);
                 upload
@@ -105,7 +117,7 @@ pub(super) async fn forward(
     annotate(&mut response, &mut lease, inbound, pool, arrival.sticky);
     let silence_limit = service.limits.stream_idle_timeout;
     let outcome = if status.is_server_error() { Outcome::ServerError } else { Outcome::Answered };
-    match handshake {
+    match cargo.handshake.take() {
         Some(handshake) if status == StatusCode::SWITCHING_PROTOCOLS => {
             return handshake.complete(inbound, response, exchange, lease, silence_limit);
         }
@@ -135,7 +147,7 @@ fn annotate(
         response.headers_mut().append("server-timing", value);
     }
     if traffic.session_affinity && sticky != Some(lease.instance) {
-        affinity::set(response.headers_mut(), lease.instance, inbound.origin.scheme);
+        cookies::INSTANCE.set(response.headers_mut(), lease.instance, inbound.origin.scheme);
     }
 }
 

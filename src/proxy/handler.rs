@@ -1,6 +1,7 @@
 //! From a request to its route, or to an answer of our own.
 
 use std::borrow::Cow;
+use std::cell::Cell;
 use std::convert::Infallible;
 use std::rc::Rc;
 
@@ -11,13 +12,17 @@ use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
 use super::connection::{Activity, Peer};
+use super::destination::{self, Destination};
+use super::forward::{self, Cargo};
 use super::headers::{self, Survey};
 use super::origin::{self, Origin, Scheme};
 use super::response::{self, ProxyError, ResponseBody};
-use super::site::Route;
-use super::{forward, handlers, tunnel};
-use crate::config::normalize_host;
+use super::site::{Route, Site};
+use super::{cookies, handlers, tunnel};
+use crate::config::{Name, normalize_host};
 use crate::driver::Unavailable;
+use crate::engine::Refusal;
+use crate::routing::Shard;
 use crate::upstream::{RequestBody, Upload};
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -28,11 +33,14 @@ const KEPT_RECORDING_BYTES: usize = 1024;
 
 /// What is known of a request, beside the request itself.
 pub(super) struct Inbound<'a> {
+    pub site: &'a Site,
     pub peer: &'a Peer,
     /// The connection's, or with HTTP/2 the stream's.
     pub activity: &'a Rc<Activity>,
     pub survey: Survey,
     pub origin: Origin,
+    /// Drawn for a client that had no cookie to say which version is its own.
+    pub new_shard: Cell<Option<Shard>>,
 }
 
 /// Not an `async fn`, whose future would hold the request twice: it is moved about for every request.
@@ -42,13 +50,17 @@ pub(super) fn handle<'a>(
     request: Request<Incoming>,
 ) -> impl Future<Output = Result<Response<ResponseBody>, Infallible>> + 'a {
     let (mut head, body) = request.into_parts();
-    let survey = Survey::of(&head.headers);
-    let inbound = Inbound { peer, activity, survey, origin: Origin::of(peer, &head.headers, survey) };
     async move {
+        let (site, survey) = (peer.worker.site(), Survey::of(&head.headers));
+        let origin = Origin::of(&site, peer, &head.headers, survey);
+        let inbound = Inbound { site: &site, peer, activity, survey, origin, new_shard: Cell::new(None) };
         let mut route = None;
         let mut response = respond(&inbound, &mut head, body, &mut route)
             .await
-            .unwrap_or_else(|error| error.response(&peer.worker.site, route, inbound.origin.client));
+            .unwrap_or_else(|error| error.response(&site, route, inbound.origin.client));
+        if let Some(shard) = inbound.new_shard.get() {
+            cookies::SHARD.set(response.headers_mut(), shard, inbound.origin.scheme);
+        }
         if let Ok(id) = HeaderValue::from_bytes(inbound.origin.request_id()) {
             response.headers_mut().entry(REQUEST_ID).or_insert(id);
         }
@@ -67,8 +79,10 @@ async fn respond<'a>(
     activity.note_head();
     peer.may_be_sending.set(!body.is_end_stream());
     check_framing(inbound, head)?;
-    let (site, host) = (&peer.worker.site, host(inbound, head)?);
-    if let Some((tls, port)) = site.tls.as_ref().filter(|_| inbound.origin.scheme == Scheme::Http) {
+    let (site, host) = (inbound.site, host(inbound, head)?);
+    if let Some((tls, port)) =
+        site.tls.as_ref().filter(|_| inbound.origin.scheme == Scheme::Http && peer.door.service.is_none())
+    {
         if let Some(answer) = tls.challenge_answer(head.uri.path()) {
             return Ok(response::text(StatusCode::OK, answer));
         }
@@ -76,7 +90,7 @@ async fn respond<'a>(
             return response::redirect(head, Scheme::Https, &host, *port, StatusCode::PERMANENT_REDIRECT);
         }
     }
-    let (route, seat) = route(inbound, head, &host)?;
+    let destination @ Destination { route, .. } = destination::find(site, inbound, head, &host)?;
     *found = Some(route);
     if !route.pool.service.handlers.is_empty()
         && let Some(answer) = handlers::apply(inbound, head, route)?
@@ -86,12 +100,45 @@ async fn respond<'a>(
     if let Some(answer) = route.gates.check(inbound, head, &route.pool)? {
         return Ok(answer);
     }
+    if site.shows_failures_to(inbound.origin.client)
+        && response::is_navigation(head)
+        && route.pool.failed_change.lock().is_some()
+    {
+        return Err(ProxyError::ChangeFailed);
+    }
     if !matches!(route.pool.program(), Some(Ok(_))) {
         Box::pin(await_build(inbound, head, route)).await?;
     }
     let handshake = tunnel::Handshake::offered(inbound, head, &body, route.pool.service.traffic.protocol)?;
     let upload = if handshake.is_some() { Upload::NONE } else { receive(inbound, route, body).await? };
-    forward::forward(inbound, head, &route.pool, seat, upload, handshake).await
+    let mut cargo = Cargo { upload, handshake };
+    match forward::forward(inbound, head, destination, &mut cargo).await {
+        Err(ProxyError::Refused(Refusal::Moved)) => {
+            Box::pin(follow(inbound, head, &route.pool.service.id.service, &mut cargo)).await
+        }
+        answer => answer,
+    }
+}
+
+/// For a request whose version lost its traffic before it had a slot. It has passed that service's gates, and no other's.
+async fn follow(
+    inbound: &Inbound<'_>,
+    head: &mut Parts,
+    service: &Name,
+    cargo: &mut Cargo,
+) -> Result<Response<ResponseBody>, ProxyError> {
+    loop {
+        let site = inbound.peer.worker.site();
+        let destination = destination::find(&site, inbound, head, &host(inbound, head)?)?;
+        if destination.route.pool.service.id.service != *service {
+            return Err(Refusal::Moved.into());
+        }
+        await_build(inbound, head, destination.route).await?;
+        match forward::forward(inbound, head, destination, cargo).await {
+            Err(ProxyError::Refused(Refusal::Moved)) if !Rc::ptr_eq(&site, &inbound.peer.worker.site()) => {}
+            answer => return answer,
+        }
+    }
 }
 
 /// Outside the pool, so that a build never counts as a cold start or as load.
@@ -100,9 +147,10 @@ async fn await_build(inbound: &Inbound<'_>, head: &Parts, route: &Route) -> Resu
     let page = service.traffic.waiting_page.as_ref().filter(|_| response::is_navigation(head));
     let patience = if page.is_some() { forward::WAITING_PAGE_DELAY } else { service.lifecycle.start_timeout };
     match tokio::time::timeout(patience, route.pool.built()).await {
-        Ok(Ok(_)) => Ok(()),
+        // A closed pool will say that the request has moved.
+        Ok(Ok(_) | Err(Unavailable::Closed)) => Ok(()),
         Ok(Err(Unavailable::OnlyStatic)) => Err(ProxyError::NoSuchFile),
-        Ok(Err(Unavailable::Broken(_))) => Err(ProxyError::CannotRun),
+        Ok(Err(_)) => Err(ProxyError::CannotRun),
         Err(_) => Err(page.map_or(ProxyError::Building, |page| ProxyError::Starting(page.clone()))),
     }
 }
@@ -138,22 +186,6 @@ pub(super) fn host<'a>(inbound: &Inbound<'_>, head: &'a Parts) -> Result<Cow<'a,
         Some(header) if normal(header.as_bytes())? != host => Err(ProxyError::BadHost),
         _ => Ok(host),
     }
-}
-
-fn route<'a>(inbound: &Inbound<'a>, head: &Parts, host: &str) -> Result<(&'a Route, Option<u32>), ProxyError> {
-    let site = &inbound.peer.worker.site;
-    let target = site.router.route(host, head.uri.path(), inbound.origin.client).ok_or(ProxyError::UnknownHost)?;
-    let route = &site.routes[target.service];
-    if !route.pool.service.serves_http() {
-        return Err(ProxyError::UnknownHost);
-    }
-    if route.private_paths.contains(head.uri.path()) {
-        return Err(ProxyError::PrivatePath);
-    }
-    if inbound.survey.hops && origin::is_looping(&head.headers, route.pool.service.id.service.as_str()) {
-        return Err(ProxyError::Loop);
-    }
-    Ok((route, target.instance))
 }
 
 async fn receive(inbound: &Inbound<'_>, route: &Route, mut body: Incoming) -> Result<Upload, ProxyError> {

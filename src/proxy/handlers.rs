@@ -17,12 +17,14 @@ pub(super) fn apply(
     head: &mut Parts,
     route: &Route,
 ) -> Result<Option<Response<ResponseBody>>, ProxyError> {
-    let (service, site) = (&route.pool.service, &inbound.peer.worker.site);
+    let (service, site) = (&route.pool.service, inbound.site);
     let uri = head.uri.clone();
     let path = routing::decoded(uri.path());
     for handler in service.handlers.iter().filter(|handler| handler.url.matches(&path)) {
-        let found =
-            handler.files.as_ref().map(|files| (files, statics::open(handler, files, &path, &site.state_folder)));
+        let found = handler
+            .files
+            .as_ref()
+            .map(|files| (files, statics::open(handler, files, &path, &site.surroundings.state_folder)));
         if matches!(found, Some((files, Err(ProxyError::NoSuchFile))) if files.falls_through) {
             continue;
         }
@@ -43,11 +45,12 @@ fn change_scheme(
     head: &Parts,
     handler: &Handler,
 ) -> Result<Option<Response<ResponseBody>>, ProxyError> {
-    let site = &inbound.peer.worker.site;
+    let site = inbound.site;
     let redirect = |scheme, port, status: StatusCode| {
         response::redirect(head, scheme, &host(inbound, head)?, port, status).map(Some)
     };
     match (handler.secure, &site.tls) {
+        _ if inbound.peer.door.service.is_some() => Ok(None),
         // With no TLS to send it to, a local request has nothing to fear: it never leaves the machine.
         (Secure::Always, None) if inbound.origin.client == Client::Local => Ok(None),
         (Secure::Always, tls) if inbound.origin.scheme == Scheme::Http => {
@@ -55,9 +58,11 @@ fn change_scheme(
         }
         // Where all of a host's requests are sent to HTTPS, this would go round in circles.
         (Secure::Never, Some((tls, _)))
-            if inbound.peer.scheme == Scheme::Https && !tls.redirects(&host(inbound, head)?) =>
+            if let Some(port) = site.surroundings.plain_port
+                && inbound.peer.door.scheme == Scheme::Https
+                && !tls.redirects(&host(inbound, head)?) =>
         {
-            redirect(Scheme::Http, site.plain_port, handler.redirect)
+            redirect(Scheme::Http, port, handler.redirect)
         }
         _ => Ok(None),
     }

@@ -7,8 +7,8 @@ use idlewake_http1::is_hop_by_hop;
 
 use super::handler::Inbound;
 use super::origin::list;
+use super::site::Route;
 use super::tunnel::Handshake;
-use crate::driver::Pool;
 use crate::routing::Client;
 use crate::upstream::{HeaderSink, Outgoing};
 
@@ -76,7 +76,7 @@ fn has_prefix(name: &HeaderName, prefixes: &[&str]) -> bool {
 pub(super) struct ForApp<'a> {
     pub inbound: &'a Inbound<'a>,
     pub head: &'a Parts,
-    pub pool: &'a Pool,
+    pub route: &'a Route,
     pub handshake: Option<&'a Handshake>,
 }
 
@@ -90,7 +90,7 @@ impl Outgoing for ForApp<'_> {
     }
 
     fn authority(&self) -> &[u8] {
-        authority(self.head).unwrap_or(self.pool.site.authority.as_bytes())
+        authority(self.head).unwrap_or(self.route.address.authority.as_bytes())
     }
 
     fn upgrade(&self) -> Option<&[u8]> {
@@ -128,14 +128,14 @@ impl Outgoing for ForApp<'_> {
 
         let origin = &self.inbound.origin;
         out.header("x-request-id", &[origin.request_id()]);
-        if self.pool.service.traffic.traceparent && !keeps_trace {
+        if self.route.pool.service.traffic.traceparent && !keeps_trace {
             out.header("traceparent", &[b"00-", &origin.fresh_id, b"-", &origin.fresh_id[16..], b"-01"]);
         }
-        let service = self.pool.service.id.service.as_str().as_bytes();
+        let service = self.route.pool.service.id.service.as_str().as_bytes();
         match (self.inbound.survey.hops, origin.client) {
             (true, _) => extend(out, headers, HOPS, &[service]),
             (false, Client::Local) => {
-                out.header(HOPS, &[self.inbound.peer.worker.site.local_mark.as_bytes(), b", ", service])
+                out.header(HOPS, &[self.inbound.site.surroundings.local_mark.as_bytes(), b", ", service])
             }
             (false, Client::Remote) => out.header(HOPS, &[service]),
         }
@@ -144,7 +144,7 @@ impl Outgoing for ForApp<'_> {
 
 impl ForApp<'_> {
     fn passes(&self, name: &HeaderName, keeps_trace: bool) -> bool {
-        let Inbound { peer, survey, .. } = self.inbound;
+        let Inbound { origin, survey, .. } = self.inbound;
         let passes = match name.as_str() {
             // A CGI-style app would see `Proxy` as HTTP_PROXY, and send its own requests there.
             "host" | "content-length" | "proxy" | "x-request-id" | "http2-settings" | HOPS => false,
@@ -154,7 +154,7 @@ impl ForApp<'_> {
             "sec-websocket-key" => self.handshake.and_then(Handshake::own_key).is_none(),
             // A trusted proxy sets the usual spellings. It may not have removed the others.
             text if has_prefix(name, &FORWARDING) => {
-                peer.is_trusted && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_alphanumeric())
+                origin.is_vouched_for && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_alphanumeric())
             }
             _ => !is_hop_by_hop(name) && !has_prefix(name, &PLATFORM),
         };
@@ -166,13 +166,13 @@ impl ForApp<'_> {
 
     /// Extends what a trusted proxy said, and replaces what anyone else did.
     fn write_forwarding(&self, out: &mut impl HeaderSink) {
-        let Inbound { peer, survey, origin, .. } = self.inbound;
+        let Inbound { peer, origin, .. } = self.inbound;
         let (headers, address, authority) = (&self.head.headers, peer.address_text.as_bytes(), self.authority());
         let (open, close): (&[u8], &[u8]) =
             if peer.address.is_ipv6() { (b"for=\"[", b"]\";proto=") } else { (b"for=", b";proto=") };
-        let element = [open, address, close, peer.scheme.as_str().as_bytes(), b";host=\"", authority, b"\""];
+        let element = [open, address, close, peer.door.scheme.as_str().as_bytes(), b";host=\"", authority, b"\""];
         out.header("x-forwarded-proto", &[origin.scheme.as_str().as_bytes()]);
-        if peer.is_trusted && survey.forwarding {
+        if origin.is_vouched_for {
             extend(out, headers, "x-forwarded-for", &[address]);
             extend(out, headers, "forwarded", &element);
             out.header(

@@ -7,6 +7,7 @@ use std::str::FromStr;
 use anyhow::Context;
 
 use super::origin::Scheme;
+use crate::config::Name;
 
 /// The kernel lowers it to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
@@ -16,12 +17,6 @@ pub enum ListenAddress {
     /// Both families, since `localhost` may resolve to either.
     Loopback(u16),
     Exact(SocketAddr),
-}
-
-impl ListenAddress {
-    pub fn is_public(&self) -> bool {
-        matches!(self, Self::Exact(address) if !address.ip().to_canonical().is_loopback())
-    }
 }
 
 impl FromStr for ListenAddress {
@@ -35,19 +30,66 @@ impl FromStr for ListenAddress {
     }
 }
 
+/// What is known of a connection from the socket that it came to.
+#[derive(Clone)]
+pub(super) struct Door {
+    pub scheme: Scheme,
+    /// The one service that it leads to. With none, the host decides.
+    pub service: Option<Name>,
+}
+
 #[derive(Default)]
 pub struct Listeners {
-    pub(super) sockets: Vec<(TcpListener, Scheme)>,
+    pub(super) sockets: Vec<(TcpListener, Door)>,
     pub plain: Vec<SocketAddr>,
     pub tls: Vec<SocketAddr>,
 }
 
 impl Listeners {
-    pub fn bind(plain: &[ListenAddress], tls: &[ListenAddress]) -> anyhow::Result<Self> {
+    pub fn bind(&mut self, plain: &[ListenAddress], tls: &[ListenAddress]) -> anyhow::Result<()> {
+        self.add_all(plain, Scheme::Http)?;
+        self.add_all(tls, Scheme::Https)
+    }
+
+    /// Those that a service manager has passed to us. One named `https` is for TLS.
+    pub fn inherit() -> anyhow::Result<Self> {
         let mut listeners = Self::default();
-        listeners.add_all(plain, Scheme::Http)?;
-        listeners.add_all(tls, Scheme::Https)?;
+        for (descriptor, name) in sd_notify::listen_fds_with_names()? {
+            let take = || {
+                let socket = socket2::Socket::from(crate::sys::sockets::duplicate(descriptor)?);
+                anyhow::ensure!(socket.is_listener()?, "it does not listen");
+                socket.set_tcp_nodelay(true)?;
+                socket.set_nonblocking(true)?;
+                Ok(TcpListener::from(socket))
+            };
+            let socket = take().with_context(|| {
+                format!("cannot use the inherited socket `{name}` (give TCP listeners, with Accept=no)")
+            })?;
+            listeners.push(
+                socket,
+                Door { scheme: if name == "https" { Scheme::Https } else { Scheme::Http }, service: None },
+            )?;
+        }
         Ok(listeners)
+    }
+
+    /// A port on loopback for one service alone.
+    pub fn own_port(service: Name) -> io::Result<Self> {
+        let mut listeners = Self::default();
+        listeners.push(
+            listen((Ipv4Addr::LOCALHOST, 0).into(), false)?,
+            Door { scheme: Scheme::Http, service: Some(service) },
+        )?;
+        Ok(listeners)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.sockets.is_empty()
+    }
+
+    /// Whether anything listens beyond loopback.
+    pub fn is_public(&self) -> bool {
+        self.plain.iter().chain(&self.tls).any(|address| !address.ip().to_canonical().is_loopback())
     }
 
     fn add_all(&mut self, wanted: &[ListenAddress], scheme: Scheme) -> anyhow::Result<()> {
@@ -79,9 +121,13 @@ impl Listeners {
         let flag = if scheme == Scheme::Https { "--tls-listen" } else { "--listen" };
         let socket = listen(address, only_v6)
             .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
+        Ok(self.push(socket, Door { scheme, service: None })?)
+    }
+
+    fn push(&mut self, socket: TcpListener, door: Door) -> io::Result<SocketAddr> {
         let bound = socket.local_addr()?;
-        self.sockets.push((socket, scheme));
-        if scheme == Scheme::Https { &mut self.tls } else { &mut self.plain }.push(bound);
+        if door.scheme == Scheme::Https { &mut self.tls } else { &mut self.plain }.push(bound);
+        self.sockets.push((socket, door));
         Ok(bound)
     }
 }

@@ -1,10 +1,11 @@
 //! Listeners, and HTTP from clients.
 //!
-//! A request goes one way, on one worker thread: `listener`, `connection`, `handler` (routing),
+//! A request goes one way, on one worker thread: `listener`, `connection`, `handler`, `destination` (routing),
 //! `handlers` (a service's own), `gates`, `forward` (a slot and the app), and back as a `response`.
 
-mod affinity;
 mod connection;
+mod cookies;
+mod destination;
 mod forward;
 mod gates;
 mod handler;

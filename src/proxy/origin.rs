@@ -8,6 +8,7 @@ use idlewake_http1::tokens;
 
 use super::connection::Peer;
 use super::headers::{HOPS, Survey};
+use super::site::Site;
 use crate::routing::Client;
 
 /// A request that has been to one service this often, or through us this often in all, is going round in circles.
@@ -29,6 +30,8 @@ impl Scheme {
 
 pub(super) struct Origin {
     pub client: Client,
+    /// It has forwarding headers, and they are from a trusted proxy.
+    pub is_vouched_for: bool,
     /// The nearest address that is not a trusted proxy's.
     pub address: IpAddr,
     /// The one that the user sees.
@@ -40,27 +43,28 @@ pub(super) struct Origin {
 }
 
 impl Origin {
-    pub fn of(peer: &Peer, headers: &HeaderMap, survey: Survey) -> Self {
-        let is_ours = || survey.hops && list(headers, HOPS).any(|hop| hop == peer.worker.site.local_mark.as_bytes());
+    pub fn of(site: &Site, peer: &Peer, headers: &HeaderMap, survey: Survey) -> Self {
+        let is_ours = || survey.hops && list(headers, HOPS).any(|hop| hop == site.surroundings.local_mark.as_bytes());
         let is_local = peer.address.is_loopback() && (!survey.forwarding || is_ours());
         let mut origin = Self {
             client: if is_local { Client::Local } else { Client::Remote },
             address: peer.address,
-            scheme: peer.scheme,
+            scheme: peer.door.scheme,
+            is_vouched_for: survey.forwarding && site.trusts(peer.address),
             fresh_id: fresh_id(),
             given_id: None,
         };
-        if survey.request_id && (peer.is_trusted || is_local) {
+        if survey.request_id && (is_local || site.trusts(peer.address)) {
             origin.given_id =
                 headers.get("x-request-id").filter(|id| (1..=LONGEST_REQUEST_ID).contains(&id.len())).cloned();
         }
-        if survey.forwarding && peer.is_trusted {
-            origin.believe(peer, headers);
+        if origin.is_vouched_for {
+            origin.believe(site, headers);
         }
         origin
     }
 
-    fn believe(&mut self, peer: &Peer, headers: &HeaderMap) {
+    fn believe(&mut self, site: &Site, headers: &HeaderMap) {
         let mut chain: Vec<_> = list(headers, "x-forwarded-for").collect();
         if chain.is_empty() {
             chain.extend(forwarded(headers, "for"));
@@ -68,7 +72,7 @@ impl Origin {
         // Whatever stands further left than the first stranger, that stranger may have written.
         for address in chain.into_iter().rev().map_while(address) {
             self.address = address;
-            if !peer.worker.site.trusted_proxies.iter().any(|network| network.contains(&address)) {
+            if !site.trusts(address) {
                 break;
             }
         }

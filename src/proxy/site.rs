@@ -1,66 +1,95 @@
 //! The immutable snapshot that requests are routed by.
 
+use std::collections::HashMap;
+use std::net::IpAddr;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use ipnet::IpNet;
 
 use super::gates::Gates;
-use crate::config::{ConnectionLimits, Project};
-use crate::driver::Pool;
-use crate::routing::{PrivatePaths, Router};
+use crate::config::ConnectionLimits;
+use crate::driver::{Lineup, Pool, PublicAddress};
+use crate::routing::{Client, PrivatePaths, Router};
 use crate::tls::Tls;
 
-/// What a site needs of the running proxy.
-pub struct Surroundings<'a> {
-    /// With the port that it listens on.
-    pub tls: Option<(Tls, u16)>,
-    pub plain_port: u16,
-    pub state_folder: PathBuf,
-    pub operator_password: &'a str,
-}
-
-pub struct Site {
-    pub(super) router: Router,
-    /// In the order of the project's services.
-    pub(super) routes: Vec<Route>,
-    /// With the port that it listens on.
-    pub(super) tls: Option<(Tls, u16)>,
-    pub(super) plain_port: u16,
+/// What stays the same for as long as the proxy runs.
+pub struct Surroundings {
+    pub plain_port: Option<u16>,
     /// With its links resolved.
-    pub(super) state_folder: PathBuf,
-    pub(super) trusted_proxies: Vec<IpNet>,
-    pub(super) limits: ConnectionLimits,
+    pub state_folder: PathBuf,
+    /// Opens the paths that have a `login`.
+    pub operator_password: String,
     /// Given to apps with a local client's request. One that passes it back to us keeps the request local.
     pub(super) local_mark: String,
+    /// Whether a local client is a developer, to be shown the output of an app that fails.
+    shows_failures: bool,
+}
+
+#[derive(Clone)]
+pub struct Site {
+    pub(super) router: Arc<Router>,
+    /// By service and by version, in the router's order.
+    pub(super) routes: Arc<[Vec<Arc<Route>>]>,
+    /// With the port that it listens on.
+    pub(super) tls: Option<(Arc<Tls>, u16)>,
+    pub(super) limits: ConnectionLimits,
+    pub(super) surroundings: Arc<Surroundings>,
+    trusted_proxies: Vec<IpNet>,
 }
 
 pub(super) struct Route {
     pub pool: Arc<Pool>,
+    pub address: Arc<PublicAddress>,
     pub private_paths: PrivatePaths,
-    pub gates: Gates,
+    pub gates: Arc<Gates>,
+}
+
+impl Surroundings {
+    pub fn new(plain_port: Option<u16>, state_folder: PathBuf, shows_failures: bool) -> anyhow::Result<Self> {
+        let (operator_password, local_mark) = (random_secret()?, format!("_{:.16}", random_secret()?));
+        Ok(Self { plain_port, state_folder, operator_password, local_mark, shows_failures })
+    }
 }
 
 impl Site {
-    /// `pools` are in the order of the project's services.
-    pub fn new(project: &Project, pools: &[Arc<Pool>], surroundings: Surroundings<'_>) -> anyhow::Result<Self> {
-        let Surroundings { tls, plain_port, state_folder, operator_password } = surroundings;
-        let route = |pool: &Arc<Pool>| Route {
-            pool: pool.clone(),
-            private_paths: PrivatePaths::new(&pool.service.lifecycle),
-            gates: Gates::new(&pool.service, operator_password),
+    /// A pool that was in the `earlier` site keeps its gates, and so what its rate limits have counted.
+    pub fn new(
+        lineup: &Lineup,
+        tls: Option<(Arc<Tls>, u16)>,
+        surroundings: Arc<Surroundings>,
+        earlier: Option<&Self>,
+    ) -> Self {
+        let kept = earlier.iter().flat_map(|site| site.routes.iter().flatten());
+        let kept: HashMap<_, _> = kept.map(|route| (Arc::as_ptr(&route.pool), route)).collect();
+        let route = |pool: &Arc<Pool>| match (kept.get(&Arc::as_ptr(pool)), pool.address()) {
+            (Some(&route), address) if route.address == address => route.clone(),
+            (kept, address) => Arc::new(Route {
+                pool: pool.clone(),
+                address,
+                private_paths: PrivatePaths::new(&pool.service.lifecycle),
+                gates: kept.map_or_else(
+                    || Gates::new(&pool.service, &surroundings.operator_password).into(),
+                    |route| route.gates.clone(),
+                ),
+            }),
         };
-
-        Ok(Self {
-            router: Router::new(project),
-            routes: pools.iter().map(route).collect(),
+        Self {
+            router: lineup.router.clone(),
+            routes: lineup.pools.iter().map(|versions| versions.iter().map(route).collect()).collect(),
             tls,
-            plain_port,
-            state_folder,
-            trusted_proxies: project.front.trusted_proxies.clone(),
-            limits: project.front.limits,
-            local_mark: format!("_{:.16}", random_secret()?),
-        })
+            trusted_proxies: lineup.project.front.trusted_proxies.clone(),
+            limits: lineup.project.front.limits,
+            surroundings,
+        }
+    }
+
+    pub(super) fn shows_failures_to(&self, client: Client) -> bool {
+        self.surroundings.shows_failures && client == Client::Local
+    }
+
+    pub(super) fn trusts(&self, address: IpAddr) -> bool {
+        self.trusted_proxies.iter().any(|network| network.contains(&address))
     }
 }
 

@@ -1,36 +1,44 @@
 //! The wiring: a project and its options to a running proxy, and back down.
 
-mod shutdown;
+mod front;
+mod guests;
+mod signals;
 
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::Context as _;
+use sd_notify::NotifyState;
+use tokio::signal::unix::{SignalKind, signal};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::admin::Admin;
 use crate::build::Builder;
-use crate::config::{Project, Service};
+use crate::config::Project;
 use crate::cron::Cron;
-use crate::driver::{Budget, Context, Pool, PublicAddress, Unavailable};
+use crate::deploy::Fleet;
+use crate::driver::{Context, Lineup};
 use crate::launcher::local::{LocalLauncher, Settings};
-use crate::proxy::{ListenAddress, Listeners, Site, Surroundings, Workers, random_secret};
-use crate::routing::public_host;
-use crate::store::StateFolder;
-use crate::sys;
+use crate::proxy::{ListenAddress, Listeners, Site, Surroundings, Workers};
+use crate::store::{Socket, StateFolder};
 use crate::telemetry::{Console, Telemetry};
-use crate::tls::{self, Tls};
-use shutdown::StopSignals;
+use crate::{sys, tls};
+use front::Front;
+use signals::StopSignals;
 
+pub const DEFAULT_PORT: u16 = 8080;
 /// A longer list would push everything else off the screen.
 const ANNOUNCED_SERVICES: usize = 20;
 
 pub struct Options {
+    /// With none, and no inherited listener, [`DEFAULT_PORT`] on loopback.
     pub listen: Vec<ListenAddress>,
     pub tls_listen: Vec<ListenAddress>,
-    pub local_ca: std::path::PathBuf,
+    pub local_ca: PathBuf,
     pub workers: usize,
     /// Otherwise cron jobs run only on command.
     pub keeps_schedules: bool,
@@ -38,37 +46,105 @@ pub struct Options {
     pub epilogue: Option<fn(u16) -> String>,
 }
 
-impl Options {
-    /// Whether anything listens beyond loopback.
-    pub fn is_public(&self) -> bool {
-        self.listen.iter().chain(&self.tls_listen).any(ListenAddress::is_public)
-    }
+/// Where the services come from.
+pub enum Supply {
+    Files {
+        path: PathBuf,
+        watches: bool,
+    },
+    /// From `idlewake run`. The proxy ends with the last of them.
+    Guests,
 }
 
-/// Serves until a signal says to stop. The calling runtime becomes the control thread.
-pub async fn run(project: Project, state: StateFolder, options: Options) -> anyhow::Result<()> {
-    let mut signals = StopSignals::watch()?;
+/// Serves until it is told to stop. The calling runtime becomes the control thread.
+pub async fn run(project: Project, supply: Supply, state: StateFolder, options: Options) -> anyhow::Result<()> {
+    let (mut signals, hangups) = (StopSignals::watch()?, signal(SignalKind::hangup())?);
     let descriptor_limit = sys::process::set_descriptor_limit(None)?;
-    if let Some(tls) = project.front.tls.as_ref().filter(|_| options.tls_listen.is_empty()) {
-        return Err(tls
-            .place
-            .problem(
-                "tls is configured, and nothing listens for it",
-                "add --tls-listen, as in --tls-listen 0.0.0.0:443",
-            )
-            .into());
-    }
-    let listeners = Listeners::bind(&options.listen, &options.tls_listen)?;
-    let (addresses, tls_addresses) = (listeners.plain.clone(), listeners.tls.clone());
-    let port = addresses.first().map_or(80, SocketAddr::port);
-    let admin_socket = state.bind_admin_socket().context("cannot open the admin socket in the state folder")?;
-    let is_public = options.is_public();
+    let (database, listeners) = (state.open_database()?, listen(&options)?);
+    let (addresses, tls_addresses, is_public) = (listeners.plain.clone(), listeners.tls.clone(), listeners.is_public());
+    let admin_socket = state.bind(Socket::Admin)?;
     let launcher = LocalLauncher::start(Settings { data_folder: state.data_folder(), is_public, descriptor_limit })
         .context("cannot start the spawner")?;
-    for service in &project.services {
-        launcher.vet(service).with_context(|| service.place.to_string())?;
-    }
+    let console = start_console()?;
+    let context = Arc::new(Context::new(project.into(), database, Arc::new(Telemetry::new(console.clone())))?);
 
+    let (state_folder, port) = (state.path().canonicalize()?, addresses.first().map(SocketAddr::port));
+    let is_for_developer = !matches!(supply, Supply::Files { watches: false, .. });
+    let surroundings = Arc::new(Surroundings::new(port, state_folder.clone(), is_for_developer)?);
+    let front = Arc::new(Front {
+        launcher: launcher.clone(),
+        cron: Arc::new(Cron::new(context.clone(), options.keeps_schedules)),
+        is_public,
+        site: watch::Sender::new(Site::new(&context.lineup(), None, surroundings.clone(), None)),
+        surroundings,
+        tls_port: tls_addresses.first().map(SocketAddr::port),
+        tls_folders: tls::Folders { local_ca: options.local_ca, acme: state.acme_folder() },
+        tls: Default::default(),
+        workers: options.workers,
+        inner: Default::default(),
+    });
+    let builder = Builder::new(context.clone(), Arc::new(launcher.clone()), state_folder.clone());
+    let source = if let Supply::Files { path, .. } = &supply { Some(path.clone()) } else { None };
+    let fleet = Fleet::start(context.clone(), builder, front.clone(), state_folder, source)?;
+    let budgeted = context.clone();
+    tokio::spawn(async move { budgeted.budget.enforce(&budgeted).await });
+
+    // When one of these ends, so does the proxy.
+    let mut errands = JoinSet::new();
+    errands.spawn(signals::reload_on_hangup(hangups, fleet.clone(), console.clone()));
+    let teller = console.clone();
+    match supply {
+        Supply::Files { watches: false, .. } => {}
+        Supply::Files { watches: true, .. } => {
+            drop(errands.spawn(fleet.clone().watch(move |news| teller.announce(news))?))
+        }
+        Supply::Guests => drop(errands.spawn(guests::host(state.bind(Socket::Guests)?, fleet.clone()))),
+    }
+    let workers = Workers::start(0..options.workers, &front.site)?;
+    workers.listen(listeners);
+    announce(&console, &context.lineup(), &addresses, &tls_addresses);
+    if let Some((epilogue, port)) = options.epilogue.zip(port) {
+        console.print(format_args!("{}", epilogue(port)));
+    }
+    let admin = Admin {
+        context: context.clone(),
+        fleet,
+        cron: front.cron.clone(),
+        listeners: addresses,
+        tls_listeners: tls_addresses,
+        operator_password: front.surroundings.operator_password.clone(),
+    };
+    tokio::spawn(admin.serve(admin_socket));
+    signals::notify(&[NotifyState::Ready]);
+
+    tokio::select! {
+        () = signals.next() => {}
+        _ = errands.join_next() => {}
+    }
+    signals::notify(&[NotifyState::Stopping]);
+    console.announce("stopping; a second signal skips the wait");
+    errands.shutdown().await;
+    tokio::select! {
+        () = drain(workers, &front, &context) => {}
+        () = signals.next() => {}
+    }
+    launcher.finish().await;
+    state.remove_sockets();
+    console.finish();
+    Ok(())
+}
+
+fn listen(options: &Options) -> anyhow::Result<Listeners> {
+    let mut listeners = Listeners::inherit()?;
+    let by_default = options.listen.is_empty() && listeners.is_empty();
+    listeners.bind(
+        if by_default { &[ListenAddress::Loopback(DEFAULT_PORT)] } else { &options.listen },
+        &options.tls_listen,
+    )?;
+    Ok(listeners)
+}
+
+fn start_console() -> std::io::Result<Console> {
     let console = Console::start()?;
     let diagnostics = console.clone();
     tracing_subscriber::fmt()
@@ -78,95 +154,33 @@ pub async fn run(project: Project, state: StateFolder, options: Options) -> anyh
         .finish()
         .with(Targets::new().with_target("idlewake", tracing::Level::INFO))
         .init();
-    let telemetry = Arc::new(Telemetry::new(console.clone()));
-    let context = Arc::new(Context {
-        project: project.name.clone(),
-        database: state.open_database()?,
-        budget: Budget::new(project.memory_budget),
-        deployment_id: jiff::Timestamp::now().as_millisecond(),
-        program: std::env::current_exe()?,
-        launcher: Arc::new(launcher.clone()),
-        telemetry: telemetry.clone(),
-        control: tokio::runtime::Handle::current(),
-    });
-    let folders = tls::Folders { local_ca: options.local_ca, acme: state.acme_folder() };
-    let tls = tls_addresses
-        .first()
-        .map(|address| Tls::start(&project, folders).map(|tls| (tls, address.port())))
-        .transpose()?;
-    let new_pool = |service: &Arc<Service>| {
-        Pool::new(service.clone(), public_address(&project, service, port, tls.as_ref()), context.clone())
-    };
-    let pools = project.services.iter().map(new_pool).collect::<anyhow::Result<Vec<_>>>()?;
-    let state_folder = state.path().canonicalize()?;
-    let builder = Builder::new(context.clone(), state_folder.clone());
-    let mut builds: JoinSet<()> = pools.iter().filter_map(|pool| builder.provide(pool)).collect();
-    let cron = Arc::new(Cron::new(&project, &pools, &context)?);
-    if options.keeps_schedules {
-        cron.keep_schedules();
-    }
-    let budgeted = pools.clone();
-    tokio::spawn(async move { context.budget.enforce(budgeted).await });
-    let operator_password = random_secret()?;
-    let surroundings = Surroundings { tls, plain_port: port, state_folder, operator_password: &operator_password };
-    let workers = Workers::start(options.workers, listeners, &Arc::new(Site::new(&project, &pools, surroundings)?))?;
-
-    announce(&console, &project, &addresses, &tls_addresses, &pools);
-    if let Some(epilogue) = options.epilogue {
-        console.print(format_args!("{}", epilogue(port)));
-    }
-    tokio::spawn(
-        Admin {
-            project,
-            listeners: addresses,
-            tls_listeners: tls_addresses,
-            pools: pools.clone(),
-            telemetry,
-            cron: cron.clone(),
-            operator_password,
-        }
-        .serve(admin_socket),
-    );
-
-    signals.next().await;
-    console.print(format_args!("idlewake: stopping; a second signal skips the wait"));
-    cron.close();
-    builds.shutdown().await;
-    for pool in pools.iter().filter(|pool| pool.program().is_none()) {
-        pool.open(Err(Unavailable::Broken("the proxy stopped during its build".into())));
-    }
-    tokio::select! {
-    () = shutdown::drain(workers, pools) => {}
-           () = signals.next() => {}
-       }
-    launcher.finish().await;
-    state.remove_admin_socket();
-    console.finish();
-    Ok(())
+    Ok(console)
 }
 
-fn public_address(project: &Project, service: &Service, plain_port: u16, tls: Option<&(Tls, u16)>) -> PublicAddress {
-    let host = public_host(project, service);
-    let (scheme, port, usual) =
-        tls.filter(|(tls, _)| tls.redirects(&host)).map_or(("http", plain_port, 80), |(_, port)| ("https", *port, 443));
-    PublicAddress { scheme, authority: if port == usual { host } else { format!("{host}:{port}") } }
+/// Clients first, while the pools still run, so that even a queued request is served.
+async fn drain(workers: Workers, front: &Front, context: &Context) {
+    front.cron.close();
+    for building in context.pools().iter().filter(|pool| pool.program().is_none()) {
+        drop(building.shut_down());
+    }
+    let limit = context.pools().iter().map(|pool| pool.service.lifecycle.drain_timeout).max().unwrap_or_default();
+    workers.drain(limit).await;
+    front.drain_inner(limit).await;
+    context.pools().iter().map(|pool| pool.shut_down()).collect::<JoinSet<_>>().join_all().await;
 }
 
-fn announce(console: &Console, project: &Project, plain: &[SocketAddr], tls: &[SocketAddr], pools: &[Arc<Pool>]) {
+fn announce(console: &Console, lineup: &Lineup, plain: &[SocketAddr], tls: &[SocketAddr]) {
     let addresses: Vec<_> =
         plain.iter().map(SocketAddr::to_string).chain(tls.iter().map(|address| format!("{address} (TLS)"))).collect();
-    console.print(format_args!("idlewake: serving {}, listening on {}", project.name, addresses.join(", ")));
-    let shown = &pools[..pools.len().min(ANNOUNCED_SERVICES)];
+    console.announce(&format!("serving {}, listening on {}", lineup.project.name, addresses.join(", ")));
+    let shown: Vec<_> = lineup.pools.iter().take(ANNOUNCED_SERVICES).map(|versions| &versions[0]).collect();
     let width = shown.iter().map(|pool| pool.service.id.service.as_str().len()).max().unwrap_or(0);
-    for pool in shown {
-        console.print(format_args!(
-            "  {:width$}  {:9}  {}",
-            pool.service.id.service,
-            pool.service.scaling.kind(),
-            pool.url()
-        ));
+    for pool in &shown {
+        let (id, kind) = (&pool.service.id, pool.service.scaling.kind());
+        let copy = pool.deployed.map(|_| format!("  (the deployed {})", id.version)).unwrap_or_default();
+        console.print(format_args!("  {:width$}  {kind:9}  {}{copy}", id.service, pool.url()));
     }
-    if pools.len() > shown.len() {
-        console.print(format_args!("  and {} more; `idlewake status` lists them", pools.len() - shown.len()));
+    if lineup.pools.len() > shown.len() {
+        console.print(format_args!("  and {} more; `idlewake status` lists them", lineup.pools.len() - shown.len()));
     }
 }

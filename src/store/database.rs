@@ -2,10 +2,13 @@
 
 use std::collections::HashMap;
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use parking_lot::Mutex;
 use rusqlite::Connection;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
 
 use crate::config::Name;
 
@@ -13,10 +16,24 @@ use crate::config::Name;
 const MIGRATIONS: &[&str] = &[
     "CREATE TABLE load_history (service TEXT NOT NULL, slot INTEGER NOT NULL, load REAL NOT NULL, PRIMARY KEY (service, slot)) WITHOUT ROWID",
     "CREATE TABLE cron_jobs (key TEXT PRIMARY KEY, memory TEXT NOT NULL) WITHOUT ROWID",
+    "CREATE TABLE services (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
+     CREATE TABLE overrides (key TEXT PRIMARY KEY, overrides TEXT NOT NULL) WITHOUT ROWID",
 ];
 
-/// Every call blocks.
-pub struct Database(Mutex<Connection>);
+/// The tables that hold one JSON document for each key.
+#[derive(Clone, Copy, Debug, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum Table {
+    CronJobs,
+    /// Each service's deployed versions and its split.
+    Services,
+    /// What commands have changed about each version.
+    Overrides,
+}
+
+/// Calls block, unless they are `async`.
+#[derive(Clone)]
+pub struct Database(Arc<Mutex<Connection>>);
 
 impl Database {
     pub fn open(path: &Path) -> anyhow::Result<Self> {
@@ -33,24 +50,29 @@ impl Database {
                 upgrade.pragma_update(None, "user_version", done)?;
             }
             upgrade.commit()?;
-            Ok(Self(Mutex::new(connection)))
+            Ok(Self(Mutex::new(connection).into()))
         };
         open().with_context(|| format!("cannot use {}", path.display()))
     }
 
-    /// What is remembered of each job, as JSON, by its key.
-    pub fn cron_jobs(&self) -> rusqlite::Result<HashMap<String, String>> {
+    pub fn documents<T: DeserializeOwned>(&self, table: Table) -> anyhow::Result<HashMap<String, T>> {
         let connection = self.0.lock();
-        let mut query = connection.prepare("SELECT key, memory FROM cron_jobs")?;
-        query.query_map([], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
+        let mut query = connection.prepare(&format!("SELECT * FROM {table}"))?;
+        let rows = query
+            .query_and_then([], |row| anyhow::Ok((row.get(0)?, serde_json::from_str(row.get_ref(1)?.as_str()?)?)))?;
+        rows.collect::<Result<_, _>>().with_context(|| format!("cannot read the table {table} of the state database"))
     }
 
-    pub fn remember_cron_job(&self, key: &str, memory: &str) -> rusqlite::Result<()> {
-        self.0.lock().execute("INSERT OR REPLACE INTO cron_jobs VALUES (?, ?)", [key, memory]).map(drop)
-    }
-
-    pub fn forget_cron_job(&self, key: &str) -> rusqlite::Result<()> {
-        self.0.lock().execute("DELETE FROM cron_jobs WHERE key = ?", [key]).map(drop)
+    /// `None` removes it. It is on disk when this returns.
+    pub async fn put(&self, table: Table, key: String, document: Option<&impl Serialize>) -> anyhow::Result<()> {
+        let (connection, text) = (self.0.clone(), document.map(serde_json::to_string).transpose()?);
+        let write = move || match text {
+            Some(text) => {
+                connection.lock().execute(&format!("INSERT OR REPLACE INTO {table} VALUES (?, ?)"), [key, text])
+            }
+            None => connection.lock().execute(&format!("DELETE FROM {table} WHERE key = ?"), [key]),
+        };
+        tokio::task::spawn_blocking(write).await?.map(drop).context("cannot write to the state database")
     }
 
     /// By service, since its traffic outlasts any one version.

@@ -7,9 +7,20 @@ use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
-use socket2::{Domain, SockAddr, Socket, Type};
+use socket2::{Domain, SockAddr, Type};
 
 use crate::config::Name;
+
+/// How the refusal of a second proxy begins.
+pub const IN_USE: &str = "another proxy is using";
+
+#[derive(Clone, Copy, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Socket {
+    Admin,
+    /// For `idlewake run`.
+    Guests,
+}
 
 pub struct StateFolder {
     path: PathBuf,
@@ -31,7 +42,7 @@ impl StateFolder {
         match folder.handle.try_lock() {
             Ok(()) => Ok(folder),
             Err(TryLockError::WouldBlock) => {
-                bail!("another proxy is using {}; stop it, or give this one its own --state", path.display())
+                bail!("{IN_USE} {}; stop it, or give this one its own --state", path.display())
             }
             Err(TryLockError::Error(error)) => Err(error).context("cannot lock the state folder"),
         }
@@ -43,6 +54,14 @@ impl StateFolder {
         let bytes = project_folder.as_os_str().as_encoded_bytes().iter();
         let hash = bytes.fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193));
         Self::default_named(&format!("{}-{hash:08x}", Name::of_folder(project_folder)))
+    }
+
+    /// The folder that `--state` named, or else the default.
+    pub fn named_or(
+        named: Option<&Path>,
+        default: impl FnOnce() -> anyhow::Result<PathBuf>,
+    ) -> anyhow::Result<PathBuf> {
+        named.map_or_else(default, |path| Ok(path.to_owned()))
     }
 
     pub fn default_named(name: &str) -> anyhow::Result<PathBuf> {
@@ -84,22 +103,24 @@ impl StateFolder {
     }
 
     /// By way of the open folder, since a socket's path can hold only 107 bytes.
-    pub fn admin_socket(&self) -> PathBuf {
-        format!("/proc/self/fd/{}/admin.sock", self.handle.as_raw_fd()).into()
+    pub fn socket(&self, socket: Socket) -> PathBuf {
+        format!("/proc/self/fd/{}/{socket}.sock", self.handle.as_raw_fd()).into()
     }
 
-    pub fn bind_admin_socket(&self) -> io::Result<tokio::net::UnixListener> {
-        self.remove_admin_socket();
-        let socket = Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
-        socket.bind(&SockAddr::unix(self.admin_socket())?)?;
+    pub fn bind(&self, name: Socket) -> anyhow::Result<tokio::net::UnixListener> {
+        let (path, socket) = (self.socket(name), socket2::Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?);
+        let _ = fs::remove_file(&path);
+        socket
+            .bind(&SockAddr::unix(&path)?)
+            .with_context(|| format!("cannot open the {name} socket in the state folder"))?;
         // Before listening, so that nobody else can ever connect, even in a folder that is open to all.
-        fs::set_permissions(self.admin_socket(), Permissions::from_mode(0o600))?;
+        fs::set_permissions(path, Permissions::from_mode(0o600))?;
         socket.listen(128)?;
-        tokio::net::UnixListener::from_std(socket.into())
+        Ok(tokio::net::UnixListener::from_std(socket.into())?)
     }
 
-    pub fn remove_admin_socket(&self) {
-        let _ = fs::remove_file(self.admin_socket());
+    pub fn remove_sockets(&self) {
+        [Socket::Admin, Socket::Guests].into_iter().for_each(|socket| drop(fs::remove_file(self.socket(socket))));
     }
 }
 

@@ -4,5 +4,5 @@ mod database;
 pub mod files;
 mod folder;
 
-pub use database::Database;
-pub use folder::StateFolder;
+pub use database::{Database, Table};
+pub use folder::{IN_USE, Socket, StateFolder};

@@ -45,6 +45,11 @@ impl Console {
         self.0.changed.notify_all();
     }
 
+    /// News of the proxy itself.
+    pub fn announce(&self, news: &str) {
+        news.lines().for_each(|line| self.print(format_args!("idlewake: {}", super::printable(line))));
+    }
+
     /// Waits a moment for the last lines to be written.
     pub fn finish(&self) {
         let mut backlog = self.0.backlog.lock();

@@ -43,6 +43,8 @@ pub enum Kind {
     Output,
     RequestFailed,
     Command,
+    /// A deploy, a change of traffic or a reload.
+    Release,
     Build,
     Cron,
     Scaled,

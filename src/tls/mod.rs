@@ -20,7 +20,8 @@ use tokio_rustls::server::TlsStream;
 
 pub use local_ca::LocalCa;
 
-use crate::config::{Project, normalize_host};
+use crate::config::{self, Project, normalize_host};
+use crate::routing::Router;
 use acme::Acme;
 use files::CertificateFile;
 
@@ -45,21 +46,15 @@ struct Sources {
 }
 
 impl Tls {
-    /// Call it on the control thread, where it starts ordering the certificates that the project names.
-    pub fn start(project: &Project, folders: Folders) -> anyhow::Result<Self> {
-        let settings = project.front.tls.as_ref();
+    /// Call it on the control thread.
+    pub fn new(settings: Option<&config::Tls>, folders: &Folders) -> anyhow::Result<Self> {
         let files = settings
             .iter()
             .flat_map(|tls| &tls.certificates)
             .map(CertificateFile::open)
             .collect::<Result<Vec<_>, _>>()?;
-        let acme =
-            settings.and_then(|tls| tls.acme.clone()).map(|acme| Arc::new(Acme::new(acme, project, &folders.acme)));
-        let sources = Arc::new(Sources { files, acme, local_ca: LocalCa::new(folders.local_ca) });
-        for name in project.domains.iter().chain(project.services.iter().flat_map(|service| &service.hosts)) {
-            sources.acme_for(name).and_then(|acme| acme.manage(name));
-        }
-
+        let acme = settings.and_then(|tls| tls.acme.clone()).map(|acme| Arc::new(Acme::new(acme, &folders.acme)));
+        let sources = Arc::new(Sources { files, acme, local_ca: LocalCa::new(folders.local_ca.clone()) });
         let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()?;
         let mut config = builder.with_no_client_auth().with_cert_resolver(sources.clone());
@@ -74,6 +69,19 @@ impl Tls {
             challenge_config: challenge_config.into(),
             redirect: settings.and_then(|tls| tls.redirect),
         })
+    }
+
+    /// Starts ordering the certificates that the project names.
+    pub fn follow(&self, project: &Project, router: &Arc<Router>) {
+        self.sources.acme.iter().for_each(|acme| acme.follow(Some(router.clone())));
+        for name in project.domains.iter().chain(router.offers().iter().flat_map(|offer| &offer.hosts)) {
+            self.sources.acme_for(name).and_then(|acme| acme.manage(name));
+        }
+    }
+
+    /// It orders no more, as another takes its place.
+    pub fn close(&self) {
+        self.sources.acme.iter().for_each(|acme| acme.follow(None));
     }
 
     /// `None` if the client was an authority, checking a challenge.
@@ -103,6 +111,11 @@ impl Tls {
     pub fn challenge_answer(&self, path: &str) -> Option<String> {
         self.sources.acme.as_ref()?.http_answer(path.strip_prefix("/.well-known/acme-challenge/")?)
     }
+}
+
+/// When the certificate in a file expires.
+pub fn expiry_of(pair: &config::CertificatePair) -> Result<SystemTime, config::Problem> {
+    Ok(CertificateFile::open(pair)?.current().not_after)
 }
 
 fn is_challenge(hello: &ClientHello<'_>) -> bool {

@@ -75,7 +75,7 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
         if query.get("sick_if").is_some_and(|file| Path::new(file).exists()) {
             500
         } else {
-            number("status").unwrap_or(200)
+            number("status").unwrap_or(FLAGS.status)
         },
         std::process::id(),
         PEAK.load(SeqCst),
@@ -129,6 +129,12 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
         let lock = std::fs::File::create(query.get("lock").cloned().unwrap_or(std::process::id().to_string()))?;
         lock.lock()?;
         pause(millis);
+    }
+    if let Some(file) = query.get("append").map(Path::new) {
+        std::fs::create_dir_all(file.parent().unwrap())?;
+        let draft = if query.contains_key("by_renaming") { Path::new("draft") } else { file };
+        std::fs::write(draft, std::fs::read_to_string(file).unwrap_or_default() + "x")?;
+        std::fs::rename(draft, file)?;
     }
     if let Some(file) = query.get("file") {
         drop(busy);

@@ -46,6 +46,9 @@ struct Flags {
     /// Its keeper cannot see into it, unless that is root.
     #[arg(long)]
     non_dumpable: bool,
+    /// What it answers, unless the query says otherwise.
+    #[arg(long, default_value_t = 200)]
+    status: u64,
     #[arg(long)]
     h2c: bool,
     /// One connection at a time.

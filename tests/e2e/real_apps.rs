@@ -37,3 +37,60 @@ fn a_slow_import_under_gunicorn_shows_as_loading() {
     let run: serde_json::Value = serde_json::from_str(&proxy.cli("coldstart default --runs 1 --json")).unwrap();
     assert!(run["phases_ms"]["load"]["p50"].as_f64().unwrap() > 900.0, "{run}");
 }
+
+const DJANGO_VIEWS: &str = "
+from django.contrib.auth.models import Group
+from django.http import HttpResponse
+from django.urls import path
+from django.views.decorators.csrf import csrf_exempt
+import uuid
+urlpatterns = [
+    path('add', csrf_exempt(lambda request: HttpResponse(Group.objects.create(name=uuid.uuid4().hex).id))),
+    path('', lambda request: HttpResponse(Group.objects.count())),
+]
+";
+
+#[test]
+#[ignore = "needs Django"]
+fn django_keeps_every_row_across_deploys_and_rollbacks() {
+    let setup = Setup::running("serve").file("requirements.txt", "django");
+    let shell = |script| {
+        assert!(
+            std::process::Command::new("sh")
+                .args(["-c", script])
+                .current_dir(setup.folder())
+                .output()
+                .unwrap()
+                .status
+                .success()
+        )
+    };
+    shell("django-admin startproject shop . && python3 manage.py migrate");
+    let setup = setup.file("shop/urls.py", DJANGO_VIEWS);
+    let developing = crate::developing::Run::start(&setup, &["python3", "manage.py", "runserver"]);
+    assert_eq!(developing.get("/").ok().text(), "0");
+    drop(developing);
+    crate::harness::eventually("its proxy has gone", || !setup.folder().join("state/admin.sock").exists());
+
+    assert!(setup.command("init").output().unwrap().status.success());
+    let proxy = setup.start();
+    proxy.cli("wake default");
+    let load = crate::harness::SteadyLoad::start(proxy.address, "/add");
+    proxy.cli("deploy");
+    proxy.write("shop/wsgi.py", "import no_such_module");
+    assert!(proxy.cli_error("deploy").contains("No module named 'no_such_module'"));
+    std::fs::copy(proxy.path("state/versions/default/v2/shop/wsgi.py"), proxy.path("shop/wsgi.py")).unwrap();
+    proxy.cli("rollback");
+    let added = load.replies().len();
+    assert_eq!(proxy.get("/").text(), added.to_string());
+}
+
+#[test]
+#[ignore = "needs Vite"]
+fn vite_runs_with_no_file_and_no_port() {
+    let setup = Setup::running("run")
+        .file("package.json", r#"{"scripts": {"dev": "vite"}}"#)
+        .file("index.html", "<p>hello</p>");
+    let run = crate::developing::Run::start(&setup, &["--", "npm", "run", "dev", "--no-update-notifier"]);
+    assert!(run.get("/").ok().text().contains("/@vite/client"));
+}

@@ -17,7 +17,7 @@ const MOST_JOBS: usize = 1000;
 const RETRY_KEYS: &[&str] =
     &["job_retry_limit", "job_age_limit", "min_backoff_seconds", "max_backoff_seconds", "max_doublings"];
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, PartialEq)]
 pub struct CronJob {
     pub place: Place,
     pub url: PathAndQuery,

@@ -16,6 +16,18 @@ pub(super) struct Account {
     pub home: PathBuf,
 }
 
+#[derive(Clone, Copy)]
+pub struct Owner {
+    pub uid: u32,
+    pub gid: u32,
+}
+
+/// Who is to own the files that we make for a service, if not we.
+pub fn owner_of(service: &crate::config::Service) -> anyhow::Result<Option<Owner>> {
+    let account = service.containment.user.as_deref().map(Account::to_become).transpose()?.flatten();
+    Ok(account.map(|Account { uid, gid, .. }| Owner { uid, gid }))
+}
+
 impl Account {
     /// `None` if it is the user that we run as already.
     pub fn to_become(user: &str) -> anyhow::Result<Option<Self>> {

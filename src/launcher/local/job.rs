@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::Settings;
 use super::accounts::Account;
 use crate::config::{Listen, Scaling};
-use crate::launcher::Launch;
+use crate::launcher::{Launch, Streams};
 
 /// What an app inherits of the proxy's environment, beside `LC_*`. The rest may hold secrets.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
@@ -28,6 +28,8 @@ pub(super) struct Job {
     pub port: u16,
     /// A port that the app insists on.
     pub fixed_port: Option<u16>,
+    /// Whether a port of the app's own choosing will do.
+    pub takes_any_port: bool,
     pub confine: bool,
     pub proxy_is_public: bool,
     pub sample_interval: Duration,
@@ -37,7 +39,7 @@ pub(super) struct Job {
 
 impl Job {
     pub fn new(launch: Launch, account: Option<Account>, port: u16, settings: &Settings) -> Self {
-        let Launch { service, command, own_folder, variables: own_variables, .. } = launch;
+        let Launch { service, command, own_folder, variables: own_variables, streams } = launch;
         let containment = &service.containment;
         let acts_on_usage = containment.memory.is_some()
             || matches!(&service.scaling, Scaling::Automatic(automatic) if automatic.needs_usage());
@@ -52,6 +54,7 @@ impl Job {
             listen: containment.listen,
             port,
             fixed_port: containment.port,
+            takes_any_port: matches!(streams, Streams::Ours),
             confine: containment.confine,
             proxy_is_public: settings.is_public,
             sample_interval: Duration::from_millis(if acts_on_usage { 500 } else { 5000 }),

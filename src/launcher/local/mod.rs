@@ -9,7 +9,6 @@ mod keeper;
 mod ports;
 pub mod spawner;
 mod spawner_link;
-mod wire;
 
 use std::io;
 use std::os::fd::AsFd;
@@ -23,10 +22,11 @@ use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Ending, Launch, Launcher, News, Process, Signal};
+use super::{Ending, Launch, Launcher, News, Process, Signal, Streams, wire};
 use crate::config::Service;
 use crate::telemetry::LineSplitter;
 use accounts::Account;
+pub use accounts::{Owner, owner_of};
 use job::Job;
 use ports::Ports;
 use spawner_link::SpawnerLink;
@@ -113,11 +113,16 @@ impl Shared {
         mut signals: UnboundedReceiver<Signal>,
         news: &UnboundedSender<News>,
     ) -> io::Result<Ending> {
-        let log = launch.log.clone();
         let (control, keepers_end) = std::os::unix::net::UnixStream::pair()?;
         // One pipe for both streams keeps their lines in order.
         let (output, apps_end) = io::pipe()?;
-        self.spawner.request_keeper(&[keepers_end.as_fd(), apps_end.as_fd()]).await?;
+        let (control_end, ours) =
+            (keepers_end.as_fd(), [rustix::stdio::stderr(), rustix::stdio::stdout(), rustix::stdio::stdin()]);
+        let (descriptors, mut lines) = match &launch.streams {
+            Streams::Log(log) => (vec![control_end, apps_end.as_fd()], Some(LineSplitter::new(log.clone()))),
+            Streams::Ours => ([&[control_end], &ours[..]].concat(), None),
+        };
+        self.spawner.request_keeper(&descriptors).await?;
         drop((keepers_end, apps_end));
         // Worked out while the spawner forks.
         let port = self.ports.promise()?;
@@ -131,7 +136,7 @@ impl Shared {
 
         let mut reports = BufReader::with_capacity(512, reports).lines();
         let mut output = pipe::Receiver::from_owned_fd(output.into())?;
-        let (mut lines, mut chunk) = (LineSplitter::new(log), Vec::with_capacity(OUTPUT_READ_SIZE));
+        let mut chunk = Vec::with_capacity(OUTPUT_READ_SIZE);
         let (mut output_open, mut ending) = (true, None);
         loop {
             tokio::select! {
@@ -149,7 +154,7 @@ impl Shared {
                 },
                 read = output.read_buf(&mut chunk), if output_open => {
                     output_open = read? > 0;
-                    lines.push(&chunk);
+                    lines.iter_mut().for_each(|lines| lines.push(&chunk));
                     chunk.clear();
                     // An app that prints without pause must not hold up other instances' starts.
                     tokio::task::yield_now().await;
@@ -159,8 +164,10 @@ impl Shared {
         let mut rest = io::Read::take(io::PipeReader::from(output.into_nonblocking_fd()?), PIPE_CAPACITY as u64);
         // It ends in WouldBlock if the pipe was passed to a process that is not ours.
         let _ = io::Read::read_to_end(&mut rest, &mut chunk);
-        lines.push(&chunk);
-        lines.finish();
+        if let Some(mut lines) = lines {
+            lines.push(&chunk);
+            lines.finish();
+        }
         Ok(ending.unwrap_or_else(|| {
             let _ = std::fs::remove_dir_all(&job.temporary_folder);
             Ending::Error("its keeper was killed".into())

@@ -9,8 +9,8 @@ use std::os::unix::net::UnixStream;
 use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
-use super::{keeper, wire};
-use crate::launcher::News;
+use super::keeper;
+use crate::launcher::{News, wire};
 use crate::sys::process::{Reaped, become_reaper, children, close_inherited_descriptors, fork, reap};
 use crate::sys::signals::ChildSignals;
 use crate::sys::sockets::receive_descriptors;
@@ -54,13 +54,15 @@ pub fn run() -> io::Result<()> {
 
 impl Spawner {
     fn fork_keeper(&mut self, descriptors: Vec<OwnedFd>) {
-        let Ok([control, output]) = <[OwnedFd; 2]>::try_from(descriptors) else { return };
+        let mut descriptors = descriptors.into_iter();
+        let (Some(control), Some(errors)) = (descriptors.next(), descriptors.next()) else { return };
+        let streams = keeper::Streams { errors, output: descriptors.next(), input: descriptors.next() };
         let control = UnixStream::from(control);
         match fork() {
             Ok(Some(keeper)) => drop(self.keepers.insert(keeper, control)),
             Ok(None) => {
                 *self = Self::default();
-                keeper::run(control, output);
+                keeper::run(control, streams);
                 std::process::exit(0);
             }
             Err(error) => wire::tell(&control, &News::Ended(error.into())),

@@ -108,13 +108,13 @@ impl Activity {
 
     /// Runs `work`, and drops it if any one wait outlasts its limit.
     pub async fn limit(&self, mut work: Pin<&mut impl Future>, worker: &Worker) {
-        let limits = &worker.site.limits;
         let (mut timer, mut current) = (LazyTimer::default(), None);
         poll_fn(|cx| {
             if work.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(());
             }
             let (wait, closing) = (self.wait(), worker.closing_since.get().map(|since| since + CLOSING_GRACE));
+            let limits = worker.limits.get();
             current.take_if(|(earlier, _)| *earlier != wait);
             let mut after = |limit| current.get_or_insert_with(|| (wait, Instant::now())).1 + limit;
             let deadline = match wait {

@@ -25,7 +25,7 @@ pub(super) async fn serve(peer: &Rc<Peer>, stream: ClientStream) -> Option<Clien
         let mut builder = http1::Builder::new();
         builder
             .header_read_timeout(None)
-            .max_header_size(peer.worker.site.limits.max_header_size)
+            .max_header_size(peer.worker.limits.get().max_header_size)
             .max_buf_size(MAX_BUFFER_BYTES);
         builder.serve_connection(TokioIo::new(stream), Unpinned(service))
     };

@@ -48,7 +48,7 @@ pub(super) async fn serve(peer: &Rc<Peer>, stream: ClientStream) {
         streams.newest.set(Some(activity.clone()));
         async move { handler::handle(&peer, &activity, request).await }
     });
-    let limits = &peer.worker.site.limits;
+    let limits = &peer.worker.limits.get();
     let mut builder = http2::Builder::new(streams.clone());
     builder
         .enable_connect_protocol()

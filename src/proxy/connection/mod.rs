@@ -16,6 +16,7 @@ use tokio::net::TcpStream;
 
 pub(super) use activity::{Activity, CLOSING_GRACE, Hold, Watched};
 
+use super::listener::Door;
 use super::origin::Scheme;
 use super::tunnel::Tunnel;
 use super::worker::Worker;
@@ -27,8 +28,7 @@ pub(super) struct Peer {
     pub worker: Rc<Worker>,
     pub address: IpAddr,
     pub address_text: String,
-    pub scheme: Scheme,
-    pub is_trusted: bool,
+    pub door: Door,
     pub activity: Rc<Activity>,
     /// What an HTTP/1.1 connection turns into, once its 101 has been written.
     pub tunnel: Cell<Option<Box<Tunnel>>>,
@@ -51,14 +51,13 @@ impl Peer {
     }
 }
 
-pub(super) async fn serve(worker: &Rc<Worker>, stream: TcpStream, address: SocketAddr, scheme: Scheme) {
+pub(super) async fn serve(worker: &Rc<Worker>, stream: TcpStream, address: SocketAddr, door: Door) {
     let address = address.ip().to_canonical();
     let peer = Rc::new(Peer {
         worker: worker.clone(),
         address,
         address_text: address.to_string(),
-        scheme,
-        is_trusted: worker.site.trusted_proxies.iter().any(|network| network.contains(&address)),
+        door,
         activity: Activity::expecting_request(),
         tunnel: Cell::default(),
         raw_head: RefCell::default(),
@@ -71,8 +70,9 @@ pub(super) async fn serve(worker: &Rc<Worker>, stream: TcpStream, address: Socke
 
 // All but HTTP/1.1 is boxed, to keep small what every idle connection holds.
 async fn talk(peer: &Rc<Peer>, socket: Watched<TcpStream>) -> Option<()> {
-    let transport = match (peer.scheme, &peer.worker.site.tls) {
-        (Scheme::Https, Some((tls, _))) => Transport::Tls(Box::new(Box::pin(tls.accept(socket)).await.ok()??)),
+    let tls = peer.worker.site().tls.as_ref().filter(|_| peer.door.scheme == Scheme::Https).map(|(tls, _)| tls.clone());
+    let transport = match tls {
+        Some(tls) => Transport::Tls(Box::new(Box::pin(tls.accept(socket)).await.ok()??)),
         _ => Transport::Plain(socket),
     };
     let mut stream = ClientStream::new(transport, peer.clone());

@@ -65,7 +65,7 @@ impl AsyncRead for ClientStream {
         ready!(on_transport!(self, stream => Pin::new(stream).poll_read(cx, buffer)))?;
         if let Some(peer) = self.recorder.as_ref().filter(|peer| peer.activity.awaits_head()) {
             let (mut head, new) = (peer.raw_head.borrow_mut(), &buffer.filled()[before..]);
-            let room = peer.worker.site.limits.max_header_size.saturating_sub(head.len());
+            let room = peer.worker.limits.get().max_header_size.saturating_sub(head.len());
             head.extend_from_slice(&new[..new.len().min(room)]);
         }
         Poll::Ready(Ok(()))

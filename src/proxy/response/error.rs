@@ -8,6 +8,7 @@ use http::{HeaderValue, Response, StatusCode};
 
 use super::{REASON, ResponseBody};
 use crate::config::{ErrorCode, ErrorPage, WaitingPage};
+use crate::driver::{Pool, quoted_output};
 use crate::engine::Refusal;
 use crate::proxy::site::{Route, Site};
 use crate::routing::Client;
@@ -34,6 +35,8 @@ pub(in crate::proxy) enum ProxyError {
     RangeBeyond(u64),
     Building,
     CannotRun,
+    /// The app still runs as it was before its files last changed.
+    ChangeFailed,
     /// With how long to wait.
     RateLimited(Duration),
     Starting(WaitingPage),
@@ -101,6 +104,7 @@ impl ProxyError {
             }
             Self::Building => (UNAVAILABLE, "building", "The app is still being built."),
             Self::CannotRun => (UNAVAILABLE, "cannot_run", "The app cannot run here."),
+            Self::ChangeFailed => (UNAVAILABLE, "change_failed", "The app did not start after its last change."),
             Self::RateLimited(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit", "Too many requests."),
             Self::Starting(_) => (UNAVAILABLE, "starting", "The app is starting."),
             Self::Refused(Refusal::Shed) => (UNAVAILABLE, "shed", "The service is too busy for this request."),
@@ -123,7 +127,7 @@ impl ProxyError {
             Self::Refused(Refusal::BackingOff { .. }) => {
                 (UNAVAILABLE, "start_failed", "The app failed to start, and will be tried again.")
             }
-            Self::Refused(Refusal::Stopped) => (UNAVAILABLE, "stopped", "The service is stopped."),
+            Self::Refused(Refusal::Stopped | Refusal::Moved) => (UNAVAILABLE, "stopped", "The service is stopped."),
             Self::Refused(Refusal::OverQuota { .. }) => {
                 (UNAVAILABLE, "over_quota", "The service has used up its instance hours for today.")
             }
@@ -147,13 +151,28 @@ impl ProxyError {
         [code, ErrorCode::Default].iter().find_map(|code| pages.iter().find(|page| page.code == *code))
     }
 
-    /// Nothing of the request or of the app's output is in it.
+    /// What a developer needs to know of it.
+    fn details(&self, pool: &Pool) -> Option<String> {
+        match self {
+            Self::ChangeFailed => pool.failed_change.lock().clone(),
+            Self::CannotRun => pool.obstacle(),
+            Self::Refused(Refusal::BackingOff { .. }) => pool.last_failure().as_ref().map(ToString::to_string),
+            Self::AppClosed | Self::AppProtocol => {
+                Some(format!("Its last output:{}", quoted_output(&pool.last_output())))
+            }
+            _ => None,
+        }
+    }
+
+    /// Nothing of the request is in it, and the app's output only for its developer.
     pub fn response(self, site: &Site, route: Option<&Route>, client: Client) -> Response<ResponseBody> {
         let (status, reason, text) = self.describe();
         let mut text = format!("{status}: {text}\n");
+        let details = route.filter(|_| site.shows_failures_to(client)).and_then(|route| self.details(&route.pool));
         match (&self, client) {
+            _ if details.is_some() => text.extend(["\n", details.as_deref().unwrap_or_default(), "\n"]),
             (Self::UnknownHost, Client::Local) => {
-                for route in site.routes.iter().take(LISTED_SERVICES) {
+                for route in site.routes.iter().flatten().take(LISTED_SERVICES) {
                     let _ = writeln!(text, "  {}", route.pool.url());
                 }
             }
@@ -165,12 +184,17 @@ impl ProxyError {
             _ => {}
         }
         let mut response = super::text(status, text);
-        if let Some(page) = route.and_then(|route| self.page_among(&route.pool.service.error_pages)) {
+        if let Some(page) =
+            route.filter(|_| details.is_none()).and_then(|route| self.page_among(&route.pool.service.error_pages))
+        {
             response.headers_mut().insert(CONTENT_TYPE, page.mime_type.clone());
             *response.body_mut() = ResponseBody::Whole(page.body.clone());
         }
         let mut set = |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
         set(REASON, reason);
+        if details.is_some() {
+            set(REFRESH, "2");
+        }
         let mut wait = Duration::ZERO;
         match self {
             Self::MethodNotAllowed => set(ALLOW, "GET, HEAD"),

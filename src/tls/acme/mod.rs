@@ -8,11 +8,12 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
 use dashmap::DashMap;
+use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use tokio::sync::{Notify, watch};
 
 use super::certificate::Certificate;
-use crate::config::{self, Challenge, Project, duration::show};
+use crate::config::{self, Challenge, duration::show};
 use crate::routing::{Router, Standing};
 use crate::store::files::write_whole;
 use order::Authority;
@@ -29,7 +30,8 @@ const MOST_SECONDARY_NAMES: usize = 20;
 pub(super) struct Acme {
     authority: Authority,
     challenge: Option<Challenge>,
-    router: Router,
+    /// Says which names are ours. With none, no name is.
+    router: Mutex<Option<Arc<Router>>>,
     folder: PathBuf,
     names: DashMap<String, Arc<Managed>>,
     secondary_names: AtomicUsize,
@@ -59,7 +61,7 @@ impl State {
 }
 
 impl Acme {
-    pub fn new(settings: config::Acme, project: &Project, root: &Path) -> Self {
+    pub fn new(settings: config::Acme, root: &Path) -> Self {
         // A staging authority's certificates must not be taken for the real one's.
         let folder = root.join(
             settings
@@ -70,7 +72,7 @@ impl Acme {
         Self {
             challenge: settings.challenge,
             authority: Authority::new(settings, folder.join("account.json")),
-            router: Router::new(project),
+            router: Mutex::default(),
             folder,
             names: DashMap::new(),
             secondary_names: AtomicUsize::new(0),
@@ -78,8 +80,16 @@ impl Acme {
         }
     }
 
+    pub fn follow(&self, router: Option<Arc<Router>>) {
+        *self.router.lock() = router;
+    }
+
+    fn standing(&self, name: &str) -> Option<Standing> {
+        self.router.lock().clone()?.standing(name)
+    }
+
     pub fn covers(&self, name: &str) -> bool {
-        self.router.standing(name).is_some()
+        self.standing(name).is_some()
     }
 
     pub fn certificate(&self, name: &str) -> Option<Arc<CertifiedKey>> {
@@ -108,7 +118,7 @@ impl Acme {
         if let Some(managed) = self.names.get(name) {
             return Some(managed.clone());
         }
-        let standing = self.router.standing(name)?;
+        let standing = self.standing(name)?;
         let stored = std::fs::read(self.path(name)).ok().and_then(|pem| Certificate::from_pem(&pem, &pem).ok());
         let entry = self.names.entry(name.into()).or_try_insert_with(|| {
             if stored.is_none()
@@ -133,7 +143,7 @@ impl Acme {
 
     async fn keep_fresh(self: Arc<Self>, name: String, managed: Arc<Managed>) {
         let mut failures = 0;
-        loop {
+        while self.covers(&name) {
             let until_renewal = managed.state.borrow().until_renewal();
             if let Some(wait) = until_renewal {
                 let _ = tokio::time::timeout(wait.min(LONGEST_SLEEP), managed.due.notified()).await;
@@ -155,6 +165,9 @@ impl Acme {
                 }
             }
         }
+        self.names.remove(&name);
+        // A handshake may be waiting.
+        managed.state.send_modify(|state| state.backing_off = true);
     }
 
     async fn renew(&self, name: &str) -> anyhow::Result<Certificate> {

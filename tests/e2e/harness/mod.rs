@@ -2,12 +2,14 @@ mod client;
 pub mod http2;
 mod proxy;
 mod tls;
+mod traffic;
 
 use std::time::{Duration, Instant};
 
 pub use client::{Client, Reply};
 pub use proxy::{Proxy, Setup, binary, binary_path};
 pub use tls::trusting;
+pub use traffic::SteadyLoad;
 
 /// Generous, since a busy machine must not fail a test; only a real failure waits it out.
 pub const PATIENCE: Duration = Duration::from_secs(30);
@@ -66,7 +68,7 @@ pub fn has_ipv6() -> bool {
 }
 
 /// An outside program, killed when the test ends.
-pub struct Outsider(std::process::Child);
+pub struct Outsider(pub std::process::Child);
 
 impl Outsider {
     pub fn start(command: &mut std::process::Command) -> Self {

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::net::SocketAddr;
+use std::os::fd::OwnedFd;
 use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 
@@ -30,6 +31,7 @@ pub struct Setup {
     folder: TempDir,
     words: Vec<String>,
     wrapper: String,
+    input: Option<OwnedFd>,
     change: fn(&mut Command) -> &mut Command,
 }
 
@@ -52,6 +54,7 @@ impl Setup {
             folder,
             words: [verb, "--state", "state", "--listen", "127.0.0.1:0", "--workers", "2"].map(String::from).into(),
             wrapper: String::new(),
+            input: None,
             change: |command| command,
         }
     }
@@ -70,6 +73,23 @@ impl Setup {
         Self { wrapper: wrapper.into(), ..self }
     }
 
+    pub fn input(self, input: impl Into<OwnedFd>) -> Self {
+        Self { input: Some(input.into()), ..self }
+    }
+
+    /// Another command, with the same state folder.
+    pub fn command(&self, arguments: &str) -> Command {
+        let mut command = binary();
+        command.args(["--state", "state"]).args(arguments.split(' ')).current_dir(&self.folder);
+        command
+    }
+
+    fn write(&self, name: &str, text: &str) {
+        let path = self.folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, text).unwrap();
+    }
+
     fn spawn(&self) -> Child {
         let mut command = binary();
         if !self.wrapper.is_empty() {
@@ -80,7 +100,7 @@ impl Setup {
         command
             .args(&self.words)
             .current_dir(&self.folder)
-            .stdin(Stdio::null())
+            .stdin(self.input.as_ref().map_or(Stdio::null(), |input| input.try_clone().unwrap().into()))
             .stdout(console.try_clone().unwrap())
             .stderr(console);
         (self.change)(&mut command).spawn().unwrap()
@@ -98,9 +118,7 @@ impl Setup {
     }
 
     pub fn file(self, name: &str, text: &str) -> Self {
-        let path = self.folder.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, text).unwrap();
+        self.write(name, text);
         self
     }
 
@@ -181,9 +199,11 @@ impl Proxy {
     }
 
     pub fn command(&self, arguments: &str) -> Command {
-        let mut command = binary();
-        command.args(["--state", "state"]).args(arguments.split(' ')).current_dir(&self.setup.folder);
-        command
+        self.setup.command(arguments)
+    }
+
+    pub fn write(&self, name: &str, text: &str) {
+        self.setup.write(name, text);
     }
 
     pub fn try_cli(&self, arguments: &str) -> Output {

@@ -12,7 +12,7 @@ use socket2::{Socket, Type};
 use crate::config::Listen;
 use crate::launcher::News;
 use crate::launcher::local::job::Job;
-use crate::launcher::local::wire::tell;
+use crate::launcher::wire::tell;
 use crate::sys::seccomp::{Call, Interceptor, Verdict};
 use crate::upstream::Address;
 

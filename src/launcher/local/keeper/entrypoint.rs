@@ -15,7 +15,7 @@ use crate::sys::{process, signals};
 const SHELL: &str = "/bin/sh";
 
 /// Starts the app as the leader of a new process group.
-pub(super) fn spawn(job: &Job, input: OwnedFd, output: OwnedFd, listener: Option<&OwnedFd>) -> io::Result<Pid> {
+pub(super) fn spawn(job: &Job, [input, output, errors]: [OwnedFd; 3], listener: Option<&OwnedFd>) -> io::Result<Pid> {
     std::env::set_current_dir(&job.folder)
         .map_err(|error| io::Error::other(format!("{}: {error}", job.folder.display())))?;
     signals::unblock_all();
@@ -28,7 +28,7 @@ pub(super) fn spawn(job: &Job, input: OwnedFd, output: OwnedFd, listener: Option
         if let Some(listener) = listener {
             process::pass_as_fd3(&mut command, listener.as_fd());
         }
-        command.stdin(input.try_clone()?).stdout(output.try_clone()?).stderr(output.try_clone()?).spawn()
+        command.stdin(input.try_clone()?).stdout(output.try_clone()?).stderr(errors.try_clone()?).spawn()
     };
     let in_shell = |script: String| start(Path::new(SHELL), &[SHELL.into(), "-c".into(), script]);
     let words = plain_words(&job.entrypoint, &job.variables);

@@ -18,8 +18,8 @@ use rustix::event::{PollFd, PollFlags, Timespec, poll};
 use serde::de::DeserializeOwned;
 
 use super::job::Job;
-use super::wire::tell;
 use crate::config::Listen;
+use crate::launcher::wire::tell;
 use crate::launcher::{Ending, News, Signal};
 use crate::sys::process::{become_reaper, set_descriptor_limit};
 use crate::sys::signals::ChildSignals;
@@ -29,12 +29,20 @@ use meter::Meter;
 use search::Search;
 use tree::Tree;
 
-pub(super) fn run(control: UnixStream, output: OwnedFd) {
-    let ending = keep(&control, output).unwrap_or_else(Ending::from);
+/// The app's standard streams.
+pub(super) struct Streams {
+    pub errors: OwnedFd,
+    /// With none, it goes with the errors.
+    pub output: Option<OwnedFd>,
+    pub input: Option<OwnedFd>,
+}
+
+pub(super) fn run(control: UnixStream, streams: Streams) {
+    let ending = keep(&control, streams).unwrap_or_else(Ending::from);
     tell(&control, &News::Ended(ending));
 }
 
-fn keep(control: &UnixStream, output: OwnedFd) -> io::Result<Ending> {
+fn keep(control: &UnixStream, Streams { errors, output, input }: Streams) -> io::Result<Ending> {
     become_reaper(c"iw-keeper")?;
     // The spawner's requests came this way. Holding the socket would hide its death from the proxy.
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
@@ -47,8 +55,9 @@ fn keep(control: &UnixStream, output: OwnedFd) -> io::Result<Ending> {
     let release_confinement = confinement::begin(&job, control, &findings)?;
 
     // Never written and never closed: dev servers exit at the end of their input.
-    let (input, _held_open) = io::pipe()?;
-    let app = entrypoint::spawn(&job, input.into(), output, inherited.as_ref().map(|(socket, _)| socket))?;
+    let (silence, _held_open) = io::pipe()?;
+    let streams = [input.unwrap_or(silence.into()), output.map_or_else(|| errors.try_clone(), Ok)?, errors];
+    let app = entrypoint::spawn(&job, streams, inherited.as_ref().map(|(socket, _)| socket))?;
     let mut tree = Tree::new(app);
     tell(control, &News::Spawned { pid: app.as_raw_pid().unsigned_abs() });
     release_confinement();
@@ -111,8 +120,9 @@ impl Keeper<'_> {
                     tree.thaw();
                     self.meter.resume();
                 }
+                Some(Signal::Interrupt) if tree.interrupt() => {}
                 Some(Signal::Terminate) => tree.terminate(),
-                Some(Signal::Kill) | None => return Ok(()),
+                Some(Signal::Interrupt | Signal::Kill) | None => return Ok(()),
             }
         }
     }

@@ -12,7 +12,7 @@ use super::confinement::{Findings, USUAL_PORT};
 use crate::config::Listen;
 use crate::launcher::News;
 use crate::launcher::local::job::Job;
-use crate::launcher::local::wire::tell;
+use crate::launcher::wire::tell;
 use crate::sys::listeners::{self, Listener};
 use crate::sys::process::descendants;
 use crate::upstream::Address;
@@ -23,6 +23,11 @@ const QUICK_INTERVAL: Duration = Duration::from_micros(500);
 const SLOW_INTERVAL: Duration = Duration::from_millis(50);
 /// For a look at every port, which costs more.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
+
+/// Debuggers, live reloading and databases, which a dev command may start beside its server.
+const TOOL_PORTS: [u16; 10] = [2345, 3306, 5005, 5432, 5678, 6379, 9229, 9230, 24678, 27017];
+/// From here on the kernel hands ports out, to whatever talks among an app's own processes.
+const FIRST_RANDOM_PORT: u16 = 32768;
 
 pub(super) struct Search<'a> {
     job: &'a Job,
@@ -65,7 +70,7 @@ impl<'a> Search<'a> {
             }
             return Ok(self.next_look);
         }
-        let surveys = now >= self.next_survey;
+        let surveys = now >= self.next_survey || (self.job.takes_any_port && self.findings.sees_all());
         if surveys {
             self.next_survey = now + SURVEY_INTERVAL;
         }
@@ -93,14 +98,17 @@ impl<'a> Search<'a> {
                 || (!is_complete && listener.uid == uid && listener.address.port() == self.job.port)
         };
         let own = || listeners.iter().filter(is_own);
+        let ports = || own().map(|listener| listener.address.port());
+        let chosen = || {
+            ports()
+                .filter(|port| self.job.takes_any_port && !TOOL_PORTS.contains(port) && *port < FIRST_RANDOM_PORT)
+                .min()
+        };
         let Some(port) =
-            wanted.into_iter().flatten().find(|port| own().any(|listener| listener.address.port() == *port))
+            wanted.into_iter().flatten().find(|wanted| ports().any(|port| port == *wanted)).or_else(chosen)
         else {
             // Under confinement, its port may be one that is about to be announced.
-            for actual in own()
-                .map(|listener| listener.address.port())
-                .filter(|port| !self.findings.is_announced() && self.reported_ports.insert(*port))
-            {
+            for actual in ports().filter(|port| !self.findings.is_announced() && self.reported_ports.insert(*port)) {
                 tell(proxy, &News::WrongPort { expected: self.job.port, actual });
             }
             return Ok(());

@@ -16,6 +16,7 @@ pub(super) struct Tree {
     app: Pid,
     status: Option<ExitStatus>,
     state: State,
+    is_interrupted: bool,
 }
 
 enum State {
@@ -28,7 +29,7 @@ enum State {
 
 impl Tree {
     pub fn new(app: Pid) -> Self {
-        Self { app, status: None, state: State::Running }
+        Self { app, status: None, state: State::Running, is_interrupted: false }
     }
 
     pub fn is_running(&self) -> bool {
@@ -39,6 +40,9 @@ impl Tree {
     /// process lives: the first is often a shell, which ends at once.
     pub fn tend(&mut self) -> bool {
         let any_left = self.reap_ended();
+        if self.is_interrupted && self.status.is_some() && self.is_running() {
+            self.terminate();
+        }
         let State::Terminating(asked) = &mut self.state else { return self.status.is_none() };
         let left_group = children(getpid()).into_iter().filter(|child| getpgid(Some(*child)) != Ok(self.app));
         send(left_group.filter(|child| asked.insert(*child)), Signal::TERM);
@@ -71,6 +75,13 @@ impl Tree {
             send(stopped.iter().copied(), Signal::CONT);
             self.state = State::Running;
         }
+    }
+
+    /// Returns whether the first process is still there to take it.
+    pub fn interrupt(&mut self) -> bool {
+        self.is_interrupted = true;
+        self.signal_group(Signal::INT);
+        self.status.is_none()
     }
 
     pub fn terminate(&mut self) {

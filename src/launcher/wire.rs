@@ -1,4 +1,4 @@
-//! Between the proxy and a keeper: lines of JSON. A job and then signals one way, news the other.
+//! Between the proxy and a keeper or a guest: lines of JSON. After the first, signals one way, news the other.
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
@@ -7,7 +7,7 @@ use serde::Serialize;
 
 use crate::launcher::News;
 
-pub(super) fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
+pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     Ok(line)

@@ -1,0 +1,142 @@
+//! `idlewake deploy`, `traffic`, `rollback`, `versions`, `delete` and `reload`
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use idlewake_loadgen::report::table;
+
+use super::values::{local_time, positive_duration};
+use crate::admin::{AdminClient, Change, JournalName, JournalQuery, Selector};
+use crate::config::{Name, Project, VersionId};
+use crate::deploy::{Deployment, TrafficChange};
+use crate::driver::VersionStatus;
+use crate::routing::SplitBy;
+use crate::telemetry::Kind;
+
+#[derive(clap::Args)]
+pub struct DeployArgs {
+    /// An idlewake.yaml, a service file such as app.yaml, or a folder with either
+    #[arg(default_value = ".")]
+    path: PathBuf,
+    /// Deploy only this service; may be repeated [default: all that PATH has]
+    #[arg(long)]
+    service: Vec<Name>,
+    /// The new version's name [default: v2, v3, and so on]
+    #[arg(long, value_name = "V")]
+    version: Option<Name>,
+    /// Give it no traffic: only V-dot-SERVICE reaches it
+    #[arg(long, conflicts_with = "over")]
+    no_promote: bool,
+    /// Move the traffic gradually, over this long
+    #[arg(long, value_name = "D", value_parser = positive_duration)]
+    over: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub struct TrafficArgs {
+    service: Name,
+    /// Taken in proportion, so 0.9, 90 and 90% all do. A name alone takes everything
+    #[arg(required = true, value_name = "V=SHARE", value_delimiter = ',', value_parser = share)]
+    shares: Vec<(Name, f64)>,
+    /// What keeps a client on one version [default: as before, at first cookie]
+    #[arg(long)]
+    by: Option<SplitBy>,
+    /// Move the traffic gradually, over this long
+    #[arg(long, value_name = "D", value_parser = positive_duration)]
+    over: Option<Duration>,
+}
+
+#[derive(clap::Args)]
+pub struct DeleteArgs {
+    #[arg(value_name = "SERVICE/VERSION")]
+    target: Selector,
+    /// Delete it even though its app has written files that no other version shares
+    #[arg(long)]
+    force: bool,
+}
+
+fn share(text: &str) -> Result<(Name, f64), String> {
+    let (name, share) = text.split_once('=').unwrap_or((text, "1"));
+    let share = share.trim_end_matches('%').parse().ok().filter(|share: &f64| share.is_finite() && *share >= 0.0);
+    Ok((name.parse().map_err(|error| format!("{error}"))?, share.ok_or("write a version and its share, as in v2=10")?))
+}
+
+pub async fn deploy(args: DeployArgs, admin: &AdminClient) -> anyhow::Result<()> {
+    let project = Project::load(&args.path)?;
+    project.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
+    let all = || project.services.iter().map(|service| service.id.service.clone()).collect();
+    for service in if args.service.is_empty() { all() } else { args.service } {
+        let deployment = Deployment {
+            path: std::path::absolute(&args.path)?,
+            service: service.clone(),
+            version: args.version.clone(),
+            no_promote: args.no_promote,
+            over_s: args.over.map(|over| over.as_secs_f64()),
+        };
+        let from =
+            admin.journal(JournalName::Events, &JournalQuery { limit: Some(0), ..JournalQuery::default() }).await?.next;
+        tokio::select! {
+            result = change(Change::Deploy(deployment), admin) => result?,
+            Err(error) = show_progress(&service, from, admin) => return Err(error),
+        }
+    }
+    Ok(())
+}
+
+async fn show_progress(service: &Name, mut from: u64, admin: &AdminClient) -> anyhow::Result<()> {
+    loop {
+        let page =
+            admin.journal(JournalName::Events, &JournalQuery { from: Some(from), ..JournalQuery::default() }).await?;
+        let steps = page
+            .entries
+            .iter()
+            .filter(|entry| entry.version.service == *service && matches!(entry.kind, Kind::Build | Kind::Ready));
+        steps.for_each(|entry| eprintln!("{entry}"));
+        from = page.next;
+    }
+}
+
+pub async fn traffic(
+    TrafficArgs { service, shares, by, over }: TrafficArgs,
+    admin: &AdminClient,
+) -> anyhow::Result<()> {
+    let given = shares.len();
+    let wanted = TrafficChange {
+        service,
+        shares: shares.into_iter().collect(),
+        by,
+        over_s: over.map(|over| over.as_secs_f64()),
+    };
+    ensure!(wanted.shares.len() == given, "a version is named twice");
+    change(Change::Traffic(wanted), admin).await
+}
+
+pub async fn delete(DeleteArgs { target, force }: DeleteArgs, admin: &AdminClient) -> anyhow::Result<()> {
+    let version = target.version.context("name the version too, as in default/v2")?;
+    change(Change::Delete { id: VersionId { service: target.service, version }, force }, admin).await
+}
+
+pub async fn change(change: Change, admin: &AdminClient) -> anyhow::Result<()> {
+    Ok(admin.change(&change).await?.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?)
+}
+
+pub async fn versions(args: super::status::Args, admin: &AdminClient) -> anyhow::Result<()> {
+    let mut versions = admin.status(args.target).await?.versions;
+    versions.sort_by_key(|version| (version.id.service.clone(), version.deployed));
+    if args.json {
+        return super::print_json(&versions);
+    }
+    let row = |version: &VersionStatus| {
+        let deployed = version.deployed.map_or("the folder".into(), local_time);
+        [
+            version.id.to_string(),
+            super::status::share(version),
+            version.state.to_string(),
+            deployed,
+            version.url.clone(),
+        ]
+    };
+    Ok(table::print(&mut io::stdout(), ["VERSION", "TRAFFIC", "STATE", "DEPLOYED", "URL"], versions.iter().map(row))?)
+}

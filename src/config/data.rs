@@ -1,0 +1,63 @@
+//! What an app writes beside its code, and whether its versions share it.
+
+use std::path::{Component, Path, PathBuf};
+
+use super::error::Result;
+use super::section::{Field, Section};
+
+pub(super) const KEYS: &[&str] = &["persist", "per_version"];
+
+/// Paths are relative to the service's folder.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Data {
+    /// Shared by all versions.
+    pub persist: Vec<Persisted>,
+    /// Each version has its own, which goes with it.
+    pub per_version: Vec<PathBuf>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Persisted {
+    pub path: PathBuf,
+    /// Written with a final slash.
+    pub is_folder: bool,
+}
+
+impl Data {
+    pub(super) fn read(keys: &Section<'_>) -> Result<Self> {
+        let persisted =
+            |item: Field<'_>| Ok(Persisted { path: inner_path(item)?, is_folder: item.text()?.ends_with('/') });
+        let persist = keys.read("persist", |field| field.list(persisted))?.unwrap_or_default();
+        let own = |item: Field<'_>| match inner_path(item)? {
+            path if persist.iter().any(|shared| path.starts_with(&shared.path)) => {
+                Err(item.problem(format!("has `{}`, which `persist` shares", path.display()), "keep it in one list"))
+            }
+            path => Ok(path),
+        };
+        Ok(Self { per_version: keys.read("per_version", |field| field.list(own))?.unwrap_or_default(), persist })
+    }
+
+    /// Whether either list accounts for this file.
+    pub fn covers(&self, file: &Path) -> bool {
+        self.persist.iter().map(|shared| &shared.path).chain(&self.per_version).any(|path| is_part_of(file, path))
+    }
+}
+
+/// Whether `file` is `path`, lies under it, or is one of the files that SQLite keeps beside a database.
+pub fn is_part_of(file: &Path, path: &Path) -> bool {
+    let ending = file.as_os_str().as_encoded_bytes().strip_prefix(path.as_os_str().as_encoded_bytes());
+    matches!(ending, Some(b"" | b"-wal" | b"-shm" | b"-journal" | [b'/', ..]))
+}
+
+fn inner_path(item: Field<'_>) -> Result<PathBuf> {
+    let text = item.text()?;
+    let path: PathBuf = Path::new(text).components().filter(|part| *part != Component::CurDir).collect();
+    let is_inside = path.components().all(|part| matches!(part, Component::Normal(_))) && path.file_name().is_some();
+    if !is_inside || text.contains(['*', '?', '\\']) {
+        return Err(item.problem(
+            format!("cannot hold `{text}`"),
+            "name a file or a folder/ inside the service's folder, with forward slashes and no wildcard",
+        ));
+    }
+    Ok(path)
+}

@@ -1,0 +1,143 @@
+//! Trying a version before it gets traffic.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Context as _, anyhow, bail, ensure};
+use http::uri::PathAndQuery;
+use jiff::Timestamp;
+
+use crate::config::duration::show;
+use crate::driver::{OperationError, OwnRequest, Phase, Pool, Unavailable, quoted_output};
+use crate::engine::Duty;
+
+/// How long an app that answers no requests must stay up.
+const SILENT_TRIAL: Duration = Duration::from_secs(1);
+/// For an app's last lines to arrive, after it has failed a request.
+const OUTPUT_DELAY: Duration = Duration::from_millis(200);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Standard {
+    /// A status below 500.
+    Sound,
+    /// Any status: a developer wants to see the app's own error page.
+    Answering,
+}
+
+pub(super) struct Handover {
+    /// Those whose load is to be carried.
+    pub serving: Vec<Arc<Pool>>,
+    /// Those of them that will have no traffic.
+    pub leaving: Vec<Arc<Pool>>,
+    /// Each with the share that it is about to have.
+    pub coming: Vec<(Arc<Pool>, f64)>,
+    pub standard: Standard,
+}
+
+impl Handover {
+    /// `prepare` runs before anything starts, but after an exclusive app has ended. `commit` runs if every trial passes.
+    pub async fn run(
+        self,
+        prepare: impl Future<Output = anyhow::Result<()>>,
+        commit: impl Future<Output = anyhow::Result<()>>,
+    ) -> anyhow::Result<()> {
+        let counts: Vec<_> = self.coming.iter().map(|(pool, share)| self.instances_for(pool, *share)).collect();
+        let fresh: Vec<_> =
+            self.coming.iter().map(|(pool, _)| pool).filter(|pool| pool.duty() != Duty::Traffic).collect();
+        let involved = || fresh.iter().copied().chain(&self.leaving);
+        let makes_way = !fresh.is_empty() && involved().any(|pool| pool.service.exclusive);
+        let duties: Vec<_> = involved().map(|pool| (pool, pool.duty())).collect();
+
+        let attempt = async {
+            if makes_way {
+                send_away(&self.leaving, Duty::Paused).await;
+            }
+            prepare.await?;
+            fresh.iter().for_each(|pool| drop(pool.set_duty(Duty::Addressed)));
+            for ((pool, _), count) in self.coming.iter().zip(counts) {
+                trial(pool, count, self.standard)
+                    .await
+                    .with_context(|| format!("{} did not start", pool.service.id))?;
+            }
+            commit.await
+        };
+        let result = attempt.await;
+        if result.is_err() {
+            let gone = send_away(fresh.iter().copied(), Duty::Barred);
+            if makes_way {
+                gone.await;
+            }
+            duties.into_iter().for_each(|(pool, duty)| drop(pool.set_duty(duty)));
+        }
+        result
+    }
+
+    fn instances_for(&self, pool: &Pool, share: f64) -> u32 {
+        let (mut instances, mut requests) = (0, 0);
+        for status in self.serving.iter().map(|pool| pool.status()) {
+            instances += status.instances.iter().filter(|instance| instance.state == Phase::Serving).count();
+            requests +=
+                status.pending + status.instances.iter().map(|instance| instance.in_flight as usize).sum::<usize>();
+        }
+        let needed = (instances as f64).max(requests as f64 / f64::from(pool.service.slots));
+        ((needed * share).ceil() as u32).max(1)
+    }
+}
+
+fn send_away<'a, P: IntoIterator<Item = &'a Arc<Pool>>>(pools: P, duty: Duty) -> impl Future<Output = ()> + use<P> {
+    let departures: Vec<_> = pools.into_iter().map(|pool| pool.set_duty(duty)).collect();
+    async {
+        for gone in departures {
+            gone.await;
+        }
+    }
+}
+
+async fn trial(pool: &Arc<Pool>, count: u32, standard: Standard) -> anyhow::Result<()> {
+    match pool.built().await {
+        Err(Unavailable::OnlyStatic) => return Ok(()),
+        built => built?,
+    };
+    ensure!(!pool.overrides().is_stopped, "it is stopped; use `idlewake start {}` first", pool.service.id);
+    let began = Timestamp::now();
+    let serves = || pool.status().instances.iter().any(|instance| instance.state == Phase::Serving);
+    match pool.warm(count).await {
+        // Memory may not allow them all, until the old ones have gone.
+        Err(OperationError::Undone) if serves() => {}
+        Err(OperationError::Undone) => bail!("memory_budget or instance_hours left no room for an instance"),
+        warmed => warmed?,
+    }
+    // Listening proves little: gunicorn listens even when the app cannot be imported.
+    let (service, root) = (&pool.service, PathAndQuery::from_static("/"));
+    let (host, path) = match &service.health.readiness {
+        Some(check) => (check.host.as_deref(), check.path.as_ref()),
+        None => (None, Some(&root)),
+    };
+    let verdict = match path.filter(|_| service.serves_http() && serves()) {
+        Some(path) => {
+            let request = OwnRequest { purpose: &"its trial", host, path, headers: &[], names_version: true };
+            match tokio::time::timeout(service.lifecycle.start_timeout, pool.send(request)).await {
+                Ok(Ok(status)) if status.is_server_error() && standard == Standard::Sound => {
+                    Err(anyhow!("it answered GET {path} with {status}"))
+                }
+                Ok(Ok(_)) => Ok(()),
+                Ok(Err(error)) => Err(anyhow!("GET {path} failed: {error}")),
+                Err(_) => Err(anyhow!(
+                    "GET {path} had not ended after {}; a readiness_check names another path",
+                    show(service.lifecycle.start_timeout)
+                )),
+            }
+        }
+        None => {
+            tokio::time::sleep(SILENT_TRIAL).await;
+            Ok(())
+        }
+    };
+    if verdict.is_err() {
+        tokio::time::sleep(OUTPUT_DELAY).await;
+    }
+    match pool.last_failure().filter(|failure| failure.time >= began) {
+        Some(failure) => bail!("{failure}"),
+        None => verdict.map_err(|cause| anyhow!("{cause}{}", quoted_output(&pool.last_output()))),
+    }
+}

@@ -1,0 +1,218 @@
+//! The services that a proxy runs, and every change to them: deploys, splits, rollbacks, reloads.
+//!
+//! A change is prepared and tried beside what is running. It takes effect in one step: a write to the database, and then a
+//! new lineup. So a failure changes nothing, and a proxy that is killed comes back on one side of that step or the other.
+
+pub mod files;
+mod handover;
+mod overrides;
+mod record;
+mod release;
+mod reload;
+mod removal;
+mod traffic;
+mod versions;
+mod watch;
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::{Context as _, bail};
+use parking_lot::Mutex;
+
+pub use release::Deployment;
+pub use traffic::TrafficChange;
+
+use crate::build::Builder;
+use crate::config::{Name, Project, Service, closest};
+use crate::driver::{Context, Equipment, Lineup, Overrides, Pool};
+use crate::engine::Duty;
+use crate::routing::Router;
+use crate::store::Table;
+use files::Places;
+use record::Record;
+use versions::{Version, Versions};
+
+/// The rest of the proxy, as a change needs it.
+pub trait Stage: Send + Sync {
+    /// Fails if the service could never run here.
+    fn equip(&self, project: &Project, service: &Arc<Service>) -> anyhow::Result<Equipment>;
+    /// Takes up a project's own settings, or fails and changes nothing.
+    fn adopt(&self, project: &Project) -> anyhow::Result<()>;
+    /// From now on requests go by this.
+    fn publish(&self, lineup: &Lineup);
+}
+
+/// What a change did, for its operator to read.
+pub type Report = Vec<String>;
+
+pub struct Fleet {
+    context: Arc<Context>,
+    builder: Arc<Builder>,
+    stage: Arc<dyn Stage>,
+    places: Places,
+    /// What a reload reads.
+    source: Option<PathBuf>,
+    project: Mutex<Arc<Project>>,
+    services: Mutex<BTreeMap<Name, Versions>>,
+    /// As in the database, by version.
+    overrides: Mutex<HashMap<String, Overrides>>,
+    saving_overrides: tokio::sync::Mutex<()>,
+    reloading: tokio::sync::Mutex<()>,
+}
+
+impl Fleet {
+    /// Serves the project's services, and the versions that were deployed before. `state_folder` has its links resolved.
+    pub fn start(
+        context: Arc<Context>,
+        builder: Arc<Builder>,
+        stage: Arc<dyn Stage>,
+        state_folder: PathBuf,
+        source: Option<PathBuf>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let project = context.lineup().project.clone();
+        stage.adopt(&project)?;
+        let fleet = Arc::new(Self {
+            places: Places { state: state_folder, project: project.folder.clone() },
+            overrides: context.database.documents(Table::Overrides)?.into(),
+            project: project.clone().into(),
+            services: Mutex::default(),
+            saving_overrides: Default::default(),
+            reloading: Default::default(),
+            context,
+            builder,
+            stage,
+            source,
+        });
+        let mut services = BTreeMap::new();
+        for (name, record) in fleet.context.database.documents::<Record>(Table::Services)? {
+            let name: Name = name.parse()?;
+            services.insert(name.clone(), fleet.restore(&name, record)?);
+        }
+        fleet.places.sweep(|service| services.get(service).map(|versions| &versions.record));
+        for service in &project.services {
+            let versions = services.entry(service.id.service.clone()).or_default();
+            versions.check_folder_name(service)?;
+            let pool = fleet.new_pool(service.clone(), None, fleet.stored_overrides(&service.id))?;
+            fleet.remember_later(&pool);
+            versions.set_folder(Some(pool));
+        }
+        let names: Vec<_> = services.keys().cloned().collect();
+        *fleet.services.lock() = services;
+        fleet.publish(&names);
+        fleet.context.lineup().all().for_each(|pool| fleet.builder.provide(pool));
+        names.iter().for_each(|name| fleet.see_migration_through(name));
+        Ok(fleet)
+    }
+
+    /// Serves a command that another process runs for us, until [`Self::dismiss`].
+    pub fn host(
+        &self,
+        service: Arc<Service>,
+        launcher: Arc<dyn crate::launcher::Launcher>,
+    ) -> anyhow::Result<Arc<Pool>> {
+        let name = service.id.service.clone();
+        if let Some(other) = self.context.lineup().versions_of(&name).first() {
+            bail!("`{name}` is already running, in {}; choose another --name", other.service.folder.display());
+        }
+        let equipment = Equipment { launcher, ..self.stage.equip(&self.project(), &service)? };
+        let pool = Pool::new(service, None, Overrides::default(), equipment, self.context.clone())?;
+        self.services.lock().entry(name.clone()).or_default().set_folder(Some(pool.clone()));
+        self.publish(&[name]);
+        self.builder.provide(&pool);
+        Ok(pool)
+    }
+
+    pub fn dismiss(&self, pool: &Arc<Pool>) {
+        self.services.lock().remove(&pool.service.id.service);
+        self.publish(&[]);
+        drop(pool.set_duty(Duty::Closed));
+    }
+
+    fn project(&self) -> Arc<Project> {
+        self.project.lock().clone()
+    }
+
+    /// As they stand. Only the holder of their turn can count on that to last.
+    fn versions(&self, service: &Name) -> anyhow::Result<Versions> {
+        let services = self.services.lock();
+        let known = || services.iter().filter(|(_, versions)| !versions.all.is_empty());
+        services.get(service).filter(|versions| !versions.all.is_empty()).cloned().with_context(|| {
+            match closest(service.as_str(), known().map(|(name, _)| name.as_str())) {
+                Some(meant) => format!("there is no service `{service}`; did you mean `{meant}`?"),
+                None => format!("there is no service `{service}`; `idlewake status` lists what there is"),
+            }
+        })
+    }
+
+    /// Waits until no other change to the service is being tried. Nobody holds a turn through a build.
+    async fn take_turn(&self, service: &Name) -> (tokio::sync::OwnedMutexGuard<()>, Versions) {
+        let turn = self.services.lock().entry(service.clone()).or_default().turn.clone();
+        let guard = turn.lock_owned().await;
+        (guard, self.services.lock().entry(service.clone()).or_default().clone())
+    }
+
+    fn new_pool(
+        &self,
+        service: Arc<Service>,
+        deployed: Option<jiff::Timestamp>,
+        overrides: Overrides,
+    ) -> anyhow::Result<Arc<Pool>> {
+        let equipment = self.stage.equip(&self.project(), &service)?;
+        Pool::new(service, deployed, overrides, equipment, self.context.clone())
+    }
+
+    /// A copy that can no longer be read is kept as a version that cannot run, so that the rest are served.
+    fn restore(&self, name: &Name, record: Record) -> anyhow::Result<Versions> {
+        let mut all = Vec::new();
+        for deployed in &record.versions {
+            let (id, overrides) = (deployed.id(name), self.stored_overrides(&deployed.id(name)));
+            let root = self.places.copy(&id);
+            let open = |service| self.new_pool(Arc::new(service), Some(deployed.time), overrides);
+            let file = root.join(&deployed.file);
+            let linked = files::link(&self.places, &record.homes, &root.join(&deployed.folder), None);
+            let read = Project::load_service(&file, name).map_err(anyhow::Error::from);
+            let pool =
+                linked.and(read).and_then(|service| open(Service { id: id.clone(), ..service })).or_else(|error| {
+                    tracing::warn!("{id} cannot run: {error:#}");
+                    open(Service::unreadable(id.clone(), &file, format!("{error:#}"))?)
+                })?;
+            all.push(Version { pool, sealed: Some(deployed.sealed) });
+        }
+        Ok(Versions { record, all, ..Versions::default() })
+    }
+
+    /// The one step in which a change takes effect. The caller has the service's turn.
+    async fn commit(&self, name: &Name, versions: Versions) -> anyhow::Result<()> {
+        self.context.database.put(Table::Services, name.to_string(), Some(&versions.record)).await?;
+        self.services.lock().insert(name.clone(), versions);
+        self.publish(std::slice::from_ref(name));
+        Ok(())
+    }
+
+    /// A version can take requests before any are routed to it, and gives them up only once none are.
+    fn publish(&self, changed: &[Name]) {
+        let (project, services) = (self.project(), self.services.lock());
+        let changed = changed.iter().filter_map(|name| services.get(name));
+        let (gaining, others): (Vec<_>, Vec<_>) =
+            changed.flat_map(|versions| versions.duties(&self.places)).partition(|(_, duty)| *duty == Duty::Traffic);
+
+        let place: HashMap<_, _> =
+            project.services.iter().enumerate().map(|(index, service)| (&service.id.service, index)).collect();
+        let mut ordered: Vec<_> = services.iter().collect();
+        ordered.sort_by_key(|(name, _)| place.get(name).copied().unwrap_or(usize::MAX));
+        let (offers, pools) = ordered.into_iter().filter_map(|(_, versions)| versions.offer()).unzip();
+        let lineup = Arc::new(Lineup { router: Router::new(&project, offers).into(), project: project.clone(), pools });
+
+        gaining.iter().for_each(|(pool, duty)| drop(pool.set_duty(*duty)));
+        self.context.set_lineup(lineup.clone());
+        self.stage.publish(&lineup);
+        others.iter().for_each(|(pool, duty)| drop(pool.set_duty(*duty)));
+    }
+}
+
+/// Off the control thread, where starts and deadlines would wait for it.
+async fn on_disk<T: Send + 'static>(work: impl FnOnce() -> anyhow::Result<T> + Send + 'static) -> anyhow::Result<T> {
+    tokio::task::spawn_blocking(work).await?
+}

@@ -1,0 +1,49 @@
+//! Commands whose effect outlasts the proxy: `stop`, `start` and `scale`.
+
+use std::sync::Arc;
+
+use super::Fleet;
+use crate::config::VersionId;
+use crate::driver::{Overrides, Pool};
+use crate::engine::{Command, Duty};
+use crate::store::Table;
+
+impl Fleet {
+    /// Returns when the command has taken full effect.
+    pub async fn operate(&self, pool: &Arc<Pool>, command: Command) -> anyhow::Result<()> {
+        let done = pool.begin(command).await?;
+        self.remember(pool).await?;
+        Ok(done.await?)
+    }
+
+    pub(super) fn stored_overrides(&self, id: &VersionId) -> Overrides {
+        self.overrides.lock().get(&id.to_string()).copied().unwrap_or_default()
+    }
+
+    pub(super) async fn remember(&self, pool: &Pool) -> anyhow::Result<()> {
+        let _alone = self.saving_overrides.lock().await;
+        // A shutdown stops every version, and that is not to last.
+        if pool.duty() == Duty::Closed {
+            Ok(())
+        } else {
+            self.store_overrides(&pool.service.id, pool.overrides()).await
+        }
+    }
+
+    /// For a new pool, which has dropped a count that its file has overtaken.
+    pub(super) fn remember_later(self: &Arc<Self>, pool: &Arc<Pool>) {
+        if pool.overrides() != self.stored_overrides(&pool.service.id) {
+            let (fleet, pool) = (self.clone(), pool.clone());
+            tokio::spawn(async move { fleet.remember(&pool).await.inspect_err(|error| tracing::warn!("{error:#}")) });
+        }
+    }
+
+    pub(super) async fn store_overrides(&self, id: &VersionId, overrides: Overrides) -> anyhow::Result<()> {
+        if overrides != self.stored_overrides(id) {
+            let document = Some(&overrides).filter(|overrides| **overrides != Overrides::default());
+            self.context.database.put(Table::Overrides, id.to_string(), document).await?;
+            self.overrides.lock().insert(id.to_string(), overrides);
+        }
+        Ok(())
+    }
+}

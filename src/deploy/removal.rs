@@ -1,0 +1,94 @@
+//! Deleting versions, by command and by age.
+
+use anyhow::{bail, ensure};
+
+use super::record::Homes;
+use super::versions::{Version, Versions};
+use super::{Fleet, Report, files, on_disk};
+use crate::config::{Name, VersionId};
+use crate::driver::Overrides;
+use crate::engine::Duty;
+
+impl Fleet {
+    /// With `force`, what the app wrote in its own copy goes too.
+    pub async fn delete(&self, id: VersionId, force: bool) -> anyhow::Result<Report> {
+        self.versions(&id.service)?;
+        let (turn, versions) = self.take_turn(&id.service).await;
+        let version = versions.get(&id.version)?.clone();
+        ensure!(version.sealed.is_some(), "{id} is the project's own folder; take it out of the files, and reload");
+        ensure!(
+            versions.all.len() == 1 || !versions.split().has(&id.version),
+            "{id} has traffic; move that with `idlewake traffic` first"
+        );
+        let refuse_own_data = async || match self.own_data(&versions, &version).await? {
+            Some(found) if !force => bail!("{found}; save what you need of that, and add --force"),
+            _ => Ok(()),
+        };
+        refuse_own_data().await?;
+        let homes = self.withdraw(versions.clone(), &id).await?;
+        drop(turn);
+        self.clear_away(&version, homes, force).await?;
+        Ok(vec![format!("{id} is deleted")])
+    }
+
+    /// Deletes the oldest of the versions beyond `keep_versions`.
+    pub(super) async fn prune(&self, service: &Name) -> Report {
+        let (_turn, mut versions) = self.take_turn(service).await;
+        let (split, mut report) = (versions.split(), Report::new());
+        let spare = versions.all.iter().rev().filter(|version| version.sealed.is_some() && !split.has(version.name()));
+        for version in spare.skip(self.project().keep_versions).cloned().collect::<Vec<_>>() {
+            let id = &version.pool.service.id;
+            let is_fallback = versions.record.earlier_splits.last().is_some_and(|split| split.has(&id.version));
+            if is_fallback || !version.pool.status().instances.is_empty() {
+                continue;
+            }
+            let attempt = async {
+                if let Some(found) = self.own_data(&versions, &version).await? {
+                    return Ok(format!("note: {found}, so it is not pruned"));
+                }
+                let homes = self.withdraw(versions.clone(), id).await?;
+                versions = self.versions(service)?;
+                self.clear_away(&version, homes, false).await.map(|()| format!("{id} is pruned"))
+            };
+            report.push(
+                attempt.await.unwrap_or_else(|error: anyhow::Error| format!("warning: cannot prune {id}: {error:#}")),
+            );
+        }
+        report
+    }
+
+    async fn own_data(&self, versions: &Versions, version: &Version) -> anyhow::Result<Option<String>> {
+        let (places, homes, version) = (self.places.clone(), versions.record.homes.clone(), version.clone());
+        on_disk(move || Ok(files::own_data(&places, &homes, &version))).await
+    }
+
+    async fn withdraw(&self, mut versions: Versions, id: &VersionId) -> anyhow::Result<Homes> {
+        versions.all.retain(|version| *version.name() != id.version);
+        versions.record.forget(&id.version);
+        versions.record.split.take_if(|split| split.has(&id.version));
+        let homes = versions.record.homes.clone();
+        self.commit(&id.service, versions).await.map(|()| homes)
+    }
+
+    async fn clear_away(&self, version: &Version, homes: Homes, force: bool) -> anyhow::Result<()> {
+        let id = &version.pool.service.id;
+        version.pool.set_duty(Duty::Closed).await;
+        self.store_overrides(id, Overrides::default()).await?;
+        // An app may write as it ends.
+        let (places, ended, shared) = (self.places.clone(), version.clone(), homes.clone());
+        match on_disk(move || Ok(files::own_data(&places, &shared, &ended))).await? {
+            Some(found) if !force => bail!("{id} is gone, but its files are kept: {found}"),
+            _ => self.remove_files(id, homes).await,
+        }
+    }
+
+    pub(super) async fn remove_files(&self, id: &VersionId, homes: Homes) -> anyhow::Result<()> {
+        let (places, id, builds) = (self.places.clone(), id.clone(), self.builder.folder_of(id));
+        on_disk(move || {
+            // There may be none.
+            let _ = std::fs::remove_dir_all(builds);
+            places.remove_copy(&id, &homes)
+        })
+        .await
+    }
+}

@@ -1,0 +1,119 @@
+//! One service's versions, and which of them have traffic.
+
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use jiff::Timestamp;
+
+use super::files::Places;
+use super::record::Record;
+use crate::config::{Name, Problem, Service};
+use crate::driver::Pool;
+use crate::engine::Duty;
+use crate::routing::{Offer, Shares, Split};
+
+#[derive(Clone, Default)]
+pub(super) struct Versions {
+    pub record: Record,
+    /// The one in the folder if there is one, and then the deployed ones by age.
+    pub all: Vec<Version>,
+    pub turn: Arc<tokio::sync::Mutex<()>>,
+    /// Held through a deploy's build as well.
+    pub deploying: Arc<tokio::sync::Mutex<()>>,
+}
+
+#[derive(Clone)]
+pub(super) struct Version {
+    pub pool: Arc<Pool>,
+    /// When a deployed copy's build ended.
+    pub sealed: Option<Timestamp>,
+}
+
+impl Version {
+    pub fn name(&self) -> &Name {
+        &self.pool.service.id.version
+    }
+}
+
+impl Versions {
+    pub fn folder(&self) -> Option<&Arc<Pool>> {
+        self.all.first().filter(|version| version.sealed.is_none()).map(|version| &version.pool)
+    }
+
+    /// Returns the one that it replaces.
+    pub fn set_folder(&mut self, pool: Option<Arc<Pool>>) -> Option<Arc<Pool>> {
+        let count = usize::from(self.folder().is_some());
+        self.all.splice(..count, pool.map(|pool| Version { pool, sealed: None })).next().map(|version| version.pool)
+    }
+
+    pub fn check_folder_name(&self, service: &Service) -> Result<(), Problem> {
+        match self.record.has(&service.id.version) {
+            true => Err(service
+                .place
+                .problem(format!("{} is the name of a deployed version", service.id), "give `version` another")),
+            false => Ok(()),
+        }
+    }
+
+    pub fn get(&self, name: &Name) -> anyhow::Result<&Version> {
+        self.all.iter().find(|version| version.name() == name).with_context(|| {
+            let names: Vec<_> = self.all.iter().map(|version| version.name().as_str()).collect();
+            format!("there is no version `{name}`; use one of: {}", names.join(", "))
+        })
+    }
+
+    /// A stored split, in the names that the versions have now.
+    pub fn resolved(&self, stored: &Split) -> Split {
+        let folder = self.folder().map(|pool| &pool.service.id.version);
+        stored.mapped(|name| if self.record.has(name) { Some(name.clone()) } else { folder.cloned() })
+    }
+
+    pub fn split(&self) -> Split {
+        match (&self.record.split, self.folder()) {
+            (Some(stored), _) => self.resolved(stored),
+            (None, Some(pool)) => Split::of(Shares::all_to(pool.service.id.version.clone())),
+            (None, None) => Split::default(),
+        }
+    }
+
+    pub fn with_traffic(&self) -> Vec<Version> {
+        let split = self.split();
+        self.all.iter().filter(|version| split.has(version.name())).cloned().collect()
+    }
+
+    /// Whether these could harm the service's data by running at once.
+    pub fn would_collide<'a>(&self, together: impl IntoIterator<Item = &'a Service>, places: &Places) -> bool {
+        let together: Vec<_> = together.into_iter().collect();
+        together.len() > 1
+            && together.iter().any(|service| service.exclusive)
+            && (!self.record.homes.is_empty()
+                || together.iter().any(|service| !service.data.persist.is_empty())
+                || places.data(&together[0].id.service).read_dir().is_ok_and(|mut entries| entries.next().is_some()))
+    }
+
+    pub fn duties(&self, places: &Places) -> Vec<(Arc<Pool>, Duty)> {
+        let serving = self.with_traffic();
+        let duty = |version: &Version| match () {
+            () if serving.iter().any(|other| other.name() == version.name()) => Duty::Traffic,
+            () if self.would_collide(serving.iter().chain([version]).map(|version| &*version.pool.service), places) => {
+                Duty::Barred
+            }
+            () => Duty::Addressed,
+        };
+        self.all.iter().map(|version| (version.pool.clone(), duty(version))).collect()
+    }
+
+    /// Names and `internal` belong to the service, so the project's files still decide them after a deploy.
+    pub fn offer(&self) -> Option<(Offer, Vec<Arc<Pool>>)> {
+        let (split, mut pools) =
+            (self.split(), self.all.iter().map(|version| version.pool.clone()).collect::<Vec<_>>());
+        let share = |index: &usize| split.shares.of(&pools[*index].service.id.version);
+        let lead = (0..pools.len()).max_by(|a, b| share(a).total_cmp(&share(b)))?;
+        pools[..=lead].rotate_right(1);
+        let (own, lead) = (&self.folder().unwrap_or(&pools[0]).service, &pools[0].service);
+        let hosts =
+            own.hosts.iter().chain(lead.hosts.iter().filter(|host| !own.hosts.contains(host))).cloned().collect();
+        let versions = pools.iter().map(|pool| pool.service.clone()).collect();
+        Some((Offer { versions, hosts, internal: own.internal || lead.internal, split }, pools))
+    }
+}

@@ -1,0 +1,51 @@
+//! An instance that another process runs for us: the command of an `idlewake run`.
+
+use std::path::PathBuf;
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::unbounded_channel;
+
+use super::{Ending, Launch, Launcher, News, Process};
+use crate::config::{Name, Problem, Service};
+
+/// A guest's first line. News follows it, and signals come back after the [`Welcome`].
+#[derive(Serialize, Deserialize)]
+pub struct Hello {
+    pub name: Name,
+    pub folder: PathBuf,
+}
+
+/// The URL, or why there is none.
+pub type Welcome = Result<String, String>;
+
+impl Hello {
+    /// One instance, whose limits leave time to sit in a debugger.
+    pub fn service(&self) -> Result<Service, Problem> {
+        let mut service = Service::from_text(
+            "{entrypoint: guest, start_timeout: 1d, request_timeout: 1d, stream_idle_timeout: 1d,
+              automatic_scaling: {min_instances: 1, max_instances: 1, max_concurrent_requests: 1000}}",
+        )?;
+        (service.id.service, service.folder) = (self.name.clone(), self.folder.clone());
+        Ok(service)
+    }
+}
+
+/// It has one process to give.
+pub struct Guest(Mutex<Option<Process>>);
+
+impl Guest {
+    pub fn new(process: Process) -> Self {
+        Self(Some(process).into())
+    }
+}
+
+impl Launcher for Guest {
+    fn launch(&self, _: Launch) -> Process {
+        self.0.lock().take().unwrap_or_else(|| {
+            let (outbox, news) = unbounded_channel();
+            let _ = outbox.send(News::Ended(Ending::Error("its command has ended".into())));
+            Process { signals: unbounded_channel().0, news }
+        })
+    }
+}

@@ -1,0 +1,44 @@
+//! One service as clients can reach it: its versions, and their shares of its requests.
+
+use std::sync::Arc;
+
+use super::{Shard, Shares, Split, SplitBy};
+use crate::config::{Name, Service};
+
+#[derive(Clone)]
+pub struct Offer {
+    /// Never empty. The first leads: it has the largest share, and takes what cannot be split.
+    pub versions: Vec<Arc<Service>>,
+    pub split: Split,
+    pub hosts: Vec<String>,
+    /// Only local clients may reach it.
+    pub internal: bool,
+}
+
+impl Offer {
+    pub fn sole(service: &Arc<Service>) -> Self {
+        Self {
+            versions: vec![service.clone()],
+            split: Split::of(Shares::all_to(service.id.version.clone())),
+            hosts: service.hosts.clone(),
+            internal: service.internal,
+        }
+    }
+
+    pub fn name(&self) -> &Name {
+        &self.versions[0].id.service
+    }
+
+    pub fn position(&self, version: &str) -> Option<usize> {
+        self.versions.iter().position(|service| service.id.version.as_str() == version)
+    }
+
+    /// The version for a request that names none. `shard` is asked only if there is a choice.
+    pub fn choose(&self, shard: impl FnOnce(SplitBy) -> Shard) -> usize {
+        if self.versions.len() == 1 || !self.split.is_divided() {
+            return 0;
+        }
+        let chosen = self.split.version_for(shard(self.split.by), jiff::Timestamp::now);
+        chosen.and_then(|version| self.position(version.as_str())).unwrap_or(0)
+    }
+}

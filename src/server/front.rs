@@ -1,0 +1,130 @@
+//! The proxy's face toward clients, kept in step with the services behind it.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::Context as _;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::config::{self, Name, Project, Service};
+use crate::cron::Cron;
+use crate::deploy::Stage;
+use crate::driver::{Equipment, Lineup, PublicAddress};
+use crate::launcher::local::LocalLauncher;
+use crate::proxy::{Listeners, Site, Surroundings, Workers};
+use crate::routing::{Offer, public_host};
+use crate::tls::{self, Tls};
+
+pub(super) struct Front {
+    pub launcher: LocalLauncher,
+    pub cron: Arc<Cron>,
+    pub is_public: bool,
+    pub surroundings: Arc<Surroundings>,
+    pub site: watch::Sender<Site>,
+    pub tls_port: Option<u16>,
+    pub tls_folders: tls::Folders,
+    /// With the settings that it was made from.
+    pub tls: Mutex<Option<(Arc<Tls>, Option<config::Tls>)>>,
+    /// How many workers serve the outside.
+    pub workers: usize,
+    pub inner: Mutex<Inner>,
+}
+
+/// The ports by which services call each other. They have a worker of their own, which outlasts the others at shutdown.
+#[derive(Default)]
+pub(super) struct Inner {
+    worker: Option<Workers>,
+    ports: HashMap<Name, SocketAddr>,
+}
+
+impl Front {
+    pub async fn drain_inner(&self, limit: Duration) {
+        let worker = self.inner.lock().worker.take();
+        if let Some(worker) = worker {
+            worker.drain(limit).await;
+        }
+    }
+
+    fn own_port(&self, service: &Name) -> std::io::Result<SocketAddr> {
+        let Inner { worker, ports } = &mut *self.inner.lock();
+        if !ports.contains_key(service) {
+            let worker = match worker {
+                Some(worker) => worker,
+                None => worker.insert(Workers::start(self.workers..self.workers + 1, &self.site)?),
+            };
+            let listener = Listeners::own_port(service.clone())?;
+            ports.insert(service.clone(), listener.plain[0]);
+            worker.listen(listener);
+        }
+        Ok(ports[service])
+    }
+
+    fn tls(&self) -> Option<(Arc<Tls>, u16)> {
+        self.tls.lock().as_ref().map(|(tls, _)| tls.clone()).zip(self.tls_port)
+    }
+
+    /// `version` is one without traffic, which needs a name of its own.
+    fn address(&self, project: &Project, offer: &Offer, version: Option<&Name>) -> PublicAddress {
+        let locate = |version| {
+            let (host, plain_port) = (public_host(project, offer, version), self.surroundings.plain_port);
+            let secure = self.tls().filter(|(tls, _)| plain_port.is_none() || tls.redirects(&host));
+            let (scheme, port, usual) =
+                secure.map_or(("http", plain_port.unwrap_or(80), 80), |(_, port)| ("https", port, 443));
+            (scheme, if port == usual { host } else { format!("{host}:{port}") })
+        };
+        let (scheme, authority) = locate(None);
+        let own = if version.is_some() { locate(version) } else { (scheme, authority.clone()) };
+        PublicAddress { scheme, authority, url: format!("{}://{}", own.0, own.1) }
+    }
+}
+
+impl Stage for Front {
+    fn equip(&self, project: &Project, service: &Arc<Service>) -> anyhow::Result<Equipment> {
+        if self.is_public && service.containment.user.is_none() && rustix::process::geteuid().is_root() {
+            let cause = format!("service `{}` would face the network as root", service.id.service);
+            return Err(service.place.problem(cause, "add `user: NAME`, or `user: root` if you mean it").into());
+        }
+        self.launcher.vet(service).with_context(|| service.place.to_string())?;
+        let variable = |used: &Name| {
+            let name = format!("IDLEWAKE_URL_{}", used.as_str().to_ascii_uppercase().replace('-', "_"));
+            self.own_port(used)
+                .map(|address| (name, format!("http://{address}")))
+                .context("cannot open a port for `uses`")
+        };
+        Ok(Equipment {
+            launcher: Arc::new(self.launcher.clone()),
+            address: self.address(project, &Offer::sole(service), None),
+            variables: service.uses.iter().map(variable).collect::<Result<_, _>>()?,
+        })
+    }
+
+    fn adopt(&self, project: &Project) -> anyhow::Result<()> {
+        let (settings, mut current) = (&project.front.tls, self.tls.lock());
+        if let (Some(tls), None) = (settings, self.tls_port) {
+            let remedy = "add --tls-listen, as in --tls-listen 0.0.0.0:443";
+            return Err(tls.place.problem("tls is configured, and nothing listens for it", remedy).into());
+        }
+        let is_outdated =
+            self.tls_port.is_some() && current.as_ref().is_none_or(|(_, made_from)| made_from != settings);
+        let new = is_outdated.then(|| Tls::new(settings.as_ref(), &self.tls_folders)).transpose()?;
+        self.cron.follow(&project.cron)?;
+        if let Some((old, _)) = new.and_then(|new| current.replace((new.into(), settings.clone()))) {
+            old.close();
+        }
+        Ok(())
+    }
+
+    fn publish(&self, lineup: &Lineup) {
+        self.tls().iter().for_each(|(tls, _)| tls.follow(&lineup.project, &lineup.router));
+        for (offer, pools) in lineup.router.offers().iter().zip(&lineup.pools) {
+            for pool in pools {
+                let version = Some(&pool.service.id.version).filter(|version| !offer.split.has(version));
+                pool.set_address(self.address(&lineup.project, offer, version));
+            }
+        }
+        self.site.send_modify(|site| *site = Site::new(lineup, self.tls(), self.surroundings.clone(), Some(site)));
+    }
+}

@@ -61,6 +61,9 @@ impl Fleet {
         self.vet(&source.service, &versions, no_promote || over.is_some())?;
         let id = self.name_version(&name, version, &versions)?;
 
+        // A deploy that was cut short may have left a build under this name.
+        self.remove_files(&id, Homes::new()).await?;
+
         let mut new = None;
         let result = self.release(&id, &source, &versions, (!no_promote).then_some(over), &mut new).await;
         if result.is_err() {

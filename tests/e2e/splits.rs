@@ -14,7 +14,7 @@ fn two_versions() -> Proxy {
 }
 
 fn is_new(client: &mut Client, headers: &[&str]) -> bool {
-    client.send("GET /", headers).reply().ok().text().contains("default/v2#")
+    client.send("GET /", &[&["Host: 127.0.0.1"], headers].concat()).reply().ok().text().contains("default/v2#")
 }
 
 #[test]
@@ -41,7 +41,7 @@ fn a_cookie_or_an_address_keeps_its_version_even_across_a_restart() {
         let mut seen = HashMap::new();
         for host in 0..60 {
             let address = format!("X-Forwarded-For: 192.0.2.{host}");
-            let first = proxy.connect().send("GET /", &[&address]).reply();
+            let first = proxy.connect().send("GET /", &["Host: 127.0.0.1", &address]).reply();
             let cookie =
                 first.header("set-cookie").map(|line| format!("Cookie: a=b; {}", line.split(';').next().unwrap()));
             assert_eq!(cookie.as_ref().is_some_and(|cookie| cookie.contains("GOOGAPPUID=")), by == "cookie");

@@ -9,6 +9,7 @@ pub mod deploy;
 pub mod driver;
 pub mod engine;
 pub mod launcher;
+pub mod outside;
 pub mod proxy;
 pub mod routing;
 pub mod server;

@@ -7,22 +7,26 @@ use std::time::Duration;
 
 use anyhow::Context as _;
 use axum::Json;
-use axum::extract::{Path, Query, State};
+use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use http::StatusCode;
+use http::header::CONTENT_TYPE;
 use serde::{Deserialize, Serialize};
 
-use super::Selector;
+use super::{Selector, metrics, network};
 use crate::config::{Name, VersionId, closest, normalize_host};
 use crate::cron::{Cron, Run, RunError};
 use crate::deploy::{Deployment, Fleet, Report, TrafficChange};
-use crate::driver::{Context, Explanation, Pool, VersionStatus};
+use crate::driver::{Context, Explanation, History, Pool, VersionStatus};
 use crate::engine::{Command, Duty};
+use crate::proxy::{ListenAddress, Site, Surroundings, reachable};
 use crate::routing::Client;
-use crate::telemetry::{Entry, Page};
+use crate::telemetry::{Alert, Entry, Page};
 
 /// How long a follower's request is held when nothing is logged.
 const FOLLOW_WAIT: Duration = Duration::from_secs(30);
+
+const OPENAPI: &str = include_str!("../../docs/openapi.json");
 
 type Answer<T> = Result<Json<T>, (StatusCode, String)>;
 
@@ -32,8 +36,12 @@ pub struct Admin {
     pub listeners: Vec<SocketAddr>,
     pub tls_listeners: Vec<SocketAddr>,
     pub cron: Arc<Cron>,
-    /// Opens the paths that have a `login`, until the proxy exits.
-    pub operator_password: String,
+    pub surroundings: Arc<Surroundings>,
+    pub site: tokio::sync::watch::Receiver<Site>,
+    /// The names by which it may be reached on TCP.
+    pub hosts: Vec<String>,
+    /// Its address on TCP and the dashboard's URL, once it listens there.
+    pub dashboard: parking_lot::Mutex<Option<(SocketAddr, String)>>,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -44,10 +52,10 @@ pub struct ProjectStatus {
     pub listeners: Vec<SocketAddr>,
     pub tls_listeners: Vec<SocketAddr>,
     pub versions: Vec<VersionStatus>,
+    pub alerts: Vec<Alert>,
 }
 
-#[derive(Clone, Copy, Debug, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
+#[derive(Clone, Copy, Debug, strum::Display)]
 #[strum(serialize_all = "snake_case")]
 pub enum JournalName {
     Logs,
@@ -57,6 +65,7 @@ pub enum JournalName {
 #[derive(Debug, Default, Serialize, Deserialize)]
 pub struct JournalQuery {
     pub target: Option<Selector>,
+    pub instance: Option<u32>,
     /// The `next` of an earlier page. With it, the answer waits for news.
     pub from: Option<u64>,
     pub limit: Option<usize>,
@@ -112,17 +121,41 @@ pub enum Change {
 }
 
 impl Admin {
-    pub async fn serve(self, socket: tokio::net::UnixListener) {
-        let routes = axum::Router::new()
+    pub async fn serve(self: Arc<Self>, socket: tokio::net::UnixListener) {
+        let _ = axum::serve(socket, self.routes()).await;
+    }
+
+    /// Does nothing more if it listens on TCP already.
+    pub fn open_to_network(self: &Arc<Self>, address: ListenAddress) -> anyhow::Result<(SocketAddr, String)> {
+        let mut dashboard = self.dashboard.lock();
+        if let Some(open) = &*dashboard {
+            return Ok(open.clone());
+        }
+        let guard = Arc::new(network::Guard::new(&self.surroundings.state_folder, self.hosts.clone())?);
+        let bound = network::serve(self, guard.clone(), address.first())?;
+        let token = percent_encoding::utf8_percent_encode(&guard.token, percent_encoding::NON_ALPHANUMERIC);
+        Ok(dashboard.insert((bound, format!("http://{}/#token={token}", reachable(bound)))).clone())
+    }
+
+    pub(super) fn routes(self: &Arc<Self>) -> axum::Router {
+        axum::Router::new()
+            .route("/openapi.json", get(([(CONTENT_TYPE, "application/json")], OPENAPI)))
+            .route("/metrics", get(scrape))
+            .route("/history", get(history))
+            .route("/dashboard", post(open_dashboard))
             .route("/status", get(status))
             .route("/commands", post(operate))
             .route("/changes", post(change))
             .route("/cron", get(async |State(admin): State<Arc<Admin>>| Json(admin.cron.list())).post(run_job))
-            .route("/login", get(async |State(admin): State<Arc<Admin>>| Json(admin.operator_password.clone())))
+            .route(
+                "/login",
+                get(async |State(admin): State<Arc<Admin>>| Json(admin.surroundings.operator_password.clone())),
+            )
             .route("/explain", get(explain))
             .route("/custom-metrics", post(set_metric))
-            .route("/{journal}", get(journal));
-        let _ = axum::serve(socket, routes.with_state(Arc::new(self))).await;
+            .route("/logs", get(|admin, query| journal(admin, JournalName::Logs, query)))
+            .route("/events", get(|admin, query| journal(admin, JournalName::Events, query)))
+            .with_state(self.clone())
     }
 
     /// The version with the most traffic comes first. There is at least one.
@@ -177,6 +210,7 @@ async fn status(
         listeners: admin.listeners.clone(),
         tls_listeners: admin.tls_listeners.clone(),
         versions: pools.iter().map(|pool| pool.status()).collect(),
+        alerts: admin.context.telemetry.alerts.active(),
     }))
 }
 
@@ -214,7 +248,7 @@ async fn change(State(admin): State<Arc<Admin>>, Json(change): Json<Change>) -> 
 
 async fn journal(
     State(admin): State<Arc<Admin>>,
-    Path(name): Path<JournalName>,
+    name: JournalName,
     Query(query): Query<JournalQuery>,
 ) -> Answer<Page> {
     // The lines of a version that failed its deploy, or was deleted, can still be read.
@@ -226,12 +260,28 @@ async fn journal(
     if let Some(from) = query.from {
         let _ = tokio::time::timeout(FOLLOW_WAIT, journal.wait_for(from)).await;
     }
-    let wanted = |entry: &Entry| query.target.as_ref().is_none_or(|target| target.matches(&entry.version));
+    let wanted = |entry: &Entry| {
+        query.target.as_ref().is_none_or(|target| target.matches(&entry.version))
+            && query.instance.is_none_or(|instance| entry.instance == Some(instance))
+    };
     Ok(Json(journal.read(query.from.unwrap_or(0), query.limit.unwrap_or(usize::MAX), wanted)))
 }
 
 async fn explain(State(admin): State<Arc<Admin>>, Query(Targeted { target }): Query<Targeted>) -> Answer<Explanation> {
     Ok(Json(admin.find(&target)?[0].explain()))
+}
+
+async fn history(State(admin): State<Arc<Admin>>, Query(Targeted { target }): Query<Targeted>) -> Answer<History> {
+    Ok(Json(admin.find(&target)?[0].history()))
+}
+
+async fn scrape(State(admin): State<Arc<Admin>>) -> impl axum::response::IntoResponse {
+    let certificates = admin.site.borrow().certificate_expiries();
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&admin.context, &certificates))
+}
+
+async fn open_dashboard(State(admin): State<Arc<Admin>>) -> Answer<String> {
+    see_through(async move { Ok(admin.open_to_network(ListenAddress::Loopback(0))?.1) }).await
 }
 
 async fn set_metric(

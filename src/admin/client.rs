@@ -79,6 +79,19 @@ impl AdminClient {
         self.call(Method::POST, "/cron", serde_json::to_vec(&JobChoice { job: job.into() })?).await
     }
 
+    pub async fn metrics(&self) -> anyhow::Result<Bytes> {
+        self.exchange(Method::GET, "/metrics", Vec::new()).await
+    }
+
+    /// With the token in it.
+    pub async fn dashboard_url(&self) -> anyhow::Result<String> {
+        self.call(Method::POST, "/dashboard", Vec::new()).await
+    }
+
+    pub fn state_folder(&self) -> &Path {
+        self.state.path()
+    }
+
     pub async fn operator_password(&self) -> anyhow::Result<String> {
         self.get("login", &()).await
     }
@@ -102,6 +115,10 @@ impl AdminClient {
     }
 
     async fn call<T: DeserializeOwned>(&self, method: Method, target: &str, body: Vec<u8>) -> anyhow::Result<T> {
+        Ok(serde_json::from_slice(&self.exchange(method, target, body).await?)?)
+    }
+
+    async fn exchange(&self, method: Method, target: &str, body: Vec<u8>) -> anyhow::Result<Bytes> {
         let socket = tokio::net::UnixStream::connect(self.state.socket(Socket::Admin))
             .await
             .with_context(|| not_running(self.state.path()))?;
@@ -117,7 +134,7 @@ impl AdminClient {
         let succeeded = response.status().is_success();
         let body = response.collect().await?.to_bytes();
         ensure!(succeeded, "{}", String::from_utf8_lossy(&body));
-        Ok(serde_json::from_slice(&body)?)
+        Ok(body)
     }
 }
 

@@ -1,7 +1,6 @@
 //! `idlewake coldstart`
 
 use std::io;
-use std::net::{Ipv4Addr, SocketAddr};
 use std::process::ExitCode;
 use std::time::Duration;
 
@@ -14,6 +13,7 @@ use super::measure::{RequestArgs, ServiceControl, VerdictArgs, interrupt};
 use super::values::positive_duration;
 use crate::admin::{AdminClient, Selector};
 use crate::driver::VersionStatus;
+use crate::proxy::reachable;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -62,9 +62,4 @@ pub async fn run(args: Args, admin: AdminClient) -> anyhow::Result<ExitCode> {
         false => terminal::coldstart(&mut io::stdout(), &summary)?,
     }
     Ok(args.verdict.judge(&summary.figures(), summary.requests > 0, &summary.warnings))
-}
-
-/// Where to connect to reach a listener.
-pub(super) fn reachable(listener: SocketAddr) -> SocketAddr {
-    if listener.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listener.port()).into() } else { listener }
 }

@@ -40,6 +40,7 @@ Try these in another terminal, and watch this one:
   {idlewake} scale counter 3
   {idlewake} status
   {idlewake} events
+  {idlewake} dashboard
 
 Ctrl-C stops everything.
 "

@@ -90,10 +90,7 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
 }
 
 async fn port(address: ListenAddress, state: Option<&Path>) -> Finding {
-    let number = match address {
-        ListenAddress::Loopback(port) => port,
-        ListenAddress::Exact(address) => address.port(),
-    };
+    let number = address.first().port();
     let Err(error) = Listeners::default().bind(&[address], &[]) else {
         return (Grade::Ok, format!("{number} is free"));
     };

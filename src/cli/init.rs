@@ -55,7 +55,8 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         "there is no app here that we know how to start; write an app.yaml with `entrypoint: COMMAND`, or try `idlewake run -- COMMAND`"
     );
     let file = args.folder.join("idlewake.yaml");
-    std::fs::write(&file, text + FOOTER).with_context(|| format!("cannot write {}", file.display()))?;
+    std::fs::write(&file, if text.contains("static_files:") { text } else { text + FOOTER })
+        .with_context(|| format!("cannot write {}", file.display()))?;
     Ok(writeln!(io::stdout(), "wrote {}, for {}\nNext: idlewake serve", file.display(), found.join(", "))?)
 }
 

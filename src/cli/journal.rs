@@ -9,6 +9,9 @@ pub struct Args {
     /// Show only this
     #[arg(value_name = "SERVICE[/VERSION]")]
     target: Option<Selector>,
+    /// Show only the instance with this number
+    #[arg(short, long, value_name = "N")]
+    instance: Option<u32>,
     /// Keep printing new lines
     #[arg(short, long)]
     follow: bool,
@@ -21,7 +24,7 @@ pub struct Args {
 }
 
 pub async fn run(name: JournalName, args: Args, admin: &AdminClient) -> anyhow::Result<()> {
-    let mut query = JournalQuery { target: args.target, from: None, limit: args.lines };
+    let mut query = JournalQuery { target: args.target, instance: args.instance, from: None, limit: args.lines };
     let mut out = BufWriter::new(io::stdout());
     loop {
         let page = admin.journal(name, &query).await?;

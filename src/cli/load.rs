@@ -98,7 +98,7 @@ async fn proxy_behind(target: &Target, state: Option<&Path>) -> Option<ServiceCo
     let status = admin.status_of_host(target.uri().host()?).await.ok()?;
     let addresses = target.addresses().await.ok()?;
     let is_ours = status.listeners.iter().chain(&status.tls_listeners).any(|listener| {
-        addresses.iter().any(|address| address == listener || *address == super::coldstart::reachable(*listener))
+        addresses.iter().any(|address| address == listener || *address == crate::proxy::reachable(*listener))
     });
     let service = status.versions.first().filter(|_| is_ours)?.id.clone().into();
     Some(ServiceControl { admin, service })

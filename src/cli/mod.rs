@@ -5,6 +5,7 @@ mod check;
 mod coldstart;
 mod compare;
 mod cron;
+mod dashboard;
 mod demo;
 mod doctor;
 mod init;
@@ -103,8 +104,19 @@ enum Verb {
     )]
     Completions { shell: clap_complete::Shell },
     /// Show what runs
-    Status(status::Args),
+    Status {
+        #[command(flatten)]
+        args: status::Args,
+        /// Keep it up to date, with what is awake first
+        #[arg(short, long, conflicts_with = "json")]
+        watch: bool,
+    },
+    /// Open a live page that shows what runs, and why
+    Dashboard(dashboard::Args),
+    /// Print the metrics, for Prometheus
+    Metrics,
     /// Show what apps printed, with the events among it
+    #[command(after_help = "Examples:\n  idlewake logs -f\n  idlewake logs api/v2 --instance 3 -n 50")]
     Logs(journal::Args),
     /// Show why instances started and stopped
     Events(journal::Args),
@@ -206,7 +218,10 @@ impl Cli {
             Verb::Schema => write!(io::stdout(), "{}", crate::config::SCHEMA)?,
             Verb::Cron(verb) => cron::run(verb, &admin.await?).await?,
             Verb::Login => writeln!(io::stdout(), "{}", admin.await?.operator_password().await?)?,
-            Verb::Status(args) => status::run(args, &admin.await?).await?,
+            Verb::Status { args, watch: false } => status::run(args, &admin.await?).await?,
+            Verb::Status { args, watch: true } => status::watch(args, &admin.await?).await?,
+            Verb::Dashboard(args) => dashboard::run(args, &admin.await?).await?,
+            Verb::Metrics => io::stdout().write_all(&admin.await?.metrics().await?)?,
             Verb::Logs(args) => journal::run(JournalName::Logs, args, &admin.await?).await?,
             Verb::Events(args) => journal::run(JournalName::Events, args, &admin.await?).await?,
             Verb::Sleep { target, all } => operate::run(target, Command::Sleep { all }, &admin.await?).await?,

@@ -86,14 +86,17 @@ pub async fn deploy(args: DeployArgs, admin: &AdminClient) -> anyhow::Result<()>
 }
 
 async fn show_progress(service: &Name, mut from: u64, admin: &AdminClient) -> anyhow::Result<()> {
+    let mut version = None;
     loop {
         let page =
             admin.journal(JournalName::Events, &JournalQuery { from: Some(from), ..JournalQuery::default() }).await?;
-        let steps = page
-            .entries
-            .iter()
-            .filter(|entry| entry.version.service == *service && matches!(entry.kind, Kind::Build | Kind::Ready));
-        steps.for_each(|entry| eprintln!("{entry}"));
+        for entry in page.entries.iter().filter(|entry| entry.version.service == *service) {
+            match entry.kind {
+                Kind::Release => _ = version.get_or_insert(entry.version.clone()),
+                Kind::Build | Kind::Ready if version.as_ref() == Some(&entry.version) => eprintln!("{entry}"),
+                _ => {}
+            }
+        }
         from = page.next;
     }
 }

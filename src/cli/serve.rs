@@ -34,6 +34,12 @@ pub struct ListenArgs {
     /// The same, for HTTPS
     #[arg(long, value_name = "ADDR")]
     tls_listen: Vec<ListenAddress>,
+    /// The same, for the admin API, the dashboard and metrics; they need a token
+    #[arg(long, value_name = "ADDR")]
+    admin: Option<ListenAddress>,
+    /// A name by which --admin may be reached, beside localhost and addresses; may be repeated
+    #[arg(long, value_name = "NAME", value_parser = host)]
+    admin_host: Vec<String>,
     /// Threads that carry requests [default: one a core, up to 8]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     workers: Option<u16>,
@@ -42,16 +48,22 @@ pub struct ListenArgs {
 impl ListenArgs {
     pub fn options(self, state: Option<&Path>) -> anyhow::Result<Options> {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_DEFAULT_WORKERS);
-        let Self { listen, tls_listen, workers } = self;
+        let Self { listen, tls_listen, admin, admin_host, workers } = self;
         Ok(Options {
             listen,
             tls_listen,
+            admin,
+            admin_hosts: admin_host,
             local_ca: StateFolder::local_ca(state)?,
             workers: workers.map_or_else(cores, usize::from),
             keeps_schedules: true,
             epilogue: None,
         })
     }
+}
+
+fn host(text: &str) -> Result<String, &'static str> {
+    crate::config::normalize_host(text).map(String::from).ok_or("give a name such as admin.example.org")
 }
 
 pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<()> {

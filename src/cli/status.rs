@@ -4,10 +4,14 @@ use std::io::{self, BufWriter, Write};
 use std::time::Duration;
 
 use idlewake_loadgen::report::table;
+use terminal_size::{Height, Width};
 
-use crate::admin::{AdminClient, Selector};
+use crate::admin::{AdminClient, ProjectStatus, Selector};
 use crate::config::duration::show;
 use crate::driver::{InstanceStatus, VersionState, VersionStatus};
+use crate::telemetry::Alert;
+
+const REFRESH: Duration = Duration::from_secs(1);
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -24,7 +28,47 @@ pub async fn run(args: Args, admin: &AdminClient) -> anyhow::Result<()> {
     if args.json {
         return super::print_json(&status);
     }
-    let out = &mut BufWriter::new(io::stdout());
+    print(&mut BufWriter::new(io::stdout()), &status)
+}
+
+pub async fn watch(args: Args, admin: &AdminClient) -> anyhow::Result<()> {
+    loop {
+        let (mut status, size) =
+            (admin.status(args.target.clone()).await?, terminal_size::terminal_size_of(io::stdout()));
+        let mut frame = Vec::new();
+        let Some((Width(columns), Height(rows))) = size else {
+            print(&mut frame, &status)?;
+            io::stdout().write_all(&[&frame[..], b"\n"].concat())?;
+            tokio::time::sleep(REFRESH).await;
+            continue;
+        };
+        let (count, room) = (status.versions.len(), usize::from(rows).saturating_sub(1));
+        status.versions.sort_by_key(|version| version.instances.is_empty() && version.state != VersionState::Failing);
+        status.versions.truncate(room / 2);
+        writeln!(
+            frame,
+            "{}: {} of {count} versions, at {}\n",
+            status.project,
+            status.versions.len(),
+            jiff::Timestamp::now().strftime("%T UTC")
+        )?;
+        print(&mut frame, &status)?;
+        // Drawn over the last frame, since clearing the screen first would flicker.
+        let lines: String = String::from_utf8_lossy(&frame)
+            .lines()
+            .take(room)
+            .map(|line| format!("{line:.*}\x1b[K\n", usize::from(columns) - 1))
+            .collect();
+        write!(io::stdout(), "\x1b[H{lines}\x1b[J")?;
+        io::stdout().flush()?;
+        tokio::time::sleep(REFRESH).await;
+    }
+}
+
+fn print(out: &mut impl Write, status: &ProjectStatus) -> anyhow::Result<()> {
+    for Alert { condition, subject, message, .. } in &status.alerts {
+        writeln!(out, "alert {condition}: {subject}: {message}")?;
+    }
     table::print(
         out,
         ["VERSION", "TRAFFIC", "SCALING", "STATE", "INSTANCES", "PENDING", "URL"],

@@ -14,6 +14,7 @@ mod handlers;
 mod health;
 mod lifecycle;
 mod names;
+mod observing;
 mod project;
 mod scaling;
 mod section;
@@ -38,6 +39,7 @@ pub use handlers::{ErrorCode, ErrorPage, Handler, Login, Piece, Secure, StaticFi
 pub use health::{Check, Health};
 pub use lifecycle::{Lifecycle, Limits, Preparation};
 pub use names::{Name, VersionId, normalize_host};
+pub use observing::{AccessLog, LogFormat, Observing};
 pub use project::Project;
 pub use scaling::{
     Automatic, Basic, Comparison, CustomMetric, Direction, Metric, Predictive, PredictiveMode, Profile, Reduction,

@@ -8,7 +8,9 @@ use super::error::{Place, Problem, Problems, Result};
 use super::files::{self, find, is_named};
 use super::section::Field;
 use super::service::{self, Service};
-use super::{Companions, CronJob, DispatchRule, Front, Name, companions, front, google, scaling, yaml};
+use super::{
+    Companions, CronJob, DispatchRule, Front, Name, Observing, companions, front, google, observing, scaling, yaml,
+};
 
 const PROJECT_KEYS: &[&str] = &["project", "domains", "services", "memory_budget", "public_versions", "keep_versions"];
 
@@ -27,6 +29,7 @@ pub struct Project {
     /// In bytes, for all instances together. With none, most of the machine.
     pub memory_budget: Option<u64>,
     pub front: Front,
+    pub observing: Observing,
     pub services: Vec<Arc<Service>>,
     pub dispatch: Vec<DispatchRule>,
     pub cron: Vec<CronJob>,
@@ -74,6 +77,7 @@ impl Project {
             domains: Vec::new(),
             memory_budget: None,
             front: Front::default(),
+            observing: Observing::default(),
             services: Vec::new(),
             dispatch: Vec::new(),
             cron: Vec::new(),
@@ -107,7 +111,8 @@ impl Project {
         if !lists_services && !is_named(file, "idlewake") {
             return Self::assemble(file, [Service::from_file(root)]);
         }
-        let keys = Field::root(&root).section(&[PROJECT_KEYS, front::KEYS, companions::KEYS].concat())?;
+        let keys =
+            Field::root(&root).section(&[PROJECT_KEYS, front::KEYS, observing::KEYS, companions::KEYS].concat())?;
         let listed = keys.read("services", Field::entries)?.filter(|listed| !listed.is_empty()).ok_or_else(|| {
             keys.place.problem(
                 "the project has no services",
@@ -124,6 +129,7 @@ impl Project {
             public_versions: keys.read("public_versions", Field::flag)?.unwrap_or(project.public_versions),
             keep_versions: keys.read("keep_versions", |field| field.number(1..=1000))?.unwrap_or(project.keep_versions),
             front: Front::read(&keys)?,
+            observing: Observing::read(&keys)?,
             ..project
         })
     }

@@ -170,7 +170,8 @@ impl Watcher {
         // Vim tries a folder with a file named 4913.
         let is_litter = (name.starts_with(['.', '#']) && !name.starts_with(".env"))
             || name == "4913"
-            || ["~", ".swp", ".tmp", ".log"].iter().any(|ending| name.ends_with(ending));
+            || ["~", ".swp", ".tmp", ".log"].iter().any(|ending| name.ends_with(ending))
+            || name.contains(".log.");
         let is_data =
             |service: &Arc<Service>| path.strip_prefix(&service.folder).is_ok_and(|file| service.data.covers(file));
         !(is_litter

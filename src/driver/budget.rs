@@ -11,7 +11,7 @@ use super::pool::PoolState;
 use super::{Context, Pool};
 use crate::config::size;
 use crate::engine::Shortage;
-use crate::telemetry::Kind;
+use crate::telemetry::{Condition, Kind};
 
 /// While memory is short, how often to look for an instance that has become idle.
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
@@ -64,6 +64,9 @@ impl Budget {
 
     pub(super) fn note_shortage(&self, state: &mut PoolState) {
         let shortage = state.engine.shortage();
+        if shortage.is_none() && state.share.last_complaint.take().is_some() {
+            state.trouble.clear(Condition::StartFailed);
+        }
         if std::mem::replace(&mut state.share.shortage, shortage) < shortage {
             self.changed.notify_one();
         }
@@ -104,16 +107,17 @@ impl Budget {
     }
 
     fn complain(&self, pool: &Pool) {
-        let share = &mut pool.state.lock().share;
+        let state = &mut *pool.state.lock();
+        let share = &mut state.share;
         if matches!(share.shortage, Some(Shortage::ScaleOut(_)))
             && share.last_complaint.is_none_or(|last| last.elapsed() > COMPLAINT_INTERVAL)
         {
             share.last_complaint = Some(Instant::now());
             let (held, limit) = (size::show(self.held.load(Relaxed)), size::show(self.limit.load(Relaxed)));
-            pool.note(
-                Kind::Held,
-                &format!("scale-out is held back: instances hold {held} of memory_budget ({limit}), and none is idle"),
-            );
+            let message =
+                format!("scale-out is held back: instances hold {held} of memory_budget ({limit}), and none is idle");
+            pool.note(Kind::Held, &message);
+            pool.raise(state, Condition::StartFailed, &message);
         }
     }
 }

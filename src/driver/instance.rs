@@ -12,9 +12,9 @@ use super::checks::Checker;
 use super::pool::Link;
 use super::{FailureRecord, Pool, environment, lifecycle_request};
 use crate::config::duration::show;
-use crate::engine::{Failure, InstanceId, Order, Report};
+use crate::engine::{Failure, InstanceId, Order, Report, STABLE_AFTER};
 use crate::launcher::{Ending, Launch, News, Process, Signal, Streams};
-use crate::telemetry::{InstanceLog, Kind};
+use crate::telemetry::{Condition, InstanceLog, Kind};
 use crate::upstream::Address;
 
 type Task<T> = Pin<Box<dyn Future<Output = T> + Send>>;
@@ -36,6 +36,8 @@ struct Follower {
     /// Runs while the instance is in rotation, or withdrawn from it.
     checks: Option<Task<()>>,
     has_served: bool,
+    /// After failures, when this instance will have lasted long enough to end them.
+    stability: Task<()>,
     /// What may explain why it never listens.
     wrong_port: Option<String>,
     failure: Option<Failure>,
@@ -76,12 +78,13 @@ pub(super) async fn run(
         errand: never(),
         checks: None,
         has_served: false,
+        stability: never(),
         wrong_port: None,
         failure: None,
         ending: None,
     };
     while follower.ending.is_none() {
-        let Follower { errand, checks, .. } = &mut follower;
+        let Follower { errand, checks, stability, .. } = &mut follower;
         tokio::select! {
             biased;
             Some(order) = orders.recv() => follower.obey(order),
@@ -89,6 +92,10 @@ pub(super) async fn run(
             report = errand => {
                 follower.errand = never();
                 follower.pool.report(id, report);
+            }
+            () = stability => {
+                follower.stability = never();
+                follower.pool.state.lock().trouble.note_stability();
             }
             () = async { checks.as_mut().unwrap_or(&mut never()).await } => {}
         }
@@ -143,6 +150,11 @@ impl Follower {
             self.publish(failure);
         }
         self.pool.rearm.notify_one();
+        match (&self.ending, self.failure, &mut *self.pool.state.lock()) {
+            (Some(Ending::Exhausted(cause)), _, state) => self.pool.raise(state, Condition::StartFailed, cause),
+            (_, None, state) if self.has_served => state.trouble.note_stability(),
+            _ => {}
+        }
         if let Some(ending) = &self.ending {
             self.log.event(Kind::Ended, &format!("ended: {ending}"));
         }
@@ -200,7 +212,10 @@ impl Follower {
                 self.log.event(Kind::Failed, &format!("failed: {}{ending}{pause}", self.explain(failure)));
                 self.failure = Some(failure);
                 self.publish(failure);
-                pool.state.lock().failures += 1;
+                self.stability = never();
+                let state = &mut *pool.state.lock();
+                state.failures += 1;
+                pool.note_failure(state, &format!("{}{ending}", self.explain(failure)), self.has_served);
             }
         }
     }
@@ -210,8 +225,15 @@ impl Follower {
         if std::mem::replace(&mut self.has_served, true) {
             return self.log.event(Kind::Ready, "back in rotation");
         }
-        let start = self.pool.state.lock().links.get(&self.id).map(|link| link.milestones);
+        let mut state = self.pool.state.lock();
+        state.trouble.clear(Condition::StartFailed);
+        if state.trouble.has_failures() {
+            self.stability = Box::pin(tokio::time::sleep(STABLE_AFTER));
+        }
+        let start = state.links.get(&self.id).map(|link| link.milestones);
         if let Some(phases) = start.and_then(|start| start.of_start(start.launched, start.ready?)) {
+            state.figures.started(&phases);
+            drop(state);
             self.log.timed_event(Kind::Ready, "ready", &phases);
         }
     }

@@ -2,6 +2,7 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use tokio::sync::oneshot;
 use tokio::time::Instant;
@@ -114,6 +115,16 @@ impl Drop for Place<'_> {
 }
 
 impl Lease {
+    /// How long the request waited for it.
+    pub fn wait(&self) -> Duration {
+        self.slot.as_ref().map_or(Duration::ZERO, |slot| slot.granted - slot.arrived)
+    }
+
+    /// The start or the thaw that the request waited for, if it did.
+    pub fn awaited_start(&self) -> Option<Phases> {
+        self.cold.as_ref()?.waited
+    }
+
     /// Notes that the response head has come. Returns the phases of the start that the request waited for, if it did.
     pub fn response_began(&mut self) -> Option<Phases> {
         let Cold { waited, log_as_first } = *self.cold.take()?;
@@ -151,6 +162,9 @@ impl Lease {
                 idle.park(now, connection);
                 let expiry = idle.next_expiry();
                 self.pool.wake_by(state, expiry);
+            }
+            if matches!(outcome, Outcome::Answered | Outcome::ServerError | Outcome::TimedOut) {
+                state.figures.answered(now, &slot);
             }
             state.engine.release(now, slot, outcome, self.worker);
         });

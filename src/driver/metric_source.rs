@@ -3,14 +3,11 @@
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
-use bytes::Bytes;
-use http_body_util::{BodyExt, Empty, Limited};
-use hyper_util::client::legacy::Client;
-use hyper_util::rt::TokioExecutor;
 use serde_json::Value;
 
 use super::Pool;
 use crate::config::CustomMetric;
+use crate::outside;
 use crate::telemetry::Kind;
 
 const MAX_ANSWER_BYTES: usize = 1 << 20;
@@ -22,26 +19,19 @@ impl Pool {
     }
 
     pub(super) async fn read_metric_forever(self: Arc<Self>, metric: CustomMetric, url: http::Uri) {
-        let roots = hyper_rustls::HttpsConnectorBuilder::new()
-            .with_provider_and_platform_verifier(rustls::crypto::aws_lc_rs::default_provider());
-        let connector = match roots {
-            Ok(builder) => builder.https_or_http().enable_http1().build(),
+        let client = match outside::client(None) {
+            Ok(client) => client,
             Err(error) => {
                 return self.note(Kind::Notice, &format!("cannot read the metric `{}`: {error}", metric.name));
             }
         };
-        let client = Client::builder(TokioExecutor::new()).build::<_, Empty<Bytes>>(connector);
         let mut is_failing = false;
         loop {
             let next = tokio::time::sleep(metric.interval);
             let read = async {
                 let response = client.get(url.clone()).await?;
                 ensure!(response.status().is_success(), "it answered {}", response.status());
-                let body = Limited::new(response.into_body(), MAX_ANSWER_BYTES)
-                    .collect()
-                    .await
-                    .map_err(anyhow::Error::from_boxed)?;
-                number_in(&body.to_bytes(), &metric.pointer)
+                number_in(&outside::read_body(response.into_body(), MAX_ANSWER_BYTES).await?, &metric.pointer)
             };
             match tokio::time::timeout(metric.stale_after, read).await.context("no answer in time").flatten() {
                 Ok(value) => is_failing = !self.set_metric(&metric.name, value),

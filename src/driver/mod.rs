@@ -6,6 +6,7 @@
 mod budget;
 mod checks;
 mod environment;
+mod figures;
 mod instance;
 mod lease;
 mod lifecycle_request;
@@ -17,6 +18,7 @@ mod pool;
 mod program;
 mod queued_request;
 mod status;
+mod trouble;
 
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -26,6 +28,7 @@ use slab::Slab;
 use tokio::sync::watch;
 
 pub use budget::Budget;
+pub use figures::History;
 pub use lease::{Attempt, Entrance, Lease, Place, Upgraded};
 pub use lineup::Lineup;
 pub use operate::{Count, OperationError, Overrides};

@@ -67,6 +67,11 @@ impl Pool {
     /// Takes effect at once. The future ends when the instances that it sent away have gone.
     pub fn set_duty(self: &Arc<Self>, duty: Duty) -> impl Future<Output = ()> + use<> {
         let (pool, goal) = (self.clone(), self.update(|state, now| state.engine.set_duty(now, duty)));
+        match (duty, self.obstacle(), &mut *self.state.lock()) {
+            (Duty::Traffic, Some(cause), state) => self.raise_obstacle(state, &cause),
+            (Duty::Traffic | Duty::Paused, ..) => {}
+            (.., state) => state.trouble.clear_all(),
+        }
         if duty == Duty::Closed {
             self.open(Err(Unavailable::Closed));
             self.rearm.notify_one();

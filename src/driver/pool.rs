@@ -11,15 +11,17 @@ use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use super::budget::Share;
+use super::figures::Figures;
 use super::milestones::Milestones;
+use super::trouble::Trouble;
 use super::{Context, FailureRecord, Overrides, Program, Unavailable, instance};
 use crate::config::{Scaling, Service};
 use crate::engine::{
-    Action, Command, Duty, Engine, HISTORY_DAYS, InstanceId, Order, Refusal, Report, SLOT_SECONDS, Slot, StartReason,
-    Ticket, Time, WallClock,
+    Action, Command, Duty, Engine, HISTORY_DAYS, InstanceId, Notice, Order, Refusal, Report, SLOT_SECONDS, Slot,
+    StartReason, State, Ticket, Time, WallClock,
 };
 use crate::launcher::Launcher;
-use crate::telemetry::{Entry, InstanceLog, Kind};
+use crate::telemetry::{Condition, Entry, InstanceLog, Kind, Tally};
 use crate::upstream::{Address, IdleConnections};
 
 pub struct Pool {
@@ -28,6 +30,7 @@ pub struct Pool {
     pub deployed: Option<jiff::Timestamp>,
     /// Why the last change to its files is not in force, to show to its developer.
     pub failed_change: Mutex<Option<String>>,
+    pub tally: Tally,
     address: Mutex<Arc<PublicAddress>>,
     pub(super) launcher: Arc<dyn Launcher>,
     pub(super) variables: BTreeMap<String, String>,
@@ -63,6 +66,8 @@ pub(super) struct PoolState {
     pub waiters: HashMap<Ticket, oneshot::Sender<Result<Slot, Refusal>>>,
     pub links: BTreeMap<InstanceId, Link>,
     pub share: Share,
+    pub figures: Figures,
+    pub trouble: Trouble,
     pub last_decision: Option<String>,
     pub failures: u64,
     pub last_failure: Option<FailureRecord>,
@@ -86,6 +91,13 @@ pub(super) struct Link {
     orders: UnboundedSender<Order>,
 }
 
+impl PoolState {
+    fn count_running(&mut self, now: Time) {
+        let running = self.engine.instances().iter().filter(|instance| instance.state != State::Frozen);
+        self.figures.set_running(now, running.count() as u32);
+    }
+}
+
 impl Pool {
     /// It has no traffic, and runs nothing until it is [opened](Self::open).
     pub fn new(
@@ -100,6 +112,8 @@ impl Pool {
             waiters: HashMap::new(),
             links: BTreeMap::new(),
             share: Share::default(),
+            figures: Figures::default(),
+            trouble: Trouble::default(),
             last_decision: None,
             failures: 0,
             last_failure: None,
@@ -119,6 +133,7 @@ impl Pool {
             service,
             deployed,
             failed_change: Mutex::default(),
+            tally: Tally::default(),
             address: Mutex::new(equipment.address.into()),
             launcher: equipment.launcher,
             variables: equipment.variables,
@@ -198,6 +213,11 @@ impl Pool {
         while let Some(action) = state.engine.next_action() {
             self.carry_out(&mut state, now, action, request);
         }
+        let waiting = state.waiters.len() as u32;
+        state.figures.set_waiting(now, waiting);
+        if waiting > 0 {
+            self.watch_queue(&mut state);
+        }
         budget.note_shortage(&mut state);
         let deadline = state.engine.deadline();
         self.wake_by(&mut state, deadline);
@@ -208,6 +228,7 @@ impl Pool {
         self.update(|state, now| {
             state.engine.report(now, id, report);
             self.context.budget.recount(state);
+            state.count_running(now);
         });
         self.progress.notify_waiters();
     }
@@ -252,14 +273,21 @@ impl Pool {
                     },
                 );
                 self.context.budget.recount(state);
+                state.count_running(now);
                 self.context.control.spawn(instance::run(self.clone(), id, name, log, why, inbox));
             }
             Action::Resized(resize) => {
                 let entry = Entry::now(&self.service.id, None, Kind::Scaled, &resize.to_string());
+                state.figures.decided(&resize);
                 state.last_decision = Some(entry.message.clone());
                 self.record_later(Entry { decision: Some(Box::new((&*resize).into())), ..entry });
             }
             Action::Notice(notice) => {
+                match *notice {
+                    Notice::Unreadable { .. } => self.raise(state, Condition::MetricUnavailable, &notice.to_string()),
+                    Notice::Readable => state.trouble.clear(Condition::MetricUnavailable),
+                    _ => {}
+                }
                 self.record_later(Entry::now(&self.service.id, None, Kind::Scaler, &notice.to_string()))
             }
             Action::Remember { slot, load } => {
@@ -274,6 +302,7 @@ impl Pool {
                 });
             }
             Action::Order(id, order) => {
+                state.count_running(now);
                 if let Some(link) = state.links.get_mut(&id) {
                     link.idle = matches!(order, Order::Serve | Order::Thaw).then(IdleConnections::default);
                     match order {

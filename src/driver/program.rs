@@ -46,6 +46,7 @@ impl Pool {
             if self.program.set(program).is_ok() && starts {
                 let _ = state.engine.command(now, Command::Start);
             }
+            self.obstacle().iter().for_each(|cause| self.raise_obstacle(state, cause));
         });
     }
 

@@ -30,6 +30,11 @@ pub struct VersionStatus {
     pub standby: u32,
     /// Since the proxy started.
     pub requests: u64,
+    /// Answers a second, of late.
+    pub rate: f64,
+    pub instance_hours: f64,
+    /// Against keeping the most instances that it has had, all along.
+    pub hours_saved: f64,
     /// The length of the pending queue.
     pub pending: usize,
     pub instances: Vec<InstanceStatus>,
@@ -76,7 +81,7 @@ pub struct InstanceStatus {
     pub memory_bytes: Option<u64>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, Display)]
 #[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum Phase {
@@ -251,6 +256,9 @@ impl Pool {
             slots: self.service.slots,
             standby: self.service.standby,
             requests: engine.requests(),
+            rate: state.figures.rate(now),
+            instance_hours: state.figures.instance_time(now).as_secs_f64() / 3600.0,
+            hours_saved: state.figures.time_saved(now).as_secs_f64() / 3600.0,
             pending: engine.waiting(None),
             instances: instances.collect(),
             last_failure: state.last_failure.clone(),

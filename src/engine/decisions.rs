@@ -33,6 +33,7 @@ pub enum Notice {
     RuleMet { rule: String, value: String, from: u32, to: u32 },
     Flapping { rule: String, from: u32, to: u32 },
     Unreadable { metric: String, count: u32 },
+    Readable,
     HiddenQueue { at_once: u32, slots: u32 },
     Saturated { instances: u32, throughput: f64 },
 }
@@ -119,6 +120,7 @@ impl fmt::Display for Notice {
             Self::Unreadable { metric, count } => {
                 write!(f, "the metric `{metric}` cannot be read; holding {count} until it can")
             }
+            Self::Readable => write!(f, "every metric can be read again"),
             Self::HiddenQueue { at_once, slots } => write!(
                 f,
                 "latency rises with concurrency: an instance has {slots} slots, and seems to serve {at_once} at once. Scaling on that; \

@@ -10,7 +10,7 @@ use super::{
 use crate::config::Preparation;
 
 /// An instance that lasted this long was no part of a crash loop.
-const STABLE_AFTER: Duration = Duration::from_secs(10);
+pub const STABLE_AFTER: Duration = Duration::from_secs(10);
 const RELAUNCH_PAUSE: Duration = Duration::from_millis(500);
 
 impl Engine {

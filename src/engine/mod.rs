@@ -30,6 +30,7 @@ pub use commands::{Command, CommandError, Goal};
 pub use decisions::{Notice, Resize, Trigger};
 pub use duty::Duty;
 pub use instance::{Instance, InstanceId, State};
+pub use lifecycle::STABLE_AFTER;
 pub use memory::{Evictable, Shortage};
 pub use messages::{
     Action, Admission, Arrival, CheckKind, CheckResult, Company, Failure, Order, Outcome, Refusal, Report,

@@ -104,6 +104,11 @@ impl Engine {
         }
     }
 
+    /// Whether every instance that it may have is up.
+    pub fn is_at_maximum(&self) -> bool {
+        self.count(|instance| instance.is_active() && !instance.state.is_coming()) >= self.max_instances()
+    }
+
     /// Whether waiting would only be at the expense of others: no more capacity can come.
     fn is_overloaded(&self) -> bool {
         let cannot_grow = self.active() >= self.max_instances() || self.shortage().is_some();

@@ -9,6 +9,7 @@ use http::request::Parts;
 use http::{Method, Response, StatusCode, Version};
 use tokio::time::Instant;
 
+use super::access::{Served, Start};
 use super::cookies;
 use super::destination::Destination;
 use super::handler::Inbound;
@@ -65,6 +66,9 @@ pub(super) async fn forward(
             Entrance::Now(lease) => lease,
             Entrance::Later(place) => Box::pin(wait(place, inbound, head, pool, streams)).await?,
         };
+        let start =
+            lease.awaited_start().map_or(Start::Warm, |phases| if phases.thawed { Start::Thaw } else { Start::Cold });
+        inbound.served.set(Some(Served { instance: lease.instance, wait: lease.wait(), start }));
         attempt.arrival.returning_since = Some(lease.arrived);
         let limits = HeadLimits {
             deadline: lease.granted + service.limits.request_timeout,

@@ -11,6 +11,7 @@ use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Version};
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 
+use super::access::{Account, Served};
 use super::connection::{Activity, Peer};
 use super::destination::{self, Destination};
 use super::forward::{self, Cargo};
@@ -41,6 +42,7 @@ pub(super) struct Inbound<'a> {
     pub origin: Origin,
     /// Drawn for a client that had no cookie to say which version is its own.
     pub new_shard: Cell<Option<Shard>>,
+    pub served: Cell<Option<Served>>,
 }
 
 /// Not an `async fn`, whose future would hold the request twice: it is moved about for every request.
@@ -53,11 +55,24 @@ pub(super) fn handle<'a>(
     async move {
         let (site, survey) = (peer.worker.site(), Survey::of(&head.headers));
         let origin = Origin::of(&site, peer, &head.headers, survey);
-        let inbound = Inbound { site: &site, peer, activity, survey, origin, new_shard: Cell::new(None) };
-        let mut route = None;
-        let mut response = respond(&inbound, &mut head, body, &mut route)
-            .await
-            .unwrap_or_else(|error| error.response(&site, route, inbound.origin.client));
+        let inbound = Inbound {
+            site: &site,
+            peer,
+            activity,
+            survey,
+            origin,
+            new_shard: Cell::new(None),
+            served: Cell::new(None),
+        };
+        let mut account = Account::open(&inbound, &head);
+        let (mut response, refusal) = match respond(&inbound, &mut head, body, &mut account.route).await {
+            Ok(response) => (response, None),
+            Err(error) => {
+                let reason = error.reason();
+                (error.response(&site, account.route, inbound.origin.client), Some(reason))
+            }
+        };
+        account.close(&mut response, refusal);
         if let Some(shard) = inbound.new_shard.get() {
             cookies::SHARD.set(response.headers_mut(), shard, inbound.origin.scheme);
         }
@@ -92,10 +107,20 @@ async fn respond<'a>(
     }
     let destination @ Destination { route, .. } = destination::find(site, inbound, head, &host)?;
     *found = Some(route);
-    if !route.pool.service.handlers.is_empty()
-        && let Some(answer) = handlers::apply(inbound, head, route)?
-    {
-        return Ok(answer);
+    if !route.pool.service.handlers.is_empty() {
+        let mut answer = handlers::apply(inbound, head, route);
+        // The build may be about to make the file.
+        if matches!(answer, Err(ProxyError::NoSuchFile)) && route.pool.program().is_none() {
+            if let Err(error @ (ProxyError::Building | ProxyError::Starting(_) | ProxyError::CannotRun)) =
+                Box::pin(await_build(inbound, head, route)).await
+            {
+                return Err(error);
+            }
+            answer = handlers::apply(inbound, head, route);
+        }
+        if let Some(answer) = answer? {
+            return Ok(answer);
+        }
     }
     if let Some(answer) = route.gates.check(inbound, head, &route.pool)? {
         return Ok(answer);

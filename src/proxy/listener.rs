@@ -19,6 +19,16 @@ pub enum ListenAddress {
     Exact(SocketAddr),
 }
 
+impl ListenAddress {
+    /// Where one socket must do.
+    pub fn first(self) -> SocketAddr {
+        match self {
+            Self::Loopback(port) => (Ipv4Addr::LOCALHOST, port).into(),
+            Self::Exact(address) => address,
+        }
+    }
+}
+
 impl FromStr for ListenAddress {
     type Err = &'static str;
 
@@ -132,7 +142,7 @@ impl Listeners {
     }
 }
 
-fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
+pub fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     let socket = crate::sys::tcp::socket(address)?;
     socket.set_reuse_address(true)?;
     if address.is_ipv6() {
@@ -141,4 +151,9 @@ fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
+}
+
+/// Where to connect to reach a listener.
+pub fn reachable(listener: SocketAddr) -> SocketAddr {
+    if listener.ip().is_unspecified() { (Ipv4Addr::LOCALHOST, listener.port()).into() } else { listener }
 }

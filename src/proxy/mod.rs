@@ -3,6 +3,7 @@
 //! A request goes one way, on one worker thread: `listener`, `connection`, `handler`, `destination` (routing),
 //! `handlers` (a service's own), `gates`, `forward` (a slot and the app), and back as a `response`.
 
+mod access;
 mod connection;
 mod cookies;
 mod destination;
@@ -19,6 +20,6 @@ mod statics;
 mod tunnel;
 mod worker;
 
-pub use listener::{ListenAddress, Listeners};
+pub use listener::{ListenAddress, Listeners, listen, reachable};
 pub use site::{Site, Surroundings, random_secret};
 pub use worker::Workers;

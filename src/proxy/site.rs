@@ -8,9 +8,10 @@ use std::sync::Arc;
 use ipnet::IpNet;
 
 use super::gates::Gates;
-use crate::config::ConnectionLimits;
+use crate::config::{ConnectionLimits, LogFormat};
 use crate::driver::{Lineup, Pool, PublicAddress};
 use crate::routing::{Client, PrivatePaths, Router};
+use crate::telemetry::{Sink, Telemetry};
 use crate::tls::Tls;
 
 /// What stays the same for as long as the proxy runs.
@@ -24,6 +25,7 @@ pub struct Surroundings {
     pub(super) local_mark: String,
     /// Whether a local client is a developer, to be shown the output of an app that fails.
     shows_failures: bool,
+    pub telemetry: Arc<Telemetry>,
 }
 
 #[derive(Clone)]
@@ -35,6 +37,7 @@ pub struct Site {
     pub(super) tls: Option<(Arc<Tls>, u16)>,
     pub(super) limits: ConnectionLimits,
     pub(super) surroundings: Arc<Surroundings>,
+    pub(super) access_log: Option<(LogFormat, Arc<Sink>)>,
     trusted_proxies: Vec<IpNet>,
 }
 
@@ -46,9 +49,14 @@ pub(super) struct Route {
 }
 
 impl Surroundings {
-    pub fn new(plain_port: Option<u16>, state_folder: PathBuf, shows_failures: bool) -> anyhow::Result<Self> {
+    pub fn new(
+        plain_port: Option<u16>,
+        state_folder: PathBuf,
+        shows_failures: bool,
+        telemetry: Arc<Telemetry>,
+    ) -> anyhow::Result<Self> {
         let (operator_password, local_mark) = (random_secret()?, format!("_{:.16}", random_secret()?));
-        Ok(Self { plain_port, state_folder, operator_password, local_mark, shows_failures })
+        Ok(Self { plain_port, state_folder, operator_password, local_mark, shows_failures, telemetry })
     }
 }
 
@@ -80,8 +88,13 @@ impl Site {
             tls,
             trusted_proxies: lineup.project.front.trusted_proxies.clone(),
             limits: lineup.project.front.limits,
+            access_log: surroundings.telemetry.access_log(),
             surroundings,
         }
+    }
+
+    pub fn certificate_expiries(&self) -> Vec<(String, std::time::SystemTime)> {
+        self.tls.iter().flat_map(|(tls, _)| tls.expiries()).collect()
     }
 
     pub(super) fn shows_failures_to(&self, client: Client) -> bool {

@@ -107,10 +107,14 @@ impl Stage for Front {
             let remedy = "add --tls-listen, as in --tls-listen 0.0.0.0:443";
             return Err(tls.place.problem("tls is configured, and nothing listens for it", remedy).into());
         }
+        let telemetry = &self.surroundings.telemetry;
         let is_outdated =
             self.tls_port.is_some() && current.as_ref().is_none_or(|(_, made_from)| made_from != settings);
-        let new = is_outdated.then(|| Tls::new(settings.as_ref(), &self.tls_folders)).transpose()?;
+        let new = is_outdated.then(|| Tls::new(settings.as_ref(), &self.tls_folders, telemetry)).transpose()?;
+        let switch_access_log = telemetry.prepare_access_log(project.observing.access_log.as_ref())?;
         self.cron.follow(&project.cron)?;
+        switch_access_log();
+        telemetry.alerts.send_to(project.observing.alert_webhook.clone());
         if let Some((old, _)) = new.and_then(|new| current.replace((new.into(), settings.clone()))) {
             old.close();
         }

@@ -38,6 +38,9 @@ pub struct Options {
     /// With none, and no inherited listener, [`DEFAULT_PORT`] on loopback.
     pub listen: Vec<ListenAddress>,
     pub tls_listen: Vec<ListenAddress>,
+    /// Where the admin API is to listen on TCP.
+    pub admin: Option<ListenAddress>,
+    pub admin_hosts: Vec<String>,
     pub local_ca: PathBuf,
     pub workers: usize,
     /// Otherwise cron jobs run only on command.
@@ -66,11 +69,12 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
     let launcher = LocalLauncher::start(Settings { data_folder: state.data_folder(), is_public, descriptor_limit })
         .context("cannot start the spawner")?;
     let console = start_console()?;
-    let context = Arc::new(Context::new(project.into(), database, Arc::new(Telemetry::new(console.clone())))?);
+    let telemetry = Arc::new(Telemetry::start(console.clone(), &state.path().join("logs"))?);
+    let context = Arc::new(Context::new(project.into(), database, telemetry.clone())?);
 
     let (state_folder, port) = (state.path().canonicalize()?, addresses.first().map(SocketAddr::port));
     let is_for_developer = !matches!(supply, Supply::Files { watches: false, .. });
-    let surroundings = Arc::new(Surroundings::new(port, state_folder.clone(), is_for_developer)?);
+    let surroundings = Arc::new(Surroundings::new(port, state_folder.clone(), is_for_developer, telemetry.clone())?);
     let front = Arc::new(Front {
         launcher: launcher.clone(),
         cron: Arc::new(Cron::new(context.clone(), options.keeps_schedules)),
@@ -106,14 +110,23 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
     if let Some((epilogue, port)) = options.epilogue.zip(port) {
         console.print(format_args!("{}", epilogue(port)));
     }
-    let admin = Admin {
+    let admin = Arc::new(Admin {
         context: context.clone(),
         fleet,
         cron: front.cron.clone(),
         listeners: addresses,
         tls_listeners: tls_addresses,
-        operator_password: front.surroundings.operator_password.clone(),
-    };
+        surroundings: front.surroundings.clone(),
+        site: front.site.subscribe(),
+        hosts: options.admin_hosts,
+        dashboard: Default::default(),
+    });
+    if let Some(address) = options.admin {
+        console.announce(&format!(
+            "the admin API is on {}; `idlewake dashboard` has the link",
+            admin.open_to_network(address)?.0
+        ));
+    }
     tokio::spawn(admin.serve(admin_socket));
     signals::notify(&[NotifyState::Ready]);
 
@@ -124,13 +137,14 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
     signals::notify(&[NotifyState::Stopping]);
     console.announce("stopping; a second signal skips the wait");
     errands.shutdown().await;
+    telemetry.alerts.forget_all();
     tokio::select! {
         () = drain(workers, &front, &context) => {}
         () = signals.next() => {}
     }
     launcher.finish().await;
     state.remove_sockets();
-    console.finish();
+    telemetry.finish();
     Ok(())
 }
 

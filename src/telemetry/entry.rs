@@ -45,6 +45,7 @@ pub enum Kind {
     Command,
     /// A deploy, a change of traffic or a reload.
     Release,
+    Alert,
     Build,
     Cron,
     Scaled,

@@ -1,16 +1,19 @@
 //! Certificates from files, picked up again when the files change.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use anyhow::Context;
 use parking_lot::Mutex;
 
 use super::certificate::Certificate;
 use crate::config::{CertificatePair, Problem};
+use crate::telemetry::{Condition, Telemetry};
 
 /// Handshakes do the looking, so that an idle proxy does none.
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
+
+const LONGEST_WARNING: Duration = Duration::from_secs(14 * 86_400);
 
 pub(super) struct CertificateFile {
     pair: CertificatePair,
@@ -36,6 +39,30 @@ impl CertificateFile {
             pair: pair.clone(),
             loaded: Mutex::new(Loaded { certificate: certificate.into(), texts: Some(texts), looked: Instant::now() }),
         })
+    }
+
+    pub fn name(&self) -> String {
+        self.pair.cert.display().to_string()
+    }
+
+    /// Whoever renews it has had its turn by the time that little of its life is left.
+    pub async fn watch_expiry(&self, telemetry: &Arc<Telemetry>) {
+        let mut alert = None;
+        loop {
+            let certificate = self.current();
+            let margin = certificate.not_after.duration_since(certificate.renewal()).unwrap_or_default() / 3;
+            let calm = (certificate.not_after - margin.min(LONGEST_WARNING)).duration_since(SystemTime::now()).ok();
+            let message = || {
+                format!(
+                    "it has not been renewed, and is valid until {}",
+                    httpdate::fmt_http_date(certificate.not_after)
+                )
+            };
+            alert = calm.is_none().then(|| {
+                alert.take().unwrap_or_else(|| telemetry.raise(Condition::Certificate, &self.name(), &message()))
+            });
+            tokio::time::sleep(calm.map_or(Duration::from_secs(60), |calm| calm.min(Duration::from_secs(3600)))).await;
+        }
     }
 
     /// The old pair serves until the new one matches: the two files rarely change in one step.

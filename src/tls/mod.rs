@@ -10,11 +10,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
 use rustls::server::{Acceptor, ClientHello, ResolvesServerCert};
 use rustls::sign::CertifiedKey;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
+use tokio::task::JoinSet;
 use tokio_rustls::LazyConfigAcceptor;
 use tokio_rustls::server::TlsStream;
 
@@ -22,6 +24,7 @@ pub use local_ca::LocalCa;
 
 use crate::config::{self, Project, normalize_host};
 use crate::routing::Router;
+use crate::telemetry::Telemetry;
 use acme::Acme;
 use files::CertificateFile;
 
@@ -37,6 +40,7 @@ pub struct Tls {
     config: Arc<ServerConfig>,
     challenge_config: Arc<ServerConfig>,
     redirect: Option<bool>,
+    watchers: Mutex<JoinSet<()>>,
 }
 
 struct Sources {
@@ -47,14 +51,21 @@ struct Sources {
 
 impl Tls {
     /// Call it on the control thread.
-    pub fn new(settings: Option<&config::Tls>, folders: &Folders) -> anyhow::Result<Self> {
+    pub fn new(settings: Option<&config::Tls>, folders: &Folders, telemetry: &Arc<Telemetry>) -> anyhow::Result<Self> {
         let files = settings
             .iter()
             .flat_map(|tls| &tls.certificates)
             .map(CertificateFile::open)
             .collect::<Result<Vec<_>, _>>()?;
-        let acme = settings.and_then(|tls| tls.acme.clone()).map(|acme| Arc::new(Acme::new(acme, &folders.acme)));
+        let acme = settings
+            .and_then(|tls| tls.acme.clone())
+            .map(|acme| Arc::new(Acme::new(acme, &folders.acme, telemetry.clone())));
         let sources = Arc::new(Sources { files, acme, local_ca: LocalCa::new(folders.local_ca.clone()) });
+        let mut watchers = JoinSet::new();
+        for index in 0..sources.files.len() {
+            let (sources, telemetry) = (sources.clone(), telemetry.clone());
+            watchers.spawn(async move { sources.files[index].watch_expiry(&telemetry).await });
+        }
         let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
             .with_safe_default_protocol_versions()?;
         let mut config = builder.with_no_client_auth().with_cert_resolver(sources.clone());
@@ -68,6 +79,7 @@ impl Tls {
             config: config.into(),
             challenge_config: challenge_config.into(),
             redirect: settings.and_then(|tls| tls.redirect),
+            watchers: watchers.into(),
         })
     }
 
@@ -82,6 +94,13 @@ impl Tls {
     /// It orders no more, as another takes its place.
     pub fn close(&self) {
         self.sources.acme.iter().for_each(|acme| acme.follow(None));
+        self.watchers.lock().abort_all();
+    }
+
+    /// By file, or by host name.
+    pub fn expiries(&self) -> Vec<(String, SystemTime)> {
+        let files = self.sources.files.iter().map(|file| (file.name(), file.current().not_after));
+        files.chain(self.sources.acme.iter().flat_map(|acme| acme.expiries())).collect()
     }
 
     /// `None` if the client was an authority, checking a challenge.

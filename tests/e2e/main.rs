@@ -3,6 +3,7 @@
 
 mod acme;
 mod addressing;
+mod admin;
 mod builds;
 mod cold_start;
 mod commands;
@@ -21,6 +22,7 @@ mod lifecycle;
 mod limits;
 mod listeners;
 mod loadgen;
+mod observing;
 mod origins;
 mod processes;
 mod queues;

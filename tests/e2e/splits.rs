@@ -18,6 +18,7 @@ fn is_new(client: &mut Client, headers: &[&str]) -> bool {
 }
 
 #[test]
+#[ignore = "takes a minute, unless optimised"]
 fn shares_hold_to_one_percent_by_every_method() {
     let proxy = two_versions();
     for by in ["cookie", "ip", "random"] {

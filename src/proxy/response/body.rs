@@ -10,6 +10,7 @@ use hyper::body::{Body, Frame, SizeHint};
 use super::compress::Gzip;
 use crate::driver::Lease;
 use crate::engine::Outcome;
+use crate::proxy::access::{EndedBy, Line};
 use crate::proxy::connection::Hold;
 use crate::proxy::statics::FileBody;
 use crate::upstream::{Delivery, Exchange, ExchangeError};
@@ -19,6 +20,7 @@ pub(in crate::proxy) enum ResponseBody {
     Relayed(Box<Relay>),
     File(Box<FileBody>),
     Compressed(Box<Gzip>),
+    Logged(Box<Logged>),
     /// hyper drops what it has buffered when a body fails, so the error waits one turn for a flush.
     Failing(Option<ExchangeError>),
 }
@@ -30,6 +32,31 @@ pub(in crate::proxy) struct Relay {
     outcome: Outcome,
     silence_limit: Duration,
     serving: Hold,
+}
+
+/// A body whose end completes a line of the access log.
+pub(in crate::proxy) struct Logged {
+    body: ResponseBody,
+    line: Line,
+    /// Who has ended it, if it runs to its end.
+    author: EndedBy,
+}
+
+impl Logged {
+    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ExchangeError>>> {
+        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
+        self.line.bytes +=
+            frame.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum::<u64>();
+        self.line.ended_by = match &frame {
+            Some(Err(ExchangeError::TimedOut | ExchangeError::BodyTooLarge | ExchangeError::ClientStalled)) => {
+                EndedBy::Proxy
+            }
+            Some(Err(ExchangeError::ClientAborted)) => EndedBy::Client,
+            Some(Ok(frame)) if frame.is_data() && !self.body.is_end_stream() => EndedBy::Client,
+            _ => self.author,
+        };
+        Poll::Ready(frame)
+    }
 }
 
 impl ResponseBody {
@@ -49,6 +76,10 @@ impl ResponseBody {
             }
             None => Self::Relayed(Box::new(Relay { exchange, lease, outcome, silence_limit, serving })),
         }
+    }
+
+    pub fn log_to(&mut self, line: Line, author: EndedBy) {
+        *self = Self::Logged(Box::new(Logged { body: std::mem::replace(self, Self::EMPTY), line, author }));
     }
 
     fn finish(&mut self) {
@@ -75,6 +106,7 @@ impl Body for ResponseBody {
         match &mut *self {
             Self::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
             Self::Failing(error) => Poll::Ready(error.take().map(Err)),
+            Self::Logged(logged) => logged.poll(cx),
             Self::Compressed(gzip) => gzip.poll_frame(cx),
             Self::File(file) => {
                 let piece = file.next_piece().ok_or(ExchangeError::Closed(Delivery::ResponseBegan));
@@ -108,6 +140,7 @@ impl Body for ResponseBody {
             Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
             Self::Relayed(relay) => relay.exchange.remaining().map_or_else(SizeHint::new, SizeHint::with_exact),
             Self::File(file) => SizeHint::with_exact(file.remaining()),
+            Self::Logged(logged) => logged.body.size_hint(),
             Self::Compressed(_) | Self::Failing(_) => SizeHint::new(),
         }
     }

@@ -140,6 +140,10 @@ impl ProxyError {
         }
     }
 
+    pub fn reason(&self) -> &'static str {
+        self.describe().1
+    }
+
     fn page_among<'a>(&self, pages: &'a [ErrorPage]) -> Option<&'a ErrorPage> {
         let code = match self {
             Self::Refused(Refusal::OverQuota { .. }) => ErrorCode::OverQuota,

@@ -16,6 +16,7 @@ use super::certificate::Certificate;
 use crate::config::{self, Challenge, duration::show};
 use crate::routing::{Router, Standing};
 use crate::store::files::write_whole;
+use crate::telemetry::{Condition, Telemetry};
 use order::Authority;
 
 /// Ten times longer with each failure. An attempt may fail both challenges, and authorities allow few failures an hour.
@@ -36,6 +37,7 @@ pub(super) struct Acme {
     names: DashMap<String, Arc<Managed>>,
     secondary_names: AtomicUsize,
     control: tokio::runtime::Handle,
+    telemetry: Arc<Telemetry>,
 }
 
 pub(super) struct Managed {
@@ -61,7 +63,7 @@ impl State {
 }
 
 impl Acme {
-    pub fn new(settings: config::Acme, root: &Path) -> Self {
+    pub fn new(settings: config::Acme, root: &Path, telemetry: Arc<Telemetry>) -> Self {
         // A staging authority's certificates must not be taken for the real one's.
         let folder = root.join(
             settings
@@ -77,6 +79,7 @@ impl Acme {
             names: DashMap::new(),
             secondary_names: AtomicUsize::new(0),
             control: tokio::runtime::Handle::current(),
+            telemetry,
         }
     }
 
@@ -94,6 +97,13 @@ impl Acme {
 
     pub fn certificate(&self, name: &str) -> Option<Arc<CertifiedKey>> {
         Some(self.names.get(name)?.state.borrow().valid()?.key.clone())
+    }
+
+    pub fn expiries(&self) -> Vec<(String, SystemTime)> {
+        self.names
+            .iter()
+            .filter_map(|entry| Some((entry.key().clone(), entry.state.borrow().certificate.as_ref()?.not_after)))
+            .collect()
     }
 
     pub fn http_answer(&self, token: &str) -> Option<String> {
@@ -142,7 +152,7 @@ impl Acme {
     }
 
     async fn keep_fresh(self: Arc<Self>, name: String, managed: Arc<Managed>) {
-        let mut failures = 0;
+        let (mut failures, mut alert) = (0, None);
         while self.covers(&name) {
             let until_renewal = managed.state.borrow().until_renewal();
             if let Some(wait) = until_renewal {
@@ -152,13 +162,16 @@ impl Acme {
             match self.renew(&name).await {
                 Ok(certificate) => {
                     tracing::info!("got a certificate for {name}");
-                    failures = 0;
+                    (failures, alert) = (0, None);
                     managed.state.send_replace(State { certificate: Some(certificate), backing_off: false });
                 }
                 Err(error) => {
                     let wait = back_off(failures);
                     failures += 1;
                     tracing::error!("cannot get a certificate for {name}: {error:#}; trying again in {}", show(wait));
+                    alert.get_or_insert_with(|| {
+                        self.telemetry.raise(Condition::Certificate, &name, &format!("{error:#}"))
+                    });
                     managed.state.send_modify(|state| state.backing_off = true);
                     tokio::time::sleep(wait).await;
                     managed.state.send_modify(|state| state.backing_off = false);

@@ -150,6 +150,9 @@ impl Rules {
         };
         // A metric gets one window to deliver its first value.
         let is_early = |index: usize| now - Time::ZERO < regime.rules[index].window.min(Duration::from_secs(30));
+        if matches!(self.why, Why::Unreadable(_)) && !matches!(why, Why::Unreadable(_)) {
+            out.notice(Notice::Readable);
+        }
         match why {
             Why::Unreadable(index) if is_early(index) => return self.count,
             Why::Rule(index) => {

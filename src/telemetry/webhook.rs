@@ -1,0 +1,80 @@
+//! Alerts, posted in order to a URL.
+
+use std::time::Duration;
+
+use anyhow::{Context, ensure};
+use http::Request;
+use parking_lot::Mutex;
+use serde::Serialize;
+use tokio::sync::mpsc;
+
+use super::Alert;
+use crate::outside;
+
+const QUEUE: usize = 4096;
+const TIME_LIMIT: Duration = Duration::from_secs(10);
+/// Before each try.
+const PAUSES_S: [u64; 4] = [0, 1, 5, 30];
+
+pub(super) struct Webhook {
+    url: Mutex<Option<http::Uri>>,
+    queue: mpsc::Sender<(http::Uri, Vec<u8>)>,
+}
+
+#[derive(Serialize)]
+struct Message<'a> {
+    status: &'a str,
+    #[serde(flatten)]
+    alert: &'a Alert,
+    /// What Slack and Mattermost show.
+    text: String,
+}
+
+impl Webhook {
+    pub fn start() -> Self {
+        let (queue, mut messages) = mpsc::channel::<(http::Uri, Vec<u8>)>(QUEUE);
+        tokio::spawn(async move {
+            while let Some((url, body)) = messages.recv().await {
+                // The URL is left out, as it usually holds a token.
+                if let Err(error) = deliver(&url, body).await {
+                    tracing::warn!("an alert did not reach alert_webhook: {error:#}");
+                }
+            }
+        });
+        Self { url: Mutex::default(), queue }
+    }
+
+    pub fn set_url(&self, url: Option<http::Uri>) {
+        *self.url.lock() = url;
+    }
+
+    pub fn send(&self, alert: &Alert, is_firing: bool, text: &str) {
+        // Chat programs read these as links and mentions.
+        let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
+        let body = serde_json::to_vec(&Message { status: if is_firing { "firing" } else { "cleared" }, alert, text });
+        if let Some(message) = self.url.lock().clone().zip(body.ok())
+            && self.queue.try_send(message).is_err()
+        {
+            tracing::warn!("an alert did not reach alert_webhook: {QUEUE} are waiting for it");
+        }
+    }
+}
+
+async fn deliver(url: &http::Uri, body: Vec<u8>) -> anyhow::Result<()> {
+    let (client, mut result) = (outside::client(None)?, Ok(()));
+    for pause in PAUSES_S {
+        tokio::time::sleep(Duration::from_secs(pause)).await;
+        let post = async {
+            let response = client
+                .request(Request::post(url).header("content-type", "application/json").body(body.clone().into())?)
+                .await?;
+            ensure!(response.status().is_success(), "it answered {}", response.status());
+            Ok(())
+        };
+        result = tokio::time::timeout(TIME_LIMIT, post).await.context("no answer in time").flatten();
+        if result.is_ok() {
+            break;
+        }
+    }
+    result
+}

@@ -1,0 +1,140 @@
+//! The admin API on TCP, and the dashboard.
+
+use std::net::SocketAddr;
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::harness::{Client, Proxy, Reply, Setup};
+
+struct Api {
+    address: SocketAddr,
+    authorization: String,
+}
+
+impl Api {
+    fn of(proxy: &Proxy) -> Self {
+        let url = proxy.cli("dashboard --no-open");
+        let (address, token) = url.trim().strip_prefix("http://").unwrap().split_once("/#token=").unwrap();
+        Self { address: address.parse().unwrap(), authorization: format!("Authorization: Bearer {token}") }
+    }
+
+    fn send(&self, line: &str, headers: &[&str], body: &str) -> Reply {
+        let length = format!("Content-Length: {}", body.len());
+        Client::connect(self.address).send(line, &[headers, &[&length]].concat()).write(body).reply()
+    }
+}
+
+#[test]
+fn on_tcp_it_needs_a_token_and_refuses_other_sites() {
+    let proxy = Setup::app("", "").arguments("--admin 0 --admin-host admin.example").start();
+    let api = Api::of(&proxy);
+    let scraper =
+        format!("Authorization: Bearer {}", std::fs::read_to_string(proxy.path("state/metrics.token")).unwrap());
+    let (admin, json, stop) =
+        (&*api.authorization, "Content-Type: application/json", r#"{"target": "default", "command": "stop"}"#);
+    assert!(api.address.ip().is_loopback());
+    for (line, headers, status) in [
+        ("GET /", &[][..], 200),
+        ("GET /status", &[], 401),
+        ("GET /metrics", &["Authorization: Bearer "], 401),
+        ("GET /metrics", &[&*scraper], 200),
+        ("GET /logs", &[&scraper], 403),
+        ("POST /commands", &[&scraper, json], 403),
+        ("GET /status", &[admin, "Host: rebound.example"], 403),
+        ("GET /", &["Host: rebound.example"], 403),
+        ("POST /commands", &[admin, json, "Origin: http://app.localhost"], 403),
+        ("POST /commands", &[admin, json, "Origin: null"], 403),
+        ("POST /commands", &[admin, "Content-Type: text/plain"], 415),
+        ("GET /status", &[admin, "Host: Admin.example:443", "Origin: https://admin.example:443"], 200),
+    ] {
+        assert_eq!(api.send(line, headers, stop).status, status, "{line} {headers:?}");
+    }
+    proxy.get("/").ok();
+}
+
+/// For the few keywords that the description uses.
+fn conforms(value: &Value, schema: &Value, root: &Value) -> bool {
+    if let Some(reference) = schema["$ref"].as_str() {
+        return conforms(value, root.pointer(&reference[1..]).unwrap(), root);
+    }
+    if let Some(choices) = schema["oneOf"].as_array() {
+        return choices.iter().any(|choice| conforms(value, choice, root));
+    }
+    let is = |kind: &str| schema["type"].to_string().contains(kind);
+    match value {
+        Value::Null => is("null"),
+        Value::Bool(_) => is("boolean"),
+        Value::Number(number) => is("number") || (is("integer") && number.is_u64()),
+        Value::String(_) => {
+            schema["const"] == *value
+                || (is("string") && schema["enum"].as_array().is_none_or(|all| all.contains(value)))
+        }
+        Value::Array(items) => is("array") && items.iter().all(|item| conforms(item, &schema["items"], root)),
+        Value::Object(fields) => {
+            let fits =
+                |(key, value): (&String, _)| match schema["properties"].get(key).or(schema.get("additionalProperties"))
+                {
+                    Some(inner) => conforms(value, inner, root),
+                    None => true,
+                };
+            let has = |key: &Value| fields.contains_key(key.as_str().unwrap());
+            is("object") && fields.iter().all(fits) && schema["required"].as_array().into_iter().flatten().all(has)
+        }
+    }
+}
+
+#[test]
+fn every_described_operation_answers_as_described_and_shows_no_variable() {
+    let service = "{entrypoint: ./app $FLAGS, env_variables: {FLAGS: --on-stop=hunter2}, automatic_scaling: {predictive: forecast_only, metrics: {jobs: }, rules: {metric: jobs, above: 5, add: 1}}}";
+    let proxy =
+        Proxy::project(&format!("cron: [{{url: /, schedule: every 9 hours}}]\nservices:\n  default: {service}"));
+    proxy.connect().post("/?crash", b"");
+    proxy.cli("wake default");
+    let api = Api::of(&proxy);
+    let headers = [&*api.authorization, "Content-Type: application/json"];
+    let root: Value = serde_json::from_slice(&api.send("GET /openapi.json", &headers, "").body).unwrap();
+    for (path, operations) in root["paths"].as_object().unwrap() {
+        for (method, operation) in operations.as_object().unwrap() {
+            let body = match &**path {
+                "/commands" => r#"{"target": "default", "command": "wake"}"#,
+                "/changes" => r#"{"change": "traffic", "service": "default", "shares": {"v1": 1}}"#,
+                "/custom-metrics" => r#"{"target": "default", "name": "jobs", "value": 1}"#,
+                _ => r#"{"job": "1"}"#,
+            };
+            let reply = api.send(&format!("{} {path}?target=default", method.to_uppercase()), &headers, body).ok();
+            assert!(!reply.text().contains("hunter2"), "{path}");
+            for (described, text) in
+                [(&operation["requestBody"], body), (&operation["responses"]["200"], &reply.text())]
+            {
+                let schema = described["content"]["application/json"].get("schema");
+                assert!(
+                    schema.is_none_or(|schema| conforms(&serde_json::from_str(text).unwrap(), schema, &root)),
+                    "{method} {path}: {text}"
+                );
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs playwright-core and chromium"]
+fn the_dashboard_follows_load_and_its_buttons_work() {
+    let proxy = Proxy::project(
+        "services:
+  default:
+    entrypoint: echo '<img src=x onerror=alert(1)>'; exec ./app --boot 50
+    persist: journal
+    automatic_scaling: {max_instances: 4, max_concurrent_requests: 1}
+  counter: {entrypoint: ./app, manual_scaling: {instances: 1}}
+  broken: {entrypoint: ./app --needs sauce}",
+    );
+    proxy.cli("deploy --service default");
+    let mut node = Command::new("node");
+    node.arg(concat!(env!("CARGO_MANIFEST_DIR"), "/tests/outside/dashboard.cjs"));
+    let run = node
+        .args([proxy.cli("dashboard --no-open").trim(), &proxy.address.port().to_string(), env!("CARGO_TARGET_TMPDIR")])
+        .output()
+        .unwrap();
+    assert_eq!(String::from_utf8_lossy(&run.stdout), "done\n", "{}", String::from_utf8_lossy(&run.stderr));
+}

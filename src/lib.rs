@@ -6,6 +6,7 @@ pub mod cli;
 pub mod config;
 pub mod cron;
 pub mod deploy;
+pub mod digest;
 pub mod driver;
 pub mod engine;
 pub mod launcher;

@@ -22,7 +22,7 @@ use tokio::sync::Semaphore;
 
 use super::Admin;
 use crate::config::normalize_host;
-use crate::proxy::random_secret;
+use crate::digest::random_secret;
 use crate::store::files::write_whole;
 
 const MOST_CONNECTIONS: usize = 256;

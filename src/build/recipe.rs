@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 
 use super::runtimes;
-use crate::config::{Build, Service, read_text};
+use crate::config::{Build, Nomad, Service, read_text};
 use crate::driver::{Program, Unavailable};
 
 #[derive(Clone, Default)]
@@ -50,6 +50,10 @@ impl Recipe {
         if let Some(problem) = &service.source.obstacle {
             return Err(Unavailable::Broken(format!("{}; {}", problem.cause, problem.remedy)));
         }
+        if service.nomad.as_ref().and_then(Nomad::image).is_some() {
+            let entrypoint = service.source.entrypoint.clone().unwrap_or_default();
+            return Ok(Self { program: Program { entrypoint, ..Program::default() }, ..Self::default() });
+        }
         let mut draft = Draft { service, build_folder, recipe: Self::default(), bin_folders: Vec::new() };
         let entrypoint = runtimes::entrypoint(&mut draft).map_err(Unavailable::Broken)?;
         draft.recipe.program.entrypoint = match entrypoint {
@@ -83,7 +87,8 @@ impl Recipe {
 
     /// The entrypoint's program, if it plainly is not there and no build will make it.
     pub fn missing_program(self, service: &Service) -> Option<String> {
-        let words = shlex::split(&self.program.entrypoint).filter(|_| self.script.is_none())?;
+        let words =
+            shlex::split(&self.program.entrypoint).filter(|_| self.script.is_none() && service.nomad.is_none())?;
         let program = words.into_iter().find(|word| word != "exec" && !word.contains('='))?;
         let bin_folders = self.program.variables.get("PATH").map(|path| std::env::split_paths(path).collect());
         let draft = Draft {
@@ -103,6 +108,11 @@ impl Draft<'_> {
     /// Whether the runtime's own build is wanted.
     pub fn builds(&self) -> bool {
         self.service.source.build == Build::ByRuntime
+    }
+
+    /// What a command that we supply binds.
+    pub fn host(&self) -> &'static str {
+        if self.service.nomad.is_some() { "$HOST" } else { "127.0.0.1" }
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -1,28 +1,25 @@
 //! A digest of everything that a build depends on.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader};
 use std::path::Path;
 
-use aws_lc_rs::digest::{Context, SHA256};
 use walkdir::{DirEntry, WalkDir};
 
 use super::recipe::{Inputs, Recipe};
 use crate::config::Service;
+use crate::digest;
 
 /// What tools install or leave behind. Hidden folders are skipped too.
 const SKIPPED_FOLDERS: [&str; 4] = ["node_modules", "__pycache__", "venv", "target"];
 
 /// `None` if the build should run regardless. A deployed copy's files never change, so they are not read.
 pub(super) fn of(service: &Service, recipe: &Recipe, state_folder: &Path, is_copy: bool) -> Option<String> {
-    let mut digest = Context::new(&SHA256);
     let tools: Vec<_> = recipe
         .tools
         .iter()
         .map(|tool| (tool.canonicalize().ok(), tool.metadata().and_then(|tool| tool.modified()).ok()))
         .collect();
     let settings = (&recipe.script, tools, &service.source.build_variables, &service.folder, &service.containment.user);
-    digest.update(&serde_json::to_vec(&settings).ok()?);
+    let mut all = serde_json::to_string(&settings).ok()?;
 
     let roots = match &recipe.inputs {
         _ if is_copy => Vec::new(),
@@ -47,13 +44,7 @@ pub(super) fn of(service: &Service, recipe: &Recipe, state_folder: &Path, is_cop
         {
             continue;
         }
-        let Ok(mut file) = File::open(entry.path()).map(BufReader::new) else { continue };
-        digest.update(format!("\0{name}\0").as_bytes());
-        while let piece @ [_, ..] = file.fill_buf().ok()? {
-            digest.update(piece);
-            let length = piece.len();
-            file.consume(length);
-        }
+        all.extend(digest::of_file(entry.path()).map(|content| format!("\0{name}\0{content}")));
     }
-    Some(digest.finish().as_ref()[..8].iter().map(|byte| format!("{byte:02x}")).collect())
+    Some(digest::of(all.as_bytes())[..16].into())
 }

@@ -39,6 +39,7 @@ struct Summary {
     scaling: ScalingKind,
     max_instances: u32,
     slots: u32,
+    on_nomad: bool,
 }
 
 impl Findings {
@@ -71,6 +72,7 @@ impl Findings {
             scaling: service.scaling.kind(),
             max_instances: service.scaling.max_instances(),
             slots: service.slots,
+            on_nomad: service.nomad.is_some(),
         });
     }
 }
@@ -86,8 +88,9 @@ pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
     if args.json {
         super::print_json(&findings)?;
     } else {
-        for Summary { id, scaling, max_instances, slots, .. } in &findings.services {
-            writeln!(io::stdout(), "ok: {id}: {scaling} scaling, max instances {max_instances}, slots {slots}")?;
+        for Summary { id, scaling, max_instances, slots, on_nomad, .. } in &findings.services {
+            let place = if *on_nomad { "; on Nomad, with no confinement and no DATA_DIR" } else { "" };
+            writeln!(io::stdout(), "ok: {id}: {scaling} scaling, max instances {max_instances}, slots {slots}{place}")?;
         }
         for (kind, count) in [("dispatch rules", findings.dispatch_rules), ("cron jobs", findings.cron_jobs)] {
             if count > 0 {

@@ -1,6 +1,6 @@
 //! `idlewake sample-app`: an app with no code of its own, and with timings that can be chosen.
 
-use std::net::Ipv4Addr;
+use std::net::IpAddr;
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -15,7 +15,10 @@ use crate::config::duration;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The port to listen on, on loopback
+    /// The address to listen on
+    #[arg(long, env = "NOMAD_IP_http", default_value = "127.0.0.1")]
+    host: IpAddr,
+    /// The port to listen on
     #[arg(long, env = "PORT")]
     port: u16,
     /// How long to wait before listening
@@ -40,10 +43,10 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     let greeting =
         format!("Hello from {}/{}#{}\n", variable("GAE_SERVICE"), variable("GAE_VERSION"), variable("GAE_INSTANCE"));
     let body = args.body_size.map_or(Bytes::from(greeting), |size| vec![b'x'; size as usize].into());
-    let socket = tokio::net::TcpSocket::new_v4()?;
+    let socket = if args.host.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.set_nodelay(true)?;
-    socket.bind((Ipv4Addr::LOCALHOST, args.port).into())?;
+    socket.bind((args.host, args.port).into())?;
     let listener = socket.listen(4096)?;
     loop {
         let (stream, _) = listener.accept().await?;

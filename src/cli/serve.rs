@@ -40,6 +40,9 @@ pub struct ListenArgs {
     /// A name by which --admin may be reached, beside localhost and addresses; may be repeated
     #[arg(long, value_name = "NAME", value_parser = host)]
     admin_host: Vec<String>,
+    /// This machine's address as Nomad's nodes reach it [default: the one that leads to NOMAD_ADDR]
+    #[arg(long, value_name = "IP")]
+    advertise: Option<std::net::IpAddr>,
     /// Threads that carry requests [default: one a core, up to 8]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=256))]
     workers: Option<u16>,
@@ -48,11 +51,12 @@ pub struct ListenArgs {
 impl ListenArgs {
     pub fn options(self, state: Option<&Path>) -> anyhow::Result<Options> {
         let cores = || std::thread::available_parallelism().map_or(1, NonZero::get).min(MOST_DEFAULT_WORKERS);
-        let Self { listen, tls_listen, admin, admin_host, workers } = self;
+        let Self { listen, tls_listen, admin, admin_host, advertise, workers } = self;
         Ok(Options {
             listen,
             tls_listen,
             admin,
+            advertise,
             admin_hosts: admin_host,
             local_ca: StateFolder::local_ca(state)?,
             workers: workers.map_or_else(cores, usize::from),

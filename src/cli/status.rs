@@ -83,7 +83,7 @@ fn print(out: &mut impl Write, status: &ProjectStatus) -> anyhow::Result<()> {
         writeln!(out)?;
         table::print(
             out,
-            ["INSTANCE", "STATE", "PID", "SLOTS", "QUEUED", "ANSWERED", "CPU", "MEMORY", "UP"],
+            ["INSTANCE", "STATE", "PID/NODE", "SLOTS", "QUEUED", "ANSWERED", "CPU", "MEMORY", "UP"],
             instances,
         )?;
     }
@@ -121,7 +121,11 @@ fn instance_row(version: &VersionStatus, instance: &InstanceStatus) -> [String; 
     [
         format!("{}#{}", version.id, instance.instance),
         instance.state.to_string(),
-        instance.pid.map_or("-".into(), |pid| pid.to_string()),
+        instance
+            .pid
+            .map(|pid| pid.to_string())
+            .or(instance.node.as_deref().map(crate::telemetry::printable))
+            .unwrap_or("-".into()),
         format!("{}/{}", instance.in_flight, version.slots),
         instance.queued.to_string(),
         instance.answered.to_string(),

@@ -12,9 +12,11 @@ mod front;
 mod google;
 mod handlers;
 mod health;
+mod ignored;
 mod lifecycle;
 mod names;
 mod observing;
+mod placement;
 mod project;
 mod scaling;
 mod section;
@@ -37,9 +39,11 @@ pub use front::{Acme, CertificatePair, Challenge, ConnectionLimits, Front, Tls};
 pub use google::{Language, Runtime};
 pub use handlers::{ErrorCode, ErrorPage, Handler, Login, Piece, Secure, StaticFiles};
 pub use health::{Check, Health};
+pub use ignored::Ignored;
 pub use lifecycle::{Lifecycle, Limits, Preparation};
 pub use names::{Name, VersionId, normalize_host};
 pub use observing::{AccessLog, LogFormat, Observing};
+pub use placement::{Driver, Nomad, Task};
 pub use project::Project;
 pub use scaling::{
     Automatic, Basic, Comparison, CustomMetric, Direction, Metric, Predictive, PredictiveMode, Profile, Reduction,

@@ -6,10 +6,11 @@ use std::sync::Arc;
 
 use super::error::{Place, Problem, Problems, Result};
 use super::files::{self, find, is_named};
-use super::section::Field;
+use super::section::{Field, Section};
 use super::service::{self, Service};
 use super::{
-    Companions, CronJob, DispatchRule, Front, Name, Observing, companions, front, google, observing, scaling, yaml,
+    Companions, CronJob, DispatchRule, Front, Name, Observing, companions, front, google, observing, placement,
+    scaling, yaml,
 };
 
 const PROJECT_KEYS: &[&str] = &["project", "domains", "services", "memory_budget", "public_versions", "keep_versions"];
@@ -63,7 +64,10 @@ impl Project {
             return Service::from_file(root);
         };
         let entry = services.entries()?.into_iter().find(|entry| entry.key.eq_ignore_ascii_case(name.as_str()));
-        listed_service(entry.ok_or_else(|| services.problem(format!("has no `{name}`"), "add it"))?)
+        listed_service(
+            entry.ok_or_else(|| services.problem(format!("has no `{name}`"), "add it"))?,
+            &project_keys(&root)?,
+        )
     }
 
     /// With no service, and every setting at its default.
@@ -111,15 +115,14 @@ impl Project {
         if !lists_services && !is_named(file, "idlewake") {
             return Self::assemble(file, [Service::from_file(root)]);
         }
-        let keys =
-            Field::root(&root).section(&[PROJECT_KEYS, front::KEYS, observing::KEYS, companions::KEYS].concat())?;
+        let keys = project_keys(&root)?;
         let listed = keys.read("services", Field::entries)?.filter(|listed| !listed.is_empty()).ok_or_else(|| {
             keys.place.problem(
                 "the project has no services",
                 "add `services:`, and under it `default: {entrypoint: COMMAND}`",
             )
         })?;
-        let project = Self::assemble(file, listed.into_iter().map(listed_service))?;
+        let project = Self::assemble(file, listed.into_iter().map(|entry| listed_service(entry, &keys)))?;
         let project = project.with(Companions::in_folder(files::parent(file), Some(&keys))?);
         Ok(Self {
             name: keys.read("project", Field::name)?.unwrap_or(project.name),
@@ -152,21 +155,27 @@ impl Project {
     }
 }
 
-fn listed_service(entry: Field<'_>) -> Result<Service> {
+fn project_keys(root: &yaml::Node) -> Result<Section<'_>> {
+    Field::root(root).section(&[PROJECT_KEYS, front::KEYS, observing::KEYS, placement::KEYS, companions::KEYS].concat())
+}
+
+fn listed_service(entry: Field<'_>, project: &Section<'_>) -> Result<Service> {
     let name = entry.key.parse().map_err(|remedy| entry.problem("cannot name a service", format!("{remedy}")))?;
     let over = entry.section(&[&service::keys()[..], &["file"]].concat())?;
     if let Some(field) = over.get("includes") {
         return Err(field.problem("belongs in a service file", "move it there, or use env_file"));
     }
-    let is_overlaid = entry.entries()?.iter().any(|field| field.key != "file");
-    let Some(field) = over.get("file") else { return Ok(Service { is_overlaid, ..Service::read(&over, Some(name))? }) };
+    let is_overlaid = entry.entries()?.iter().any(|field| field.key != "file") || project.get("launcher").is_some();
+    let Some(field) = over.get("file") else {
+        return Ok(Service { is_overlaid, ..Service::read(&over, Some(name), Some(project))? });
+    };
     let root = google::expand_includes(yaml::read(&field.file()?)?)?;
     let mut base = Field::root(&root).section(&service::keys())?;
     // Another kind of scaling replaces the file's; the same kind is merged key by key.
     if let Some(block) = scaling::BLOCKS.into_iter().find(|block| over.get(block).is_some()) {
         base.retain(|key| key == block || !scaling::BLOCKS.contains(&key));
     }
-    Ok(Service { is_overlaid, ..Service::read(&base.overlaid_with(over), Some(name))? })
+    Ok(Service { is_overlaid, ..Service::read(&base.overlaid_with(over), Some(name), Some(project))? })
 }
 
 fn clashes(services: &[Arc<Service>]) -> Vec<Problem> {

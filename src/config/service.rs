@@ -5,9 +5,9 @@ use std::path::{Path, PathBuf};
 use super::error::{Place, Problem, Result};
 use super::section::{Field, Section};
 use super::{
-    Containment, Data, ErrorPage, Handler, Health, Lifecycle, Limits, Listen, Name, Scaling, Source, Traffic,
-    Variables, VersionId, containment, data, files, google, handlers, health, lifecycle, normalize_host, scaling,
-    source, traffic, variables,
+    Containment, Data, ErrorPage, Handler, Health, Lifecycle, Limits, Listen, Name, Nomad, Scaling, Source, Traffic,
+    Variables, VersionId, containment, data, files, google, handlers, health, lifecycle, normalize_host, placement,
+    scaling, source, traffic, variables,
 };
 
 const KEYS: &[&str] = &["service", "module", "version", "hosts", "internal", "exclusive", "uses"];
@@ -40,6 +40,8 @@ pub struct Service {
     pub standby: u32,
     /// Whether a frozen instance's memory is pushed to swap.
     pub page_out: bool,
+    /// With none, it runs on this machine.
+    pub nomad: Option<Nomad>,
     pub containment: Containment,
     pub health: Health,
     pub lifecycle: Lifecycle,
@@ -64,6 +66,7 @@ pub(super) fn keys() -> Vec<&'static str> {
         traffic::KEYS,
         source::KEYS,
         data::KEYS,
+        placement::KEYS,
         handlers::KEYS,
         google::KEYS,
         google::INERT_KEYS,
@@ -93,7 +96,7 @@ impl Service {
     }
 
     pub(super) fn from_file(root: super::yaml::Node) -> Result<Self> {
-        Self::read(&Field::root(&google::expand_includes(root)?).section(&keys())?, None)
+        Self::read(&Field::root(&google::expand_includes(root)?).section(&keys())?, None, None)
     }
 
     fn scaling_warnings(&self) -> Vec<Problem> {
@@ -114,7 +117,7 @@ impl Service {
     }
 
     /// `listed_as` is the service's key in a project file.
-    pub(super) fn read(keys: &Section<'_>, listed_as: Option<Name>) -> Result<Self> {
+    pub(super) fn read(keys: &Section<'_>, listed_as: Option<Name>, project: Option<&Section<'_>>) -> Result<Self> {
         let name = match (keys.either("service", "module")?, listed_as) {
             (Some(field), Some(listed)) if field.name()? != listed => {
                 let cause = format!("is `{}`, but the project file lists it as `{listed}`", field.text()?);
@@ -124,8 +127,14 @@ impl Service {
             (None, listed) => listed.unwrap_or_else(Name::default_service),
         };
         let folder = folder_of(&keys.place.file)?;
-        let (source, handlers) = (Source::read(keys, &folder)?, handlers::read(keys, &folder)?);
-        if source.entrypoint.is_none() && source.runtime.is_none() && !source.is_static {
+        let (mut source, handlers) = (Source::read(keys, &folder)?, handlers::read(keys, &folder)?);
+        let nomad = Nomad::read(keys, project)?;
+        let has_image = nomad.as_ref().and_then(Nomad::image).is_some();
+        // An image is what a `custom` runtime's Dockerfile makes.
+        source
+            .obstacle
+            .take_if(|_| has_image && source.runtime.as_ref().is_some_and(|runtime| runtime.name == "custom"));
+        if !has_image && source.entrypoint.is_none() && source.runtime.is_none() && !source.is_static {
             let remedy =
                 "add the command that starts it, such as `entrypoint: gunicorn -b :$PORT main:app`, or a `runtime`";
             return Err(keys.place.problem(format!("service `{name}` has no entrypoint"), remedy));
@@ -133,7 +142,8 @@ impl Service {
         let mut warnings = Vec::from_iter(source.obstacle.clone());
         let scaling::Capacity { scaling, slots, exclusive, standby, page_out } = scaling::read(keys)?;
         let health = Health::read(keys)?;
-        let containment = Containment::read(keys)?;
+        let mut containment = Containment::read(keys)?;
+        containment.user.take_if(|_| nomad.is_some());
         let mut service = Self {
             id: VersionId {
                 service: name,
@@ -155,6 +165,7 @@ impl Service {
             exclusive,
             traffic: Traffic::read(keys)?,
             lifecycle: Lifecycle::read(keys, &scaling, standby, &health, containment.listen)?,
+            nomad,
             containment,
             health,
             standby,

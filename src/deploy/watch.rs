@@ -16,9 +16,9 @@ use tokio::io::unix::AsyncFd;
 use walkdir::WalkDir;
 
 use super::Fleet;
-use super::files::{Ignored, is_cache, is_database};
+use super::files::{is_cache, is_database};
 use super::handover::Standard;
-use crate::config::{Name, Project, Service};
+use crate::config::{Ignored, Name, Project, Service};
 
 /// An editor's save, or a checkout, is several events.
 const QUIET: Duration = Duration::from_millis(60);

@@ -53,8 +53,8 @@ impl Budget {
     }
 
     /// After the pool's instances or their sizes have changed.
-    pub(super) fn recount(&self, state: &mut PoolState) {
-        let held = state.engine.memory_held().0;
+    pub(super) fn recount(&self, pool: &Pool, state: &mut PoolState) {
+        let held = if pool.is_budgeted() { state.engine.memory_held().0 } else { 0 };
         let before = std::mem::replace(&mut state.share.held, held);
         self.held.fetch_add(held.wrapping_sub(before), Relaxed);
         if self.room() == 0 || (held < before && self.is_wanted.load(Relaxed)) {
@@ -75,7 +75,7 @@ impl Budget {
     /// Evicts what is unused when memory is short, and tells pools when there is room again.
     pub async fn enforce(&self, context: &Context) {
         loop {
-            let pools = context.pools();
+            let pools: Vec<_> = context.pools().into_iter().filter(|pool| pool.is_budgeted()).collect();
             let short: Vec<_> =
                 pools.iter().filter_map(|pool| Some((pool, pool.state.lock().share.shortage?))).collect();
             self.is_wanted.store(!short.is_empty(), Relaxed);

@@ -13,7 +13,6 @@ use crate::telemetry::{Histogram, Phases};
 const BIN: Duration = Duration::from_secs(2);
 /// Half an hour of unbroken traffic.
 const KEPT_BINS: usize = 900;
-const RECENT_BINS: u32 = 3;
 
 #[derive(Clone, Default)]
 pub struct Totals {
@@ -121,16 +120,16 @@ impl Figures {
         ((now - Time::ZERO) * self.totals.peak_instances).saturating_sub(self.instance_time(now))
     }
 
-    /// Requests a second, over the last few whole bins.
+    /// Requests a second, over the bin under way and the one before.
     pub fn rate(&self, now: Time) -> f64 {
-        let recent = index_of(now).saturating_sub(RECENT_BINS)..index_of(now);
-        let bins = self
+        let first = index_of(now).saturating_sub(1);
+        let requests = self
             .bins
             .iter()
             .rev()
-            .take_while(|bin| bin.index >= recent.start)
-            .filter(|bin| recent.contains(&bin.index));
-        bins.fold(0.0, |sum, bin| sum + f64::from(bin.requests)) / (BIN * RECENT_BINS).as_secs_f64()
+            .take_while(|bin| bin.index >= first)
+            .fold(0.0, |sum, bin| sum + f64::from(bin.requests));
+        requests / (now - (Time::ZERO + BIN * first)).max(BIN).as_secs_f64()
     }
 
     fn bin(&mut self, now: Time) -> &mut Bin {

@@ -36,6 +36,7 @@ struct Follower {
     /// Runs while the instance is in rotation, or withdrawn from it.
     checks: Option<Task<()>>,
     has_served: bool,
+    is_adopted: bool,
     /// After failures, when this instance will have lasted long enough to end them.
     stability: Task<()>,
     /// What may explain why it never listens.
@@ -54,13 +55,21 @@ pub(super) async fn run(
 ) {
     // The engine is stopped until there is one.
     let Some(Ok(program)) = pool.program() else { return };
-    let Process { signals, mut news } = pool.launcher.launch(Launch {
-        service: pool.service.clone(),
-        command: program.entrypoint.clone(),
-        variables: environment::variables(&pool, program, name),
-        own_folder: None,
-        streams: Streams::Log(log.clone()),
-    });
+    let (streams, survivor) = (
+        Streams::Log(log.clone()),
+        pool.state.lock().survivors.extract_if(.., |survivor| survivor.name == name).next(),
+    );
+    let is_adopted = survivor.is_some();
+    let Process { signals, mut news } = match survivor {
+        Some(survivor) => (survivor.resume)(streams),
+        None => pool.launcher.launch(Launch {
+            service: pool.service.clone(),
+            command: program.entrypoint.clone(),
+            variables: environment::variables(&pool, program, name),
+            own_folder: None,
+            streams,
+        }),
+    };
     // The launcher's task goes first: a request is waiting on it.
     tokio::task::yield_now().await;
     log.event(Kind::Starting, &format!("starting: {why}"));
@@ -78,6 +87,7 @@ pub(super) async fn run(
         errand: never(),
         checks: None,
         has_served: false,
+        is_adopted,
         stability: never(),
         wrong_port: None,
         failure: None,
@@ -106,8 +116,9 @@ pub(super) async fn run(
 impl Follower {
     fn hear(&mut self, news: News) {
         match news {
+            News::Placed { node } => self.edit_link(|link| link.node = Some(node)),
             News::Spawned { pid } => {
-                self.edit_link(|link| (link.pid, link.milestones.spawned) = (Some(pid), self.pool.now()));
+                self.edit_link(|link| (link.pid, link.milestones.spawned) = (pid, self.pool.now()));
                 if !self.pool.service.serves_http() {
                     self.edit_link(|link| link.milestones.listening = link.milestones.spawned);
                     self.pool.report(self.id, Report::Listening);
@@ -140,7 +151,11 @@ impl Follower {
     fn end(mut self, mut orders: UnboundedReceiver<Order>) {
         self.pool.report(
             self.id,
-            if matches!(self.ending, Some(Ending::Exhausted(_))) { Report::NotLaunched } else { Report::Exited },
+            match self.ending {
+                Some(Ending::Exhausted(_)) => Report::NotLaunched,
+                Some(Ending::NoCapacity(_)) => Report::NoCapacity,
+                _ => Report::Exited,
+            },
         );
         self.pool.state.lock().links.remove(&self.id);
         while let Ok(order) = orders.try_recv() {
@@ -190,7 +205,7 @@ impl Follower {
             }
             Order::Probe => {
                 self.signal(Signal::Probe);
-                self.log.event(Kind::Unreachable, "refused a connection; out of rotation until it listens again");
+                self.log.event(Kind::Unreachable, "takes no connections; out of rotation until it listens again");
             }
             Order::Drain(reason) => {
                 self.signal(Signal::Thaw);
@@ -215,7 +230,7 @@ impl Follower {
                 self.stability = never();
                 let state = &mut *pool.state.lock();
                 state.failures += 1;
-                pool.note_failure(state, &format!("{}{ending}", self.explain(failure)), self.has_served);
+                pool.note_failure(state, failure, &format!("{}{ending}", self.explain(failure)), self.has_served);
             }
         }
     }
@@ -231,7 +246,9 @@ impl Follower {
             self.stability = Box::pin(tokio::time::sleep(STABLE_AFTER));
         }
         let start = state.links.get(&self.id).map(|link| link.milestones);
-        if let Some(phases) = start.and_then(|start| start.of_start(start.launched, start.ready?)) {
+        if let Some(phases) =
+            start.filter(|_| !self.is_adopted).and_then(|start| start.of_start(start.launched, start.ready?))
+        {
             state.figures.started(&phases);
             drop(state);
             self.log.timed_event(Kind::Ready, "ready", &phases);

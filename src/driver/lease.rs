@@ -8,8 +8,8 @@ use tokio::sync::oneshot;
 use tokio::time::Instant;
 
 use super::Pool;
-use super::pool::PoolState;
-use crate::engine::{Admission, Arrival, InstanceId, Outcome, Refusal, Slot, Ticket, Time};
+use super::pool::{Link, PoolState};
+use crate::engine::{Admission, Arrival, InstanceId, Outcome, Refusal, Report, Slot, Ticket, Time};
 use crate::telemetry::{InstanceLog, Kind, Phases};
 use crate::upstream::{Address, Connection};
 
@@ -143,6 +143,18 @@ impl Lease {
     pub(super) fn address_for_own_connection(&mut self) -> Option<Address> {
         self.connection = None;
         self.pool.state.lock().links.get(&self.slot.as_ref()?.instance)?.address.clone()
+    }
+
+    /// If its instance is on another machine, every instance there leaves rotation until it is heard from.
+    pub fn doubt_machine(&self) -> bool {
+        let machine = |link: &Link| link.address.as_ref()?.other_machine();
+        self.pool.update(|state, now| {
+            let own = self.slot.as_ref().and_then(|slot| machine(state.links.get(&slot.instance)?));
+            for (id, _) in state.links.iter().filter(|(_, link)| own.is_some() && machine(link) == own) {
+                state.engine.report(now, *id, Report::InDoubt);
+            }
+            own.is_some()
+        })
     }
 
     /// Frees the slot, and counts an upgraded connection in its place.

@@ -20,7 +20,7 @@ use crate::engine::{
     Action, Command, Duty, Engine, HISTORY_DAYS, InstanceId, Notice, Order, Refusal, Report, SLOT_SECONDS, Slot,
     StartReason, State, Ticket, Time, WallClock,
 };
-use crate::launcher::Launcher;
+use crate::launcher::{Launcher, Survivor};
 use crate::telemetry::{Condition, Entry, InstanceLog, Kind, Tally};
 use crate::upstream::{Address, IdleConnections};
 
@@ -65,6 +65,8 @@ pub(super) struct PoolState {
     pub engine: Engine,
     pub waiters: HashMap<Ticket, oneshot::Sender<Result<Slot, Refusal>>>,
     pub links: BTreeMap<InstanceId, Link>,
+    /// Adopted, until their tasks take them up.
+    pub survivors: Vec<Survivor>,
     pub share: Share,
     pub figures: Figures,
     pub trouble: Trouble,
@@ -79,6 +81,7 @@ pub(super) struct PoolState {
 pub(super) struct Link {
     pub name: u32,
     pub pid: Option<u32>,
+    pub node: Option<String>,
     pub address: Option<Address>,
     /// Present while it serves. Otherwise a connection could block a single-threaded app's stop request.
     pub idle: Option<IdleConnections>,
@@ -111,6 +114,7 @@ impl Pool {
             engine: Engine::new(service.clone(), WallClock::new(Time::ZERO, jiff::Timestamp::now())),
             waiters: HashMap::new(),
             links: BTreeMap::new(),
+            survivors: Vec::new(),
             share: Share::default(),
             figures: Figures::default(),
             trouble: Trouble::default(),
@@ -185,6 +189,11 @@ impl Pool {
         }
     }
 
+    /// `memory_budget` is this machine's.
+    pub(super) fn is_budgeted(&self) -> bool {
+        self.service.nomad.is_none()
+    }
+
     pub(super) fn now(&self) -> Time {
         Time::ZERO + self.epoch.elapsed()
     }
@@ -208,7 +217,7 @@ impl Pool {
         // Read under the lock, so that the engine never sees time go backwards.
         let now = self.now();
         let budget = &self.context.budget;
-        state.engine.set_memory_room(budget.room());
+        state.engine.set_memory_room(if self.is_budgeted() { budget.room() } else { u64::MAX });
         let result = change(&mut state, now);
         while let Some(action) = state.engine.next_action() {
             self.carry_out(&mut state, now, action, request);
@@ -227,7 +236,7 @@ impl Pool {
     pub(super) fn report(self: &Arc<Self>, id: InstanceId, report: Report) {
         self.update(|state, now| {
             state.engine.report(now, id, report);
-            self.context.budget.recount(state);
+            self.context.budget.recount(self, state);
             state.count_running(now);
         });
         self.progress.notify_waiters();
@@ -263,6 +272,7 @@ impl Pool {
                     Link {
                         name,
                         pid: None,
+                        node: None,
                         address: None,
                         idle: None,
                         milestones,
@@ -272,7 +282,7 @@ impl Pool {
                         orders,
                     },
                 );
-                self.context.budget.recount(state);
+                self.context.budget.recount(self, state);
                 state.count_running(now);
                 self.context.control.spawn(instance::run(self.clone(), id, name, log, why, inbox));
             }

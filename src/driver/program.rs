@@ -4,9 +4,10 @@ use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use super::Pool;
 use super::status::quoted_output;
-use crate::engine::Command;
+use super::{Pool, environment};
+use crate::engine::{Command, Duty};
+use crate::launcher::{Blueprint, Survivor};
 use crate::telemetry::Kind;
 
 #[derive(Clone, Debug, Default)]
@@ -34,6 +35,23 @@ pub enum Unavailable {
 impl Pool {
     /// Starts the instances that the service always needs, and lets waiting requests through.
     pub fn open(self: &Arc<Self>, program: Result<Program, Unavailable>) {
+        let blueprint = |program: &Program| Blueprint {
+            service: self.service.clone(),
+            command: program.entrypoint.clone(),
+            variables: environment::variables(self, program, 0),
+            build_folder: program.build_folder.clone(),
+        };
+        let preparing = program.as_ref().ok().and_then(|program| self.launcher.clone().prepare(&|| blueprint(program)));
+        let (Some(preparing), pool) = (preparing, self.clone()) else { return self.open_with(program, Vec::new()) };
+        tokio::spawn(async move {
+            match preparing.await {
+                Ok(survivors) => pool.open_with(program, survivors),
+                Err(error) => pool.open_with(Err(Unavailable::Broken(format!("{error:#}"))), Vec::new()),
+            }
+        });
+    }
+
+    fn open_with(self: &Arc<Self>, program: Result<Program, Unavailable>, survivors: Vec<Survivor>) {
         // The obstacle in a file has been printed with the file's other warnings.
         if let (Err(Unavailable::Broken(cause) | Unavailable::BuildFailed { cause, .. }), None) =
             (&program, &self.service.source.obstacle)
@@ -44,6 +62,11 @@ impl Pool {
         self.update(|state, now| {
             let starts = program.is_ok() && !self.first_overrides.is_stopped;
             if self.program.set(program).is_ok() && starts {
+                let is_wanted = matches!(state.engine.duty(), Duty::Traffic | Duty::Addressed);
+                state.survivors = survivors
+                    .into_iter()
+                    .filter(|survivor| is_wanted && state.engine.adopt(now, survivor.name))
+                    .collect();
                 let _ = state.engine.command(now, Command::Start);
             }
             self.obstacle().iter().for_each(|cause| self.raise_obstacle(state, cause));

@@ -69,6 +69,8 @@ pub struct InstanceStatus {
     pub instance: u32,
     pub state: Phase,
     pub pid: Option<u32>,
+    /// On a cluster.
+    pub node: Option<String>,
     pub address: Option<Address>,
     pub in_flight: u32,
     /// WebSockets and the like.
@@ -233,6 +235,7 @@ impl Pool {
                     instance.state.into()
                 },
                 pid: link.pid,
+                node: link.node.clone(),
                 address: link.address.clone(),
                 in_flight: instance.in_flight,
                 upgraded: instance.upgraded,

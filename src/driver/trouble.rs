@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::Pool;
 use super::pool::PoolState;
-use crate::engine::Duty;
+use crate::engine::{Duty, Failure};
 use crate::telemetry::{Condition, Raised};
 
 /// Failures with no stable instance between them.
@@ -43,8 +43,8 @@ impl Pool {
         );
     }
 
-    pub(super) fn note_failure(&self, state: &mut PoolState, cause: &str, has_served: bool) {
-        state.trouble.failures += 1;
+    pub(super) fn note_failure(&self, state: &mut PoolState, failure: Failure, cause: &str, has_served: bool) {
+        state.trouble.failures += u32::from(failure != Failure::NoCapacity);
         if !has_served {
             self.raise(state, Condition::StartFailed, &format!("an instance did not start: {cause}"));
         }

@@ -35,7 +35,11 @@ impl Backoffs {
     pub fn fail(&mut self, now: Time, seat: u32, failure: Failure) -> Duration {
         let backoff = self.by_seat.entry(self.key(seat)).or_default();
         // Requests that sat out a whole start_timeout should hear of it, not sit out another.
-        let steps = if matches!(failure, Failure::NotListening(_) | Failure::NotReady(_)) { 2 } else { 1 };
+        let steps = if matches!(failure, Failure::NotListening(_) | Failure::NotReady(_) | Failure::NoCapacity) {
+            2
+        } else {
+            1
+        };
         backoff.failures = backoff.failures.saturating_add(steps);
         let delay = match backoff.failures.checked_sub(2) {
             Some(doublings) => FIRST_DELAY.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_DELAY),

@@ -68,6 +68,13 @@ impl Engine {
         Goal::Up(count)
     }
 
+    /// For adopted instances.
+    pub(super) fn hold_until_load_is_known(&mut self, now: Time) {
+        if !self.scaling.is_numbered() {
+            self.hold = Some(Hold { count: self.active(), until: Some(now + HOLD) });
+        }
+    }
+
     /// Returns how many instances are held.
     pub(super) fn keep_warm(&mut self, now: Time) -> u32 {
         self.hold.take_if(|hold| hold.until.is_some_and(|until| self.alarm.reached(now, until)));

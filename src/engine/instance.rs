@@ -95,6 +95,8 @@ pub struct Instance {
     pub(super) is_sized: bool,
     /// An exclusive instance that failed is replaced once it has exited.
     pub(super) replace_on_exit: bool,
+    /// It had its start request from an earlier proxy.
+    pub(super) is_adopted: bool,
     pub(super) role: Role,
     /// In cores.
     pub(super) cpu_of_traffic: f64,
@@ -119,6 +121,7 @@ impl Instance {
             usage: None,
             is_sized: false,
             replace_on_exit: false,
+            is_adopted: false,
             role,
             cpu_of_traffic: 0.0,
             streaks: Default::default(),

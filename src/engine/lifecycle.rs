@@ -18,7 +18,9 @@ impl Engine {
         let Some(index) = self.index_of(id) else { return };
         let preparation = &self.service.lifecycle.preparation;
         match (self.instances[index].state, report) {
-            (State::Booting { deadline }, Report::Listening) if preparation.is_some() => {
+            (State::Booting { deadline }, Report::Listening)
+                if preparation.is_some() && !self.instances[index].is_adopted =>
+            {
                 self.enter(index, State::Preparing { deadline }, Order::Prepare);
             }
             (State::Booting { .. }, Report::Listening) => self.prepared(now, index),
@@ -40,8 +42,10 @@ impl Engine {
                 }
             }
             (State::Stopping { .. }, Report::StopRequestEnded) => self.terminate(now, index),
-            (state, Report::Exited) => {
+            (_, Report::InDoubt) => self.lose_contact(now, index),
+            (state, Report::Exited | Report::NoCapacity) => {
                 match state {
+                    _ if report == Report::NoCapacity => self.record(now, index, Failure::NoCapacity),
                     State::Booting { .. } | State::Preparing { .. } | State::Checking { .. } => {
                         self.record(now, index, Failure::ExitedWhileStarting)
                     }
@@ -62,6 +66,20 @@ impl Engine {
         self.tick(now);
     }
 
+    /// Takes over an instance that is running already, if there is a seat for it. Names must rise.
+    pub fn adopt(&mut self, now: Time, name: u32) -> bool {
+        let seat = if self.scaling.is_numbered() { name } else { self.instances.len() as u32 };
+        if seat >= self.max_instances() {
+            return false;
+        }
+        if !self.scaling.is_numbered() {
+            self.last_id.0 = self.last_id.0.max(name.saturating_sub(1));
+        }
+        self.launch(now, seat, StartReason::Adopted);
+        self.hold_until_load_is_known(now);
+        true
+    }
+
     pub(super) fn launch(&mut self, now: Time, seat: u32, reason: StartReason) {
         let role = match reason {
             StartReason::Standby(_) => Role::Reserve,
@@ -72,6 +90,7 @@ impl Engine {
         let id = self.last_id;
         let at = self.instances.partition_point(|instance| instance.seat <= seat);
         self.instances.insert(at, Instance::new(id, seat, role, now, now + self.service.lifecycle.start_timeout));
+        self.instances[at].is_adopted = reason == StartReason::Adopted;
         let name = if self.scaling.is_numbered() { seat } else { id.0 };
         self.actions.push_back(Action::Launch { id, name, reason });
     }

@@ -92,6 +92,9 @@ pub enum Report {
     Exited,
     /// We had no descriptors or processes to start it with, which is not the app's fault.
     NotLaunched,
+    NoCapacity,
+    /// Another instance on its machine has stopped answering.
+    InDoubt,
     Checked(CheckKind, CheckResult),
     Measured(Usage),
 }
@@ -181,6 +184,7 @@ pub enum StartReason {
     Addressed,
     Woken,
     Warming,
+    Adopted,
     Minimum(u32),
     Spare(u32),
     Standby(u32),
@@ -215,6 +219,7 @@ pub enum RetireReason {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Failure {
     ExitedWhileStarting,
+    NoCapacity,
     Crashed,
     NotListening(Duration),
     StartRequest(Option<u16>),
@@ -229,6 +234,7 @@ impl fmt::Display for StartReason {
             Self::FirstRequest => write!(f, "a request found no instance"),
             Self::Addressed => write!(f, "a request is addressed to it"),
             Self::Woken => write!(f, "woken by command, or with a service that uses it"),
+            Self::Adopted => write!(f, "adopted from the last proxy"),
             Self::Warming => write!(f, "it is about to get traffic"),
             Self::Minimum(count) => write!(f, "{count} must run"),
             Self::Standby(count) => write!(f, "standby is {count}"),
@@ -270,6 +276,7 @@ impl fmt::Display for Failure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::ExitedWhileStarting => write!(f, "it ended before it was ready"),
+            Self::NoCapacity => write!(f, "the cluster has no capacity for it"),
             Self::NotReady(time) => write!(f, "it did not pass its readiness check within {}", show(time)),
             Self::Liveness => write!(f, "it failed its liveness check"),
             Self::OverMemory { used, limit } => {

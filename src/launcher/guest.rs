@@ -4,9 +4,8 @@ use std::path::PathBuf;
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc::unbounded_channel;
 
-use super::{Ending, Launch, Launcher, News, Process};
+use super::{Launch, Launcher, Process};
 use crate::config::{Name, Problem, Service};
 
 /// A guest's first line. News follows it, and signals come back after the [`Welcome`].
@@ -42,10 +41,6 @@ impl Guest {
 
 impl Launcher for Guest {
     fn launch(&self, _: Launch) -> Process {
-        self.0.lock().take().unwrap_or_else(|| {
-            let (outbox, news) = unbounded_channel();
-            let _ = outbox.send(News::Ended(Ending::Error("its command has ended".into())));
-            Process { signals: unbounded_channel().0, news }
-        })
+        self.0.lock().take().unwrap_or_else(|| Process::failed("its command has ended"))
     }
 }

@@ -2,15 +2,17 @@
 
 pub mod guest;
 pub mod local;
+pub mod nomad;
 pub mod wire;
 
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::PathBuf;
+use std::pin::Pin;
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
-use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::config::Service;
 use crate::engine::Usage;
@@ -18,8 +20,30 @@ use crate::telemetry::InstanceLog;
 use crate::upstream::Address;
 
 pub trait Launcher: Send + Sync {
+    /// What must be done once, before a pool's first launch.
+    fn prepare(self: Arc<Self>, _blueprint: &dyn Fn() -> Blueprint) -> Option<Preparing> {
+        None
+    }
+
     /// Returns at once. Whatever happens next, failure included, comes as [`News`].
     fn launch(&self, launch: Launch) -> Process;
+}
+
+pub type Preparing = Pin<Box<dyn Future<Output = anyhow::Result<Vec<Survivor>>> + Send>>;
+
+/// What all of a pool's instances have in common.
+#[derive(Clone)]
+pub struct Blueprint {
+    pub service: Arc<Service>,
+    pub command: String,
+    pub variables: BTreeMap<String, String>,
+    pub build_folder: Option<PathBuf>,
+}
+
+/// An instance that an earlier proxy left running. Dropping it ends it.
+pub struct Survivor {
+    pub name: u32,
+    pub resume: Box<dyn FnOnce(Streams) -> Process + Send>,
 }
 
 pub struct Launch {
@@ -62,8 +86,12 @@ pub enum Signal {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub enum News {
+    Placed {
+        node: String,
+    },
+    /// With its process id, if that is on this machine.
     Spawned {
-        pid: u32,
+        pid: Option<u32>,
     },
     Listening(Address),
     WrongPort {
@@ -86,6 +114,17 @@ pub enum Ending {
     Error(String),
     /// We had no descriptor or process to spare for it.
     Exhausted(String),
+    /// No node has room for it.
+    NoCapacity(String),
+}
+
+impl Process {
+    /// One that never ran.
+    pub fn failed(cause: &str) -> Self {
+        let (outbox, news) = unbounded_channel();
+        let _ = outbox.send(News::Ended(Ending::Error(cause.into())));
+        Self { signals: unbounded_channel().0, news }
+    }
 }
 
 impl Ending {
@@ -113,7 +152,7 @@ impl fmt::Display for Ending {
         match self {
             Self::Exited(code) => write!(f, "exit status {code}"),
             Self::Signalled(signal) => write!(f, "signal {signal}"),
-            Self::Error(cause) | Self::Exhausted(cause) => f.write_str(cause),
+            Self::Error(cause) | Self::Exhausted(cause) | Self::NoCapacity(cause) => f.write_str(cause),
         }
     }
 }

@@ -21,7 +21,7 @@ use crate::driver::{Attempt, Entrance, Lease, Place, Pool};
 use crate::engine::{Arrival, Outcome};
 use crate::routing::Client;
 use crate::telemetry::Kind;
-use crate::upstream::{Connection, Delivery, ExchangeError, HeadLimits, RequestBody, Upload};
+use crate::upstream::{Connection, Delivery, ExchangeError, HeadLimits, MACHINE_SILENCE, RequestBody, Upload};
 
 /// A dying process closes its sockets one by one. The pause keeps the one retry off its listener.
 const RESEND_PAUSE: Duration = Duration::from_millis(10);
@@ -92,6 +92,9 @@ pub(super) async fn forward(
             Ok(status) => break (lease, exchange, status),
             Err(error) => error,
         };
+        if matches!(error, ExchangeError::Closed(_)) && lease.granted.elapsed() >= MACHINE_SILENCE / 2 {
+            lease.doubt_machine();
+        }
         cargo.upload = match (error, exchange.into_upload()) {
             (ExchangeError::Closed(Delivery::NeverWritten), Some(upload)) => {
                 lease.finish(if is_reused { Outcome::Abandoned } else { Outcome::Unreachable }, None);
@@ -192,6 +195,14 @@ async fn connect(
             ) =>
         {
             lease.finish(Outcome::Unreachable, None);
+            Ok(None)
+        }
+        Ok(Err(error))
+            if matches!(
+                error.kind(),
+                io::ErrorKind::TimedOut | io::ErrorKind::HostUnreachable | io::ErrorKind::NetworkUnreachable
+            ) && lease.doubt_machine() =>
+        {
             Ok(None)
         }
         // Out of descriptors or ports: our trouble, and not the instance's.

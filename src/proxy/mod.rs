@@ -21,5 +21,5 @@ mod tunnel;
 mod worker;
 
 pub use listener::{ListenAddress, Listeners, listen, reachable};
-pub use site::{Site, Surroundings, random_secret};
+pub use site::{Site, Surroundings};
 pub use worker::Workers;

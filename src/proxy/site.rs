@@ -9,6 +9,7 @@ use ipnet::IpNet;
 
 use super::gates::Gates;
 use crate::config::{ConnectionLimits, LogFormat};
+use crate::digest::random_secret;
 use crate::driver::{Lineup, Pool, PublicAddress};
 use crate::routing::{Client, PrivatePaths, Router};
 use crate::telemetry::{Sink, Telemetry};
@@ -104,11 +105,4 @@ impl Site {
     pub(super) fn trusts(&self, address: IpAddr) -> bool {
         self.trusted_proxies.iter().any(|network| network.contains(&address))
     }
-}
-
-/// 32 hex digits.
-pub fn random_secret() -> anyhow::Result<String> {
-    let mut secret = [0; 16];
-    aws_lc_rs::rand::fill(&mut secret)?;
-    Ok(format!("{:032x}", u128::from_ne_bytes(secret)))
 }

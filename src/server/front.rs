@@ -9,19 +9,18 @@ use anyhow::Context as _;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
+use super::launchers::Launchers;
 use crate::config::{self, Name, Project, Service};
 use crate::cron::Cron;
 use crate::deploy::Stage;
 use crate::driver::{Equipment, Lineup, PublicAddress};
-use crate::launcher::local::LocalLauncher;
 use crate::proxy::{Listeners, Site, Surroundings, Workers};
 use crate::routing::{Offer, public_host};
 use crate::tls::{self, Tls};
 
 pub(super) struct Front {
-    pub launcher: LocalLauncher,
+    pub launchers: Launchers,
     pub cron: Arc<Cron>,
-    pub is_public: bool,
     pub surroundings: Arc<Surroundings>,
     pub site: watch::Sender<Site>,
     pub tls_port: Option<u16>,
@@ -83,11 +82,6 @@ impl Front {
 
 impl Stage for Front {
     fn equip(&self, project: &Project, service: &Arc<Service>) -> anyhow::Result<Equipment> {
-        if self.is_public && service.containment.user.is_none() && rustix::process::geteuid().is_root() {
-            let cause = format!("service `{}` would face the network as root", service.id.service);
-            return Err(service.place.problem(cause, "add `user: NAME`, or `user: root` if you mean it").into());
-        }
-        self.launcher.vet(service).with_context(|| service.place.to_string())?;
         let variable = |used: &Name| {
             let name = format!("IDLEWAKE_URL_{}", used.as_str().to_ascii_uppercase().replace('-', "_"));
             self.own_port(used)
@@ -95,7 +89,7 @@ impl Stage for Front {
                 .context("cannot open a port for `uses`")
         };
         Ok(Equipment {
-            launcher: Arc::new(self.launcher.clone()),
+            launcher: self.launchers.of(service)?,
             address: self.address(project, &Offer::sole(service), None),
             variables: service.uses.iter().map(variable).collect::<Result<_, _>>()?,
         })

@@ -2,6 +2,7 @@
 
 mod front;
 mod guests;
+mod launchers;
 mod signals;
 
 use std::net::SocketAddr;
@@ -28,7 +29,8 @@ use crate::store::{Socket, StateFolder};
 use crate::telemetry::{Console, Telemetry};
 use crate::{sys, tls};
 use front::Front;
-use signals::StopSignals;
+use launchers::Launchers;
+use signals::{Stop, StopSignals};
 
 pub const DEFAULT_PORT: u16 = 8080;
 /// A longer list would push everything else off the screen.
@@ -41,6 +43,8 @@ pub struct Options {
     /// Where the admin API is to listen on TCP.
     pub admin: Option<ListenAddress>,
     pub admin_hosts: Vec<String>,
+    /// Where a cluster's nodes fetch a version's files from.
+    pub advertise: Option<std::net::IpAddr>,
     pub local_ca: PathBuf,
     pub workers: usize,
     /// Otherwise cron jobs run only on command.
@@ -76,9 +80,15 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
     let is_for_developer = !matches!(supply, Supply::Files { watches: false, .. });
     let surroundings = Arc::new(Surroundings::new(port, state_folder.clone(), is_for_developer, telemetry.clone())?);
     let front = Arc::new(Front {
-        launcher: launcher.clone(),
+        launchers: Launchers {
+            local: launcher.clone(),
+            is_public,
+            state_folder: state_folder.clone(),
+            advertise: options.advertise,
+            telemetry: telemetry.clone(),
+            cluster: Default::default(),
+        },
         cron: Arc::new(Cron::new(context.clone(), options.keeps_schedules)),
-        is_public,
         site: watch::Sender::new(Site::new(&context.lineup(), None, surroundings.clone(), None)),
         surroundings,
         tls_port: tls_addresses.first().map(SocketAddr::port),
@@ -87,9 +97,10 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
         workers: options.workers,
         inner: Default::default(),
     });
-    let builder = Builder::new(context.clone(), Arc::new(launcher.clone()), state_folder.clone());
+    let builder = Builder::new(context.clone(), Arc::new(launcher), state_folder.clone());
     let source = if let Supply::Files { path, .. } = &supply { Some(path.clone()) } else { None };
     let fleet = Fleet::start(context.clone(), builder, front.clone(), state_folder, source)?;
+    front.launchers.settle_survivors(&context)?;
     let budgeted = context.clone();
     tokio::spawn(async move { budgeted.budget.enforce(&budgeted).await });
 
@@ -130,19 +141,19 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
     tokio::spawn(admin.serve(admin_socket));
     signals::notify(&[NotifyState::Ready]);
 
-    tokio::select! {
-        () = signals.next() => {}
-        _ = errands.join_next() => {}
-    }
+    let stop = tokio::select! {
+        stop = signals.next() => stop,
+        _ = errands.join_next() => Stop::ForGood,
+    };
     signals::notify(&[NotifyState::Stopping]);
     console.announce("stopping; a second signal skips the wait");
     errands.shutdown().await;
     telemetry.alerts.forget_all();
     tokio::select! {
-        () = drain(workers, &front, &context) => {}
-        () = signals.next() => {}
+        () = drain(workers, &front, &context, stop) => {}
+        _ = signals.next() => {}
     }
-    launcher.finish().await;
+    front.launchers.finish(stop == Stop::ForRestart).await;
     state.remove_sockets();
     telemetry.finish();
     Ok(())
@@ -172,7 +183,7 @@ fn start_console() -> std::io::Result<Console> {
 }
 
 /// Clients first, while the pools still run, so that even a queued request is served.
-async fn drain(workers: Workers, front: &Front, context: &Context) {
+async fn drain(workers: Workers, front: &Front, context: &Context, stop: Stop) {
     front.cron.close();
     for building in context.pools().iter().filter(|pool| pool.program().is_none()) {
         drop(building.shut_down());
@@ -180,7 +191,8 @@ async fn drain(workers: Workers, front: &Front, context: &Context) {
     let limit = context.pools().iter().map(|pool| pool.service.lifecycle.drain_timeout).max().unwrap_or_default();
     workers.drain(limit).await;
     front.drain_inner(limit).await;
-    context.pools().iter().map(|pool| pool.shut_down()).collect::<JoinSet<_>>().join_all().await;
+    let ending = context.pools().into_iter().filter(|pool| stop == Stop::ForGood || pool.service.nomad.is_none());
+    ending.map(|pool| pool.shut_down()).collect::<JoinSet<_>>().join_all().await;
 }
 
 fn announce(console: &Console, lineup: &Lineup, plain: &[SocketAddr], tls: &[SocketAddr]) {

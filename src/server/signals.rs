@@ -12,17 +12,30 @@ use crate::telemetry::Console;
 pub(super) struct StopSignals {
     interrupt: Signal,
     terminate: Signal,
+    restart: Signal,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Stop {
+    ForGood,
+    /// Instances on a cluster are left for the next proxy to adopt.
+    ForRestart,
 }
 
 impl StopSignals {
     pub fn watch() -> io::Result<Self> {
-        Ok(Self { interrupt: signal(SignalKind::interrupt())?, terminate: signal(SignalKind::terminate())? })
+        Ok(Self {
+            interrupt: signal(SignalKind::interrupt())?,
+            terminate: signal(SignalKind::terminate())?,
+            restart: signal(SignalKind::user_defined2())?,
+        })
     }
 
-    pub async fn next(&mut self) {
+    pub async fn next(&mut self) -> Stop {
         tokio::select! {
-            _ = self.interrupt.recv() => {}
-            _ = self.terminate.recv() => {}
+            _ = self.interrupt.recv() => Stop::ForGood,
+            _ = self.terminate.recv() => Stop::ForGood,
+            _ = self.restart.recv() => Stop::ForRestart,
         }
     }
 }

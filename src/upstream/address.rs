@@ -1,13 +1,20 @@
 //! Where an app listens.
 
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 use std::sync::Arc;
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
+use socket2::TcpKeepalive;
 use tokio::net::{TcpSocket, TcpStream, UnixStream};
+
+/// A machine that is cut off says nothing, so the kernel asks it this often while a request waits.
+const PULSE: Duration = Duration::from_secs(1);
+/// A connection fails when its machine has acknowledged nothing for this long.
+pub const MACHINE_SILENCE: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(untagged)]
@@ -17,10 +24,25 @@ pub enum Address {
 }
 
 impl Address {
+    pub fn other_machine(&self) -> Option<IpAddr> {
+        if let Self::Tcp(address) = self {
+            Some(address.ip()).filter(|ip| !ip.to_canonical().is_loopback())
+        } else {
+            None
+        }
+    }
+
     pub async fn connect(&self) -> io::Result<TcpStream> {
         match self {
             Self::Tcp(address) => {
-                TcpSocket::from_std_stream(crate::sys::tcp::socket(*address)?.into()).connect(*address).await
+                let socket = crate::sys::tcp::socket(*address)?;
+                if self.other_machine().is_some() {
+                    socket.set_tcp_keepalive(
+                        &TcpKeepalive::new().with_time(PULSE).with_interval(PULSE).with_retries(3),
+                    )?;
+                    socket.set_tcp_user_timeout(Some(MACHINE_SILENCE))?;
+                }
+                TcpSocket::from_std_stream(socket.into()).connect(*address).await
             }
             // From here on we only read, write and close, which are the same for every stream socket.
             Self::Unix(path) => TcpStream::from_std(OwnedFd::from(UnixStream::connect(path).await?.into_std()?).into()),

@@ -16,7 +16,7 @@ use http::{HeaderMap, StatusCode};
 use hyper::body::Frame;
 use tokio::net::TcpStream;
 
-pub use address::Address;
+pub use address::{Address, MACHINE_SILENCE};
 pub use idle::IdleConnections;
 pub use message::{Delivery, ExchangeError, HeadLimits, HeaderSink, Outgoing, RequestBody, Upload};
 pub use timer::LazyTimer;
@@ -47,7 +47,7 @@ impl Connection {
     pub async fn open(address: &Address, protocol: Protocol, worker: usize) -> io::Result<Self> {
         let stream = address.connect().await?;
         Ok(Self(match protocol {
-            Protocol::Http1 => Either::Http1(http1::Connection::new(stream, worker)),
+            Protocol::Http1 => Either::Http1(http1::Connection::new(stream, worker, address.other_machine().is_some())),
             Protocol::H2c => Either::Http2(http2::Connection::new(stream, worker).await?),
         }))
     }

@@ -23,8 +23,11 @@ use tokio::signal::unix::{SignalKind, signal};
 struct Flags {
     #[arg(long, env = "PORT")]
     port: u16,
-    #[arg(long, default_value = "127.0.0.1")]
+    #[arg(long, env = "NOMAD_IP_http", default_value = "127.0.0.1")]
     bind: String,
+    /// Where its journal and its gates are, if not where it starts.
+    #[arg(long, env = "TEST_FOLDER")]
+    folder: Option<PathBuf>,
     /// Milliseconds before it listens.
     #[arg(long, default_value_t = 0)]
     boot: u64,
@@ -105,6 +108,7 @@ fn wait_for(file: &Path) {
 fn main() {
     // Before anything else can take descriptor 3.
     LazyLock::force(&INHERITED);
+    FLAGS.folder.iter().for_each(|folder| std::env::set_current_dir(folder).unwrap());
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let mut terminated = runtime.block_on(async { signal(SignalKind::terminate()) }).unwrap();
     note(&format!("port {}", FLAGS.port));

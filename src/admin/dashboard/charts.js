@@ -2,23 +2,24 @@
 
 import { clock, duration, figure, h } from "./parts.js";
 
-const [LEFT, RIGHT, LANE, HEAD, FOOT] = [58, 14, 52, 30, 24];
+const [LEFT, RIGHT, LANE, HEAD, FOOT] = [58, 18, 54, 38, 26];
 const PHASES = ["queued", "spawn", "boot", "prepare", "app"];
 
 const width = () => Math.min(document.documentElement.clientWidth, 1180) - (innerWidth < 700 ? 26 : 82);
 
-/** The next of 1, 2, 5, 10… */
+/** The next round number. */
 function ceiling(most) {
   const power = 10 ** Math.floor(Math.log10(Math.max(most, 1)));
-  return [1, 2, 5, 10].map((step) => step * power).find((top) => top >= most);
+  return [1, 2, 3, 4, 5, 6, 8, 10].map((step) => step * power).find((top) => top >= most);
 }
 
-/** One for every whole bin in the span, with the quiet ones filled in. */
+/** One for every bin in the span, with the quiet ones filled in. */
 function filled({ now, bin_s, samples }, minutes) {
   const [step, end] = [bin_s * 1000, Date.parse(now)];
   const anchor = samples.length ? Date.parse(samples[0].time) : 0;
   const indexOf = (time) => Math.round((time - anchor) / step);
-  const last = Math.floor((end - anchor) / step) - 1;
+  // The bin under way is shown once there is enough of it for a rate.
+  const last = Math.floor((end - anchor) / step - 0.25);
   const first = last - (minutes * 60) / bin_s;
   const known = new Map(samples.map((sample) => [indexOf(Date.parse(sample.time)), sample]));
   let level = samples.findLast((sample) => indexOf(Date.parse(sample.time)) < first) ?? { waiting: 0, instances: 0 };
@@ -26,7 +27,9 @@ function filled({ now, bin_s, samples }, minutes) {
     const sample = known.get(first + offset);
     level = sample ?? level;
     const [mean, slowest] = sample?.requests ? [sample.mean_ms, sample.slowest_ms] : [];
-    return { time: anchor + (first + offset + 1) * step, rate: (sample?.requests ?? 0) / bin_s, mean, slowest, waiting: sample?.most_waiting ?? level.waiting, instances: level.instances };
+    const began = anchor + (first + offset) * step;
+    const time = Math.min(began + step, end);
+    return { time, rate: (1000 * (sample?.requests ?? 0)) / (time - began), mean, slowest, waiting: sample?.most_waiting ?? level.waiting, instances: level.instances };
   });
 }
 

@@ -5,6 +5,7 @@ import { clock, h, idOf, patch } from "./parts.js";
 import { versionView } from "./version.js";
 
 const REFRESH_MS = 1000;
+const NOTICE_MS = 6000;
 const PATIENCE_MS = 5000;
 
 /** What the views read. They change it through `set`. */
@@ -30,6 +31,7 @@ const page = {
       (error) => ({ tone: "bad", text: error.message }),
     );
     page.set({ busy: null, notice });
+    if (notice.tone === "good" && !notice.text.includes("\n")) setTimeout(() => page.notice === notice && page.set({ notice: null }), NOTICE_MS);
     refresh();
   },
   refresh,

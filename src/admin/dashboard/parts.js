@@ -57,7 +57,8 @@ export const meter = (used, most) =>
   h("span.meter", h("progress", { value: used, max: Math.max(most, 1), "aria-hidden": "true" }), `${used} / ${most}`);
 export const tile = (label, value, note) => h("div.tile", h("dt", label), h("dd", value, note && h("small", note)));
 export const card = (title, aside, ...body) => h("section.card", h("header", h("h2", title), aside), body);
-export const empty = (text) => h("p.empty", text);
+export const withCode = (text) => text.split("`").map((piece, index) => (index % 2 ? h("code", piece) : piece));
+export const empty = (text) => h("p.empty", withCode(text));
 
 /** A heading that ends in `#` is of a number, and one that ends in `?` is left out on a phone. */
 export function table(headings, rows) {
@@ -70,7 +71,7 @@ export function table(headings, rows) {
 export const savings = (versions) => {
   const [used, saved] = [sum(versions, (version) => version.instance_hours), sum(versions, (version) => version.hours_saved)];
   return [
-    tile("Instance time", hours(used), "since the proxy started"),
-    tile("Saved", hours(saved), used > 0 ? `${Math.round((100 * saved) / (used + saved))}% less than running at peak` : "against running at peak"),
+    tile("Instance time", hours(used), "in this run"),
+    tile("Saved", hours(saved), used > 0 ? `${Math.round((100 * saved) / (used + saved))}% of running at peak` : "against running at peak"),
   ];
 };

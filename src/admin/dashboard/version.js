@@ -1,7 +1,7 @@
 // One version: its controls, its charts, its instances and its log.
 
 import { forecast, timeline, waterfall } from "./charts.js";
-import { badge, card, clock, duration, empty, figure, h, idOf, meter, percent, savings, sum, table, tile, waitingIn } from "./parts.js";
+import { badge, card, clock, duration, empty, figure, h, idOf, meter, percent, savings, sum, table, tile, waitingIn, withCode } from "./parts.js";
 
 const SPANS = [2, 10, 30];
 const LISTED = 6;
@@ -24,14 +24,14 @@ export function versionView(page) {
     h("dl.tiles",
       tile("Instances", version.instances.length, `of up to ${version.max_instances}, ${version.scaling}`),
       tile("Requests a second", figure(version.rate), `${figure(version.requests)} in all`),
-      tile("In flight", sum(version.instances, (instance) => instance.in_flight), `${version.slots} slots on each`),
+      tile("In flight", sum(version.instances, (instance) => instance.in_flight), `of ${version.slots * version.instances.length} slots`),
       tile("Waiting", waitingIn(version)),
       savings([version]),
     ),
     card("Load and scaling", h("div.group", { role: "group", "aria-label": "Time span" }, spans), timeline(page, history, decisions, explanation.forecast)),
     h("div", explanation.forecast.length > 0 && card("Forecast", null, forecast(explanation.forecast))),
     h("div.pair",
-      card("Why this count", null, h("div.prose", explanation.lines.map((line) => h("p", line))), decisionList(decisions)),
+      card("Why this count", null, h("div.prose", explanation.lines.map((line) => h("p", withCode(line)))), decisionList(decisions)),
       card("Recent cold starts", null, starts.length ? waterfall(starts, LISTED) : empty("None yet. Wake it, or send it a request.")),
     ),
     card("Instances", null, version.instances.length ? instances(page, version) : empty("None is running.")),
@@ -62,7 +62,7 @@ function instances(page, version) {
   const show = (instance) => (page.set({ instance: `${instance}` }), page.refresh(), document.getElementById("log").focus());
   const row = (instance, index) => [
     index,
-    h("b", `#${instance.instance}`),
+    [h("b", `#${instance.instance}`), instance.node && h("small", ` on ${instance.node}`)],
     badge(instance.state),
     meter(instance.in_flight, version.slots),
     instance.queued,

@@ -1,6 +1,6 @@
 //! What each of App Engine's runtimes builds, and starts when there is no `entrypoint`.
 //!
-//! A command that we supply binds loopback, and takes as many requests at once as the instance has slots.
+//! A command that we supply binds loopback unless it is for a cluster, and takes as many requests at once as the instance has slots.
 
 mod go;
 mod java;

@@ -63,7 +63,8 @@ fn serve(draft: &mut Draft<'_>, root: &str, router: &str) -> Planned<String> {
     }
     let settings = if draft.has("php.ini") { " -c php.ini" } else { "" };
     Ok(format!(
-        "php{settings} -d variables_order=EGPCS -d display_errors=0 -d log_errors=1 -S 127.0.0.1:$PORT -t {} {router}",
+        "php{settings} -d variables_order=EGPCS -d display_errors=0 -d log_errors=1 -S {}:$PORT -t {} {router}",
+        draft.host(),
         quoted(root)
     ))
 }

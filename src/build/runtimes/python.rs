@@ -14,7 +14,7 @@ pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime, given: Option<&str>
         Some(command) => command.into(),
         // We limit a request's time ourselves.
         None if draft.has("main.py") || draft.has("main/__init__.py") => {
-            format!("gunicorn --bind 127.0.0.1:$PORT --threads {} --timeout 0 main:app", draft.service.slots)
+            format!("gunicorn --bind {}:$PORT --threads {} --timeout 0 main:app", draft.host(), draft.service.slots)
         }
         None => return Ok(Err("a main.py with `app` in it")),
     };

@@ -9,8 +9,8 @@ pub(super) fn plan(draft: &mut Draft<'_>, given: Option<&str>) -> Planned<Entryp
     let bundled = if manifest.is_some() { "bundle exec " } else { "" };
     let command = match given {
         Some(command) => command.into(),
-        None if draft.has("bin/rails") => format!("{bundled}bin/rails server --binding 127.0.0.1 --port $PORT"),
-        None if draft.has("config.ru") => format!("{bundled}rackup --host 127.0.0.1 --port $PORT"),
+        None if draft.has("bin/rails") => format!("{bundled}bin/rails server --binding {} --port $PORT", draft.host()),
+        None if draft.has("config.ru") => format!("{bundled}rackup --host {} --port $PORT", draft.host()),
         None => return Ok(Err("a bin/rails, a config.ru")),
     };
     for name in ["RACK_ENV", "RAILS_ENV", "APP_ENV"] {

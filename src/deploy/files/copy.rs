@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use walkdir::{DirEntry, WalkDir};
 
-use super::{Ignored, Places};
-use crate::config::{Build, Language, VersionId, is_part_of};
+use super::Places;
+use crate::config::{Build, Ignored, Language, VersionId, is_part_of};
 use crate::deploy::release::Source;
 use crate::launcher::local::{Owner, owner_of};
 

@@ -4,7 +4,6 @@
 //! its home, and every other version has a link to that.
 
 mod copy;
-mod ignored;
 mod links;
 mod survey;
 mod writes;
@@ -15,7 +14,6 @@ use std::path::{Path, PathBuf};
 use anyhow::Context as _;
 
 pub(super) use copy::{copy, flush};
-pub(super) use ignored::Ignored;
 pub(super) use links::{link, link_version, mend};
 pub(super) use survey::Survey;
 pub use writes::is_database;

@@ -20,19 +20,21 @@ pub struct Connection {
     pub(super) outgoing: Vec<u8>,
     pub(super) parser: HeadParser,
     pub(super) timer: LazyTimer,
+    pub(super) is_remote: bool,
     read_size: usize,
     /// The worker whose event loop watches the socket.
     pub worker: usize,
 }
 
 impl Connection {
-    pub fn new(stream: TcpStream, worker: usize) -> Box<Self> {
+    pub fn new(stream: TcpStream, worker: usize, is_remote: bool) -> Box<Self> {
         Box::new(Self {
             stream,
             received: BytesMut::new(),
             outgoing: Vec::new(),
             parser: HeadParser::default(),
             timer: LazyTimer::default(),
+            is_remote,
             read_size: SMALLEST_READ,
             worker,
         })
@@ -43,7 +45,7 @@ impl Connection {
         if self.worker == worker {
             return Ok(self);
         }
-        Ok(Self::new(TcpStream::from_std(self.stream.into_std()?)?, worker))
+        Ok(Self::new(TcpStream::from_std(self.stream.into_std()?)?, worker, self.is_remote))
     }
 
     /// Whether the app has neither closed it nor sent anything unasked. No system call, unless it has.

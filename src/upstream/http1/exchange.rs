@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::Connection;
 use super::upload::{self, Progress, UploadError, Writer};
-use crate::upstream::{Delivery, ExchangeError, HeadLimits, Outgoing, Upload};
+use crate::upstream::{Delivery, ExchangeError, HeadLimits, Outgoing, RequestBody, Upload};
 
 /// How long an app gets to refuse a body before the client is told to send it. Many ignore `Expect`.
 const CONTINUE_WAIT: Duration = Duration::from_millis(250);
@@ -40,13 +40,19 @@ impl Exchange {
             head.header("upgrade", protocol);
         }
         head.finish(upload::length(&upload));
+        // To the kernel, an app that is slow to read is as silent as a lost machine.
+        let is_last =
+            connection.is_remote && (request.upgrade().is_some() || matches!(upload.body, RequestBody::Streaming(_)));
+        if is_last {
+            let _ = socket2::SockRef::from(&connection.stream).set_tcp_user_timeout(None);
+        }
         Self {
             connection,
             upload: Writer::new(upload, request.expects_continue()),
             upload_refused: false,
             asked: request.upgrade().map_or(Asked::by(request.method()), |_| Asked::Upgrade),
             download: BodyDecoder::UntilClose,
-            keep_alive: false,
+            keep_alive: !is_last,
             last_movement: None,
             bytes_received: 0,
         }
@@ -69,7 +75,8 @@ impl Exchange {
                 }
                 let Connection { parser, received, .. } = &mut *self.connection;
                 if let Some(head) = parser.parse(received, self.asked, headers)? {
-                    (self.download, self.keep_alive, self.upload.holds_back) = (head.body, head.keep_alive, false);
+                    (self.download, self.keep_alive, self.upload.holds_back) =
+                        (head.body, self.keep_alive && head.keep_alive, false);
                     return Poll::Ready(Ok(head.status));
                 }
             }

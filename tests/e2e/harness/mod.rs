@@ -1,4 +1,5 @@
 mod client;
+pub mod cluster;
 pub mod http2;
 mod proxy;
 mod tls;

@@ -32,6 +32,7 @@ pub struct Setup {
     words: Vec<String>,
     wrapper: String,
     input: Option<OwnedFd>,
+    variables: Vec<(&'static str, String)>,
     change: fn(&mut Command) -> &mut Command,
 }
 
@@ -55,6 +56,7 @@ impl Setup {
             words: [verb, "--state", "state", "--listen", "127.0.0.1:0", "--workers", "2"].map(String::from).into(),
             wrapper: String::new(),
             input: None,
+            variables: Vec::new(),
             change: |command| command,
         }
     }
@@ -71,6 +73,11 @@ impl Setup {
     /// Runs the proxy at the end of this shell text, as in `ulimit -n 64; exec`.
     pub fn wrapped(self, wrapper: &str) -> Self {
         Self { wrapper: wrapper.into(), ..self }
+    }
+
+    pub fn variable(mut self, name: &'static str, value: impl ToString) -> Self {
+        self.variables.push((name, value.to_string()));
+        self
     }
 
     pub fn input(self, input: impl Into<OwnedFd>) -> Self {
@@ -99,6 +106,7 @@ impl Setup {
         let console = File::create(self.folder.path().join("console")).unwrap();
         command
             .args(&self.words)
+            .envs(self.variables.clone())
             .current_dir(&self.folder)
             .stdin(self.input.as_ref().map_or(Stdio::null(), |input| input.try_clone().unwrap().into()))
             .stdout(console.try_clone().unwrap())

@@ -59,7 +59,7 @@ fn keep(control: &UnixStream, Streams { errors, output, input }: Streams) -> io:
     let streams = [input.unwrap_or(silence.into()), output.map_or_else(|| errors.try_clone(), Ok)?, errors];
     let app = entrypoint::spawn(&job, streams, inherited.as_ref().map(|(socket, _)| socket))?;
     let mut tree = Tree::new(app);
-    tell(control, &News::Spawned { pid: app.as_raw_pid().unsigned_abs() });
+    tell(control, &News::Spawned { pid: Some(app.as_raw_pid().unsigned_abs()) });
     release_confinement();
     if let Some((_, address)) = inherited {
         findings.announce(control, Address::Tcp(address));

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use ignore::gitignore::{Gitignore, GitignoreBuilder};
 
-use crate::config::{Place, Problem, read_text};
+use super::{Place, Problem, read_text};
 
 /// The rules of several folders.
 #[derive(Default)]

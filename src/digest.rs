@@ -1,0 +1,32 @@
+//! Digests and secrets, as hex.
+
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::Path;
+
+use aws_lc_rs::digest::{Context, SHA256};
+
+pub fn of(bytes: &[u8]) -> String {
+    hex(aws_lc_rs::digest::digest(&SHA256, bytes).as_ref())
+}
+
+pub fn of_file(path: &Path) -> io::Result<String> {
+    let (mut digest, mut file) = (Context::new(&SHA256), BufReader::with_capacity(64 * 1024, File::open(path)?));
+    while let piece @ [_, ..] = file.fill_buf()? {
+        digest.update(piece);
+        let length = piece.len();
+        file.consume(length);
+    }
+    Ok(hex(digest.finish().as_ref()))
+}
+
+/// 32 digits.
+pub fn random_secret() -> anyhow::Result<String> {
+    let mut secret = [0; 16];
+    aws_lc_rs::rand::fill(&mut secret)?;
+    Ok(hex(&secret))
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
+}

@@ -1,0 +1,276 @@
+//! The task that follows one instance's job, from its submission to its end.
+
+use std::future::pending;
+use std::io;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::Method;
+use serde_json::{Value, json};
+use tokio::net::TcpStream;
+use tokio::sync::Notify;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+use tokio::time::{Instant, sleep, timeout};
+
+use super::api::{Allocation, ClientStatus, Evaluation, Rejected};
+use super::cluster::{Claim, RETRY_PAUSE, View};
+use super::output::Output;
+use crate::config::{Nomad, Service};
+use crate::engine::Usage;
+use crate::launcher::{Ending, News, Process, Signal, Streams};
+use crate::upstream::Address;
+
+/// A node that neither accepts nor refuses a connection for this long is lost. It allows one SYN to be sent again.
+const PROBE_LIMIT: Duration = Duration::from_millis(1500);
+const QUICKEST_PROBES: Duration = Duration::from_millis(2);
+/// Docker accepts a connection for a container that does not listen yet, and then closes it.
+const FALSE_ACCEPT_WAIT: Duration = Duration::from_millis(20);
+const LOOPBACK_HINT_DELAY: Duration = Duration::from_secs(5);
+const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
+/// For Nomad to confirm a kill, and for the last of the output. Past it, the job is left to be tidied away.
+const LAST_WAIT: Duration = Duration::from_secs(3);
+
+struct Instance {
+    claim: Claim,
+    service: Arc<Service>,
+    news: UnboundedSender<News>,
+    probe_again: Notify,
+}
+
+/// With no `job`, it is running already.
+pub(super) fn start(claim: Claim, service: Arc<Service>, streams: Streams, job: Option<Value>) -> Process {
+    let ((signals, orders), (outbox, news)) = (unbounded_channel(), unbounded_channel());
+    let instance = Instance { claim, service, news: outbox, probe_again: Notify::new() };
+    tokio::spawn(async move {
+        // Our own start script joins the two streams. A container's stay apart.
+        let names = if instance.is_image() { &["stdout", "stderr"][..] } else { &["stdout"] };
+        let log = if let Streams::Log(log) = streams { Some(log) } else { None };
+        let mut outputs: Vec<_> =
+            names.iter().filter_map(|name| Some(Output::new(name, log.clone()?, job.is_none()))).collect();
+        let ending = tokio::select! {
+            ending = instance.live(job, &mut outputs) => ending,
+            ending = instance.obey(orders) => ending,
+        };
+        let allocation = instance
+            .allocation()
+            .filter(|found| matches!(found.client_status, ClientStatus::Complete | ClientStatus::Failed));
+        for mut output in outputs {
+            if let Some(allocation) = &allocation {
+                let _ = timeout(LAST_WAIT, output.catch_up(&instance.claim.cluster, &allocation.id)).await;
+            }
+            output.finish();
+        }
+        instance.tell(News::Ended(ending));
+    });
+    Process { signals, news }
+}
+
+impl Instance {
+    async fn live(&self, job: Option<Value>, outputs: &mut [Output]) -> Ending {
+        let allocation = tokio::select! {
+            biased;
+            Some(allocation) = self.until(|view| view.allocations.get(&self.claim.job).cloned()) => allocation,
+            Some(Err(ending)) = async { Some(self.submit(job.as_ref()?).await) } => return ending,
+            else => return Ending::lost(),
+        };
+        self.tell(News::Placed { node: allocation.node_name.clone() });
+        let started = async {
+            self.until(|view| {
+                view.allocations
+                    .get(&self.claim.job)
+                    .filter(|found| found.client_status != ClientStatus::Pending)
+                    .map(drop)
+            })
+            .await;
+            if !self.service.serves_http() {
+                self.tell(News::Spawned { pid: None });
+            }
+            let (cluster, mut outputs) = (&self.claim.cluster, outputs.iter_mut());
+            let mut follow = || {
+                let (output, id) = (outputs.next(), &allocation.id);
+                async move { if let Some(output) = output { output.follow(cluster, id).await } else { pending().await } }
+            };
+            tokio::join!(follow(), follow(), self.measure(&allocation.id)).0
+        };
+        tokio::select! {
+            ending = self.until(|view| self.ending(view, &allocation)) => ending.unwrap_or_else(Ending::lost),
+            () = self.find_listener(&allocation) => {
+                self.claim.cluster.suspect(&allocation.node);
+                Ending::Error(format!("its node {} does not answer", allocation.node_name))
+            }
+        never = started => match never {},
+        }
+    }
+
+    /// Returns when Nomad has found it a place.
+    async fn submit(&self, job: &Value) -> Result<(), Ending> {
+        let (cluster, mut alert) = (&self.claim.cluster, None);
+        let attempt = async || {
+            let submitted: Value = cluster.api.call(Method::PUT, "jobs", Some(job)).await?;
+            let (target, mut index) = (format!("evaluation/{}?", submitted["EvalID"].as_str().unwrap_or_default()), 0);
+            loop {
+                let evaluation: Evaluation = cluster.api.next(&target, &mut index).await?;
+                if evaluation.status != "pending" {
+                    return anyhow::Ok(evaluation.failures.into_iter().flatten().next());
+                }
+            }
+        };
+        loop {
+            match attempt().await {
+                Ok(None) => return Ok(()),
+                Ok(Some((_, shortfall))) => return Err(Ending::NoCapacity(shortfall.to_string())),
+                Err(error) if error.is::<Rejected>() => return Err(Ending::Error(error.to_string())),
+                Err(error) => _ = alert.get_or_insert_with(|| cluster.raise_stuck(&error)),
+            }
+            sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    /// Returns if it has to give up on seeing the instance end.
+    async fn obey(&self, mut orders: UnboundedReceiver<Signal>) -> Ending {
+        let api = &self.claim.cluster.api;
+        let mut next = async || loop {
+            match orders.recv().await.unwrap_or(Signal::Kill) {
+                Signal::Probe => self.probe_again.notify_one(),
+                order @ (Signal::Terminate | Signal::Kill) => break order,
+                // The files refuse standby, and there is no terminal.
+                Signal::Freeze | Signal::Thaw | Signal::Interrupt => {}
+            }
+        };
+        if next().await == Signal::Terminate {
+            if self.allocation().is_none() {
+                return Ending::Error("it was never placed".into());
+            }
+            let stop = async {
+                while api.read(Method::DELETE, &format!("job/{}", self.claim.job), None).await.is_err() {
+                    sleep(RETRY_PAUSE).await;
+                }
+                pending::<()>().await
+            };
+            tokio::select! {
+                () = stop => {}
+                _ = next() => {}
+            }
+        }
+        // Nomad kills it at the same deadline, by the job's own kill timeout.
+        let kill = async {
+            if let Some(Allocation { id, .. }) = self.allocation() {
+                let _ = api
+                    .read(Method::PUT, &format!("client/allocation/{id}/signal"), Some(&json!({"Signal": "SIGKILL"})))
+                    .await;
+            }
+            pending::<()>().await
+        };
+        let _ = timeout(LAST_WAIT, kill).await;
+        Ending::Error("Nomad has not confirmed its end".into())
+    }
+
+    fn ending(&self, view: &View, placed: &Allocation) -> Option<Ending> {
+        let Some(now) = view.allocations.get(&self.claim.job).filter(|now| now.id == placed.id) else {
+            return Some(Ending::Error("Nomad no longer has it".into()));
+        };
+        let exit = now.events().find(|event| event.r#type == "Terminated");
+        let complaint = || now.events().filter(|event| event.r#type.contains("Fail")).last();
+        Some(match (now.client_status, exit) {
+            (ClientStatus::Pending, _) if view.suspects(&now.node) => {
+                Ending::Error(format!("its node {} does not answer", now.node_name))
+            }
+            (ClientStatus::Pending | ClientStatus::Running, _) => return None,
+            (ClientStatus::Lost, _) => Ending::Error(format!("Nomad has lost its node {}", now.node_name)),
+            (_, Some(exit)) if exit.signal != 0 => Ending::Signalled(exit.signal),
+            (_, Some(exit)) => Ending::Exited(exit.exit_code),
+            (_, None) => {
+                Ending::Error(complaint().map_or("Nomad stopped it".into(), |event| event.display_message.clone()))
+            }
+        })
+    }
+
+    /// Nomad reports a start some hundred milliseconds late, and never says when an app listens. Returns if the node is lost.
+    async fn find_listener(&self, allocation: &Allocation) {
+        let Some(address) = allocation.address().filter(|_| self.service.serves_http()) else { return pending().await };
+        self.tell(News::Spawned { pid: None });
+        loop {
+            let (began, mut has_hinted) = (Instant::now(), false);
+            loop {
+                match timeout(PROBE_LIMIT, self.probe(address)).await {
+                    Ok(Ok(())) => break,
+                    Ok(Err(error))
+                        if !matches!(
+                            error.kind(),
+                            io::ErrorKind::HostUnreachable | io::ErrorKind::NetworkUnreachable
+                        ) => {}
+                    _ => return,
+                }
+                if began.elapsed() > LOOPBACK_HINT_DELAY && !std::mem::replace(&mut has_hinted, true) {
+                    self.tell(News::Notice(format!(
+                        "nothing listens on {address} yet; on a cluster an app must bind $HOST, and not loopback"
+                    )));
+                }
+                sleep(QUICKEST_PROBES.max(began.elapsed() / 200)).await;
+            }
+            self.tell(News::Listening(Address::Tcp(address)));
+            self.probe_again.notified().await;
+        }
+    }
+
+    async fn probe(&self, address: SocketAddr) -> io::Result<()> {
+        let stream = TcpStream::connect(address).await?;
+        let is_false = self.is_image()
+            && timeout(FALSE_ACCEPT_WAIT, stream.peek(&mut [0])).await.is_ok_and(|read| !matches!(read, Ok(1..)));
+        if is_false { Err(io::ErrorKind::ConnectionRefused.into()) } else { Ok(()) }
+    }
+
+    /// Nomad has no stream of these.
+    async fn measure(&self, allocation: &str) {
+        let mut gap = RETRY_PAUSE;
+        loop {
+            sleep(gap).await;
+            if let Ok(stats) = self
+                .claim
+                .cluster
+                .api
+                .call::<Value>(Method::GET, &format!("client/allocation/{allocation}/stats"), None)
+                .await
+            {
+                let (cpu, memory) = (&stats["ResourceUsage"]["CpuStats"], &stats["ResourceUsage"]["MemoryStats"]);
+                // Which of the two is measured depends on the node's cgroups.
+                if let Some(memory) =
+                    ["RSS", "Usage"].iter().find_map(|name| memory[name].as_u64().filter(|bytes| *bytes > 0))
+                {
+                    self.tell(News::Measured(Usage {
+                        cpu: cpu["Percent"].as_f64().unwrap_or(0.0) / 100.0,
+                        over: gap,
+                        memory,
+                    }));
+                    gap = SAMPLE_INTERVAL;
+                }
+            }
+        }
+    }
+
+    async fn until<T>(&self, mut found: impl FnMut(&View) -> Option<T>) -> Option<T> {
+        let mut result = None;
+        let _ = self
+            .claim
+            .cluster
+            .view
+            .subscribe()
+            .wait_for(|view| found(view).map(|value| result = Some(value)).is_some())
+            .await;
+        result
+    }
+
+    fn allocation(&self) -> Option<Allocation> {
+        self.claim.cluster.view.borrow().allocations.get(&self.claim.job).cloned()
+    }
+
+    fn is_image(&self) -> bool {
+        self.service.nomad.as_ref().and_then(Nomad::image).is_some()
+    }
+
+    /// If nobody listens, the orders have ended too.
+    fn tell(&self, news: News) {
+        let _ = self.news.send(news);
+    }
+}

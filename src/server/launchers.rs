@@ -1,0 +1,77 @@
+//! Which launcher runs a service.
+
+use std::net::IpAddr;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use parking_lot::Mutex;
+
+use crate::config::{Driver, Service, Task};
+use crate::driver::Context;
+use crate::launcher::Launcher;
+use crate::launcher::local::LocalLauncher;
+use crate::launcher::nomad::{Cluster, NomadLauncher};
+use crate::telemetry::Telemetry;
+
+pub(super) struct Launchers {
+    pub local: LocalLauncher,
+    /// Whether the proxy listens beyond loopback.
+    pub is_public: bool,
+    pub state_folder: PathBuf,
+    pub advertise: Option<IpAddr>,
+    pub telemetry: Arc<Telemetry>,
+    /// Once a service has needed it.
+    pub cluster: Mutex<Option<Arc<Cluster>>>,
+}
+
+impl Launchers {
+    pub fn of(&self, service: &Service) -> anyhow::Result<Arc<dyn Launcher>> {
+        let runs_as_root = match &service.nomad {
+            Some(nomad) => nomad.user.is_none() && nomad.task == Task::Files(Driver::RawExec),
+            None => service.containment.user.is_none() && rustix::process::geteuid().is_root(),
+        };
+        if self.is_public && runs_as_root {
+            let cause = format!("service `{}` would face the network as root", service.id.service);
+            return Err(service.place.problem(cause, "add `user: NAME`, or `user: root` if you mean it").into());
+        }
+        self.local.vet(service).with_context(|| service.place.to_string())?;
+        Ok(match &service.nomad {
+            Some(settings) => Arc::new(NomadLauncher::new(self.cluster()?, settings.clone())),
+            None => Arc::new(self.local.clone()),
+        })
+    }
+
+    fn cluster(&self) -> anyhow::Result<Arc<Cluster>> {
+        let mut cluster = self.cluster.lock();
+        match &*cluster {
+            Some(cluster) => Ok(cluster.clone()),
+            None => Ok(cluster
+                .insert(Cluster::connect(&self.state_folder, self.advertise, self.telemetry.clone())?)
+                .clone()),
+        }
+    }
+
+    /// Removes the jobs of an earlier proxy that no pool adopts, even if no service is on Nomad any more.
+    pub fn settle_survivors(&self, context: &Context) -> anyhow::Result<()> {
+        if Cluster::was_used(&self.state_folder) {
+            let (cluster, pools) = (self.cluster()?, context.pools());
+            tokio::spawn(async move {
+                for pool in pools.into_iter().filter(|pool| pool.service.nomad.is_some()) {
+                    let _ = pool.built().await;
+                }
+                cluster.abandon_survivors();
+            });
+        }
+        Ok(())
+    }
+
+    /// Ends whatever still runs, here and, unless it is to be left for the next proxy, on the cluster.
+    pub async fn finish(&self, leaves_cluster: bool) {
+        self.local.finish().await;
+        let cluster = self.cluster.lock().take().filter(|_| !leaves_cluster);
+        if let Some(cluster) = cluster {
+            cluster.finish().await;
+        }
+    }
+}

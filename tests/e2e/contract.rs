@@ -1,0 +1,103 @@
+//! What every launcher must do, run against each.
+
+use idlewake::driver::Phase;
+
+use crate::harness::cluster::Cluster;
+use crate::harness::{Proxy, Setup, eventually};
+
+/// Serves an `app.yaml` with these lines.
+type Serve<'a> = &'a dyn Fn(&str) -> Proxy;
+
+const CONTRACT: [fn(Serve<'_>); 5] = [
+    variables_and_files_arrive_and_output_and_usage_come_back,
+    the_chosen_instance_is_drained_asked_and_signalled,
+    an_exit_is_reported_with_its_status_and_output,
+    one_that_ignores_the_signal_is_killed,
+    a_worker_is_ready_once_it_runs,
+];
+
+#[test]
+fn local_processes_keep_it() {
+    CONTRACT.iter().for_each(|clause| clause(&|yaml| Setup::new("app.yaml", yaml).start()));
+}
+
+#[test]
+#[ignore = "needs nomad, and root"]
+fn nomad_keeps_it() {
+    let cluster = Cluster::start();
+    for clause in CONTRACT {
+        clause(&|yaml| cluster.setup(yaml).start());
+        eventually("no job is left", || cluster.jobs() == 0);
+    }
+}
+
+fn stop(mut proxy: Proxy) {
+    crate::harness::signal(proxy.pid(), rustix::process::Signal::TERM);
+    assert!(proxy.wait_for_exit().success());
+}
+
+fn variables_and_files_arrive_and_output_and_usage_come_back(serve: Serve<'_>) {
+    let proxy = serve(
+        "entrypoint: cat app.yaml $BUILD_DIR/made >&2; exec ./app\nbuild: echo built it > $BUILD_DIR/made\nenv_variables: {ODD: \"it's ${PATH} $(x)\"}",
+    );
+    let variables = proxy.get("/env").ok().text();
+    assert!(variables.contains("ODD=it's ${PATH} $(x)\n") && variables.contains("GAE_INSTANCE=1\n"), "{variables}");
+    ["#1 | build: echo", "#1 | built it", "#1 | listening"].into_iter().for_each(|line| proxy.wait_for_log(line));
+    eventually("its memory is known", || proxy.version().instances[0].memory_bytes > Some(100_000));
+    stop(proxy);
+}
+
+fn the_chosen_instance_is_drained_asked_and_signalled(serve: Serve<'_>) {
+    let proxy = serve("entrypoint: ./app\nmanual_scaling: {instances: 2}");
+    eventually("both serve", || proxy.count(Phase::Serving) == 2);
+    let variables = |number| proxy.get_from(&format!("{number}.v1.default.localhost"), "/env").ok().text();
+    let kept = variables(0);
+    assert!(kept.contains("GAE_INSTANCE=0\n") && variables(1).contains("GAE_INSTANCE=1\n"));
+    let mut last = proxy.connect();
+    last.send("GET /?gate=done", &["Host: 1.localhost"]);
+    proxy.wait_for("GET /?gate=done", 1);
+    proxy.cli("scale default 1");
+    assert_eq!((proxy.count(Phase::Draining), proxy.noted("GET /_ah/stop")), (1, 0));
+    proxy.open("done");
+    last.reply().ok();
+    eventually("it has gone", || proxy.version().instances.len() == 1);
+    assert!(
+        proxy.story().ends_with(&["GET /_ah/stop", "terminated", "exiting"].map(String::from)),
+        "{:?}",
+        proxy.story()
+    );
+    assert_eq!(variables(0), kept);
+    stop(proxy);
+}
+
+fn an_exit_is_reported_with_its_status_and_output(serve: Serve<'_>) {
+    let proxy = serve("entrypoint: ./app --needs sauce");
+    let error = proxy.cli_error("wake default");
+    assert!(error.contains("(exit status 3)\n  | fatal: the secret sauce is missing"), "{error}");
+    proxy.open("sauce");
+    proxy.cli("wake default");
+    assert_eq!(proxy.connect().post("/?crash", b"").status, 502);
+    proxy.wait_for_log("exit status 9");
+    proxy.get("/").ok();
+    stop(proxy);
+}
+
+fn one_that_ignores_the_signal_is_killed(serve: Serve<'_>) {
+    let proxy = serve("entrypoint: ./app --exit-delay 100000\nstop_grace: 1s");
+    proxy.cli("wake default");
+    let Some(idlewake::upstream::Address::Tcp(address)) = proxy.version().instances[0].address else {
+        panic!("it has no address")
+    };
+    proxy.cli("sleep default");
+    assert_eq!((proxy.noted("terminated"), proxy.noted("exiting")), (1, 0));
+    assert!(std::net::TcpStream::connect(address).is_err());
+    stop(proxy);
+}
+
+fn a_worker_is_ready_once_it_runs(serve: Serve<'_>) {
+    let proxy =
+        serve("entrypoint: echo working; sleep 1000\nhttp: false\nstop_grace: 1s\nmanual_scaling: {instances: 1}");
+    eventually("it runs", || proxy.count(Phase::Serving) == 1);
+    proxy.wait_for_log("#0 | working");
+    stop(proxy);
+}

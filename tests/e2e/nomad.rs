@@ -1,0 +1,144 @@
+//! What only a cluster has: nodes, their limits and their loss.
+
+use std::collections::BTreeSet;
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+use idlewake::driver::Phase;
+use rustix::process::Signal;
+
+use crate::harness::cluster::{Cluster, SERVER};
+use crate::harness::{Proxy, Setup, eventually, signal};
+
+const SCALED: &str =
+    "entrypoint: ./app\nautomatic_scaling: {max_instances: 6, max_concurrent_requests: 1, idle_timeout: 2s}";
+
+fn nodes(proxy: &Proxy) -> BTreeSet<String> {
+    proxy
+        .version()
+        .instances
+        .into_iter()
+        .filter(|instance| instance.state == Phase::Serving)
+        .filter_map(|instance| instance.node)
+        .collect()
+}
+
+/// Every request must succeed.
+fn under_load(proxy: &Proxy, clients: usize, work: impl FnOnce()) {
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        for _ in 0..clients {
+            scope.spawn(|| {
+                let mut client = proxy.connect();
+                while !is_done.load(SeqCst) {
+                    client.get("/?sleep=100").ok();
+                }
+            });
+        }
+        let result = std::panic::catch_unwind(std::panic::AssertUnwindSafe(work));
+        is_done.store(true, SeqCst);
+        result.unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs nomad, and root"]
+fn it_scales_over_both_nodes_deploys_and_goes_back_to_zero() {
+    let cluster = Cluster::start();
+    let proxy = cluster.setup(SCALED).start();
+    under_load(&proxy, 12, || {
+        eventually("six serve", || proxy.count(Phase::Serving) == 6);
+        assert_eq!(nodes(&proxy).len(), 2);
+    });
+    proxy.wait_for_zero();
+    eventually("no job is left", || cluster.jobs() == 0);
+
+    under_load(&proxy, 1, || {
+        eventually("it serves", || proxy.count(Phase::Serving) > 0);
+        proxy.cli("deploy");
+        assert!(proxy.get("/env").text().contains("GAE_VERSION=v2"));
+        eventually("the old version has gone", || proxy.status().versions[1].instances.is_empty());
+    });
+}
+
+#[test]
+#[ignore = "needs nomad, and root"]
+fn a_lost_node_fails_no_safe_request_and_a_lost_server_stops_only_scaling() {
+    let cluster = Cluster::start();
+    let proxy = cluster.setup("entrypoint: ./app\nmanual_scaling: {instances: 4}").start();
+    eventually("four serve", || proxy.count(Phase::Serving) == 4);
+    let lost = proxy.version().instances[0].node.clone().unwrap();
+    let machine = if lost == "one" { 1 } else { 2 };
+    under_load(&proxy, 8, || {
+        proxy.wait_for("GET /?sleep=100", 8);
+        cluster.cut_off(machine);
+        eventually("all four are on the other node", || {
+            proxy.count(Phase::Serving) == 4 && !nodes(&proxy).contains(&lost)
+        });
+        assert!(
+            proxy
+                .cli_error("scale default 5")
+                .contains("the cluster has no capacity for it (of Nomad's nodes, cpu is used up on 1")
+        );
+        proxy.cli("scale default 4");
+
+        cluster.cut_off(SERVER);
+        let mut scaling = crate::harness::Outsider::start(&mut proxy.command("scale default 5"));
+        proxy.wait_for_log("alert scaling_stuck");
+        cluster.reconnect(SERVER);
+        proxy.wait_for_log("cleared scaling_stuck");
+        scaling.0.wait().unwrap();
+    });
+}
+
+#[test]
+#[ignore = "needs nomad, and root"]
+fn a_restarted_proxy_adopts_what_still_fits_and_removes_the_rest() {
+    let cluster = Cluster::start();
+    let mut proxy = cluster.setup("entrypoint: ./app\nmanual_scaling: {instances: 2}").start();
+    let restart = |proxy: &mut Proxy, how| {
+        eventually("both serve", || proxy.count(Phase::Serving) == 2);
+        signal(proxy.pid(), how);
+        proxy.wait_for_exit();
+        proxy.restart();
+        proxy.get_from("1.localhost", "/env").ok().text()
+    };
+    let first = restart(&mut proxy, Signal::KILL);
+    assert_eq!(restart(&mut proxy, Signal::USR2), first);
+    assert_eq!((proxy.noted("booting"), proxy.noted("GET /_ah/start"), cluster.jobs()), (2, 2, 2));
+
+    proxy.write("new-code", "");
+    assert_ne!(restart(&mut proxy, Signal::KILL), first);
+    eventually("the outdated ones have gone", || proxy.noted("exiting") == 2 && cluster.jobs() == 2);
+    proxy.write("app.yaml", "entrypoint: ./app\nmanual_scaling: {instances: 2}");
+    restart(&mut proxy, Signal::KILL);
+    eventually("no job is left", || cluster.jobs() == 0);
+}
+
+#[test]
+#[ignore = "needs nomad, root and Flask"]
+fn a_virtual_environment_runs_on_a_node_and_an_image_is_a_valid_job() {
+    let cluster = Cluster::start();
+    let app = "import flask, sys\napp = flask.Flask(__name__)\n@app.get('/')\ndef root(): return sys.prefix";
+    let proxy = cluster.setup("runtime: python3").file("main.py", app).file("requirements.txt", "flask").start();
+    proxy.cli("wake default");
+    assert!(proxy.get("/").ok().text().contains("/app/local/build/venv"));
+    let proxy = cluster.setup("nomad: {image: 'shop:1'}").start();
+    assert!(proxy.cli_error("wake default").contains("`missing drivers` rules out 2"));
+}
+
+#[test]
+fn what_cannot_work_there_is_refused_or_stated() {
+    let check = |service: &str| {
+        let setup = Setup::new(
+            "idlewake.yaml",
+            &format!("launcher: nomad\nnomad: {{cpu: 50}}\nservices:\n  a: {{entrypoint: x, {service}}}"),
+        );
+        let output = setup.command("check").output().unwrap();
+        String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
+    };
+    for key in ["standby: 1", "confine: true", "persist: a", "uses: a", "listen: unix", "port: 80"] {
+        assert!(check(key).contains("cannot work on Nomad"), "{key}");
+    }
+    assert!(check("confine: false").contains("with no confinement"));
+    assert!(!check("launcher: local, standby: 1").contains("Nomad"));
+}

@@ -38,7 +38,7 @@ fn stop(mut proxy: Proxy) {
 
 fn variables_and_files_arrive_and_output_and_usage_come_back(serve: Serve<'_>) {
     let proxy = serve(
-        "entrypoint: cat app.yaml $BUILD_DIR/made >&2; exec ./app\nbuild: echo built it > $BUILD_DIR/made\nenv_variables: {ODD: \"it's ${PATH} $(x)\"}",
+        "entrypoint: cat $BUILD_DIR/made app.yaml >&2; echo; exec ./app\nbuild: echo built it > $BUILD_DIR/made\nenv_variables: {ODD: \"it's ${PATH} $(x)\"}",
     );
     let variables = proxy.get("/env").ok().text();
     assert!(variables.contains("ODD=it's ${PATH} $(x)\n") && variables.contains("GAE_INSTANCE=1\n"), "{variables}");

@@ -28,6 +28,7 @@ const QUICKEST_PROBES: Duration = Duration::from_millis(2);
 const FALSE_ACCEPT_WAIT: Duration = Duration::from_millis(20);
 const LOOPBACK_HINT_DELAY: Duration = Duration::from_secs(5);
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
+const MOST_BLANK_SAMPLES: u32 = 15;
 /// For Nomad to confirm a kill, and for the last of the output. Past it, the job is left to be tidied away.
 const LAST_WAIT: Duration = Duration::from_secs(3);
 
@@ -223,7 +224,7 @@ impl Instance {
 
     /// Nomad has no stream of these.
     async fn measure(&self, allocation: &str) {
-        let mut gap = RETRY_PAUSE;
+        let (mut gap, mut blanks) = (RETRY_PAUSE, 0);
         loop {
             sleep(gap).await;
             if let Ok(stats) = self
@@ -243,7 +244,12 @@ impl Instance {
                         over: gap,
                         memory,
                     }));
-                    gap = SAMPLE_INTERVAL;
+                    (gap, blanks) = (SAMPLE_INTERVAL, 0);
+                } else if blanks == MOST_BLANK_SAMPLES {
+                    let remedy = "set `telemetry { publish_allocation_metrics = true }` on its node";
+                    return self.tell(News::Notice(format!("Nomad does not measure it, so CPU and memory settings have no effect; {remedy}")));
+                } else {
+                    blanks += 1;
                 }
             }
         }

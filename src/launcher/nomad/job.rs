@@ -164,7 +164,7 @@ impl Template {
                     value.split(':').filter_map(moved).chain([rest]).collect::<Vec<_>>().join(":")
                 }
                 "IDLEWAKE_BIN" => quoted(value),
-                _ => moved(value).filter(|_| !own.contains_key(name)).unwrap_or_else(|| quoted(value)),
+                _ => moved(value).filter(|_| !own.contains_key(name) && !launch.service.variables.passed.contains(name)).unwrap_or_else(|| quoted(value)),
             };
             script += &format!("export {name}={value}\n");
         }

@@ -37,6 +37,9 @@ client {
     "driver.allowlist" = "raw_exec"
   }
 }
+telemetry {
+  publish_allocation_metrics = true
+}
 plugin "raw_exec" {
   config {
     enabled = true
@@ -101,9 +104,8 @@ impl Cluster {
                 format!("name = \"{name}\"\ndata_dir = {:?}\nbind_addr = \"{own}\"\n{COMMON}{role}", path(name)),
             )
             .unwrap();
-            // With no cgroups to be seen, the agents cannot meet in the machine's.
             let script = format!(
-                "read wired; mount -t tmpfs none /sys/fs/cgroup; ip address add {own}/24 dev eth0; ip link set eth0 up; nomad agent -config {} & wait",
+                "read wired; ip address add {own}/24 dev eth0; ip link set eth0 up; nomad agent -config {} & wait",
                 settings.display()
             );
             let mut machine = isolated(&script, File::create(path(&format!("{name}.log"))).unwrap());
@@ -160,7 +162,7 @@ impl Drop for Cluster {
         self.machines.clear();
         for name in NAMES.iter().filter(|_| std::thread::panicking()) {
             let log = fs::read_to_string(self.folder.path().join(format!("{name}.log"))).unwrap_or_default();
-            eprintln!("{name}: {}", &log[log.floor_char_boundary(log.len().saturating_sub(1500))..]);
+            eprintln!("{name}: {}", &log[log.floor_char_boundary(log.len().saturating_sub(700))..]);
         }
     }
 }

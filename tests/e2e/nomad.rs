@@ -66,13 +66,18 @@ fn a_lost_node_fails_no_safe_request_and_a_lost_server_stops_only_scaling() {
     let cluster = Cluster::start();
     let proxy = cluster.setup("entrypoint: ./app\nmanual_scaling: {instances: 4}").start();
     eventually("four serve", || proxy.count(Phase::Serving) == 4);
+    assert_eq!(nodes(&proxy).len(), 2);
     let lost = proxy.version().instances[0].node.clone().unwrap();
     let machine = if lost == "one" { 1 } else { 2 };
     under_load(&proxy, 8, || {
         proxy.wait_for("GET /?sleep=100", 8);
         cluster.cut_off(machine);
         eventually("all four are on the other node", || {
-            proxy.count(Phase::Serving) == 4 && !nodes(&proxy).contains(&lost)
+            let instances = proxy.version().instances.into_iter();
+            instances
+                .filter(|instance| instance.state == Phase::Serving && instance.node.as_ref() != Some(&lost))
+                .count()
+                == 4
         });
         assert!(
             proxy

@@ -39,8 +39,14 @@ struct Instance {
     probe_again: Notify,
 }
 
+pub(super) struct Submission {
+    pub job: Value,
+    /// A version's instances are placed one after another, so that each can keep away from the others.
+    pub turn: Arc<tokio::sync::Mutex<()>>,
+}
+
 /// With no `job`, it is running already.
-pub(super) fn start(claim: Claim, service: Arc<Service>, streams: Streams, job: Option<Value>) -> Process {
+pub(super) fn start(claim: Claim, service: Arc<Service>, streams: Streams, job: Option<Submission>) -> Process {
     let ((signals, orders), (outbox, news)) = (unbounded_channel(), unbounded_channel());
     let instance = Instance { claim, service, news: outbox, probe_again: Notify::new() };
     tokio::spawn(async move {
@@ -68,12 +74,10 @@ pub(super) fn start(claim: Claim, service: Arc<Service>, streams: Streams, job: 
 }
 
 impl Instance {
-    async fn live(&self, job: Option<Value>, outputs: &mut [Output]) -> Ending {
-        let allocation = tokio::select! {
-            biased;
-            Some(allocation) = self.until(|view| view.allocations.get(&self.claim.job).cloned()) => allocation,
-            Some(Err(ending)) = async { Some(self.submit(job.as_ref()?).await) } => return ending,
-            else => return Ending::lost(),
+    async fn live(&self, job: Option<Submission>, outputs: &mut [Output]) -> Ending {
+        let allocation = match self.place(job).await {
+            Ok(allocation) => allocation,
+            Err(ending) => return ending,
         };
         self.tell(News::Placed { node: allocation.node_name.clone() });
         let started = async {
@@ -101,6 +105,17 @@ impl Instance {
                 Ending::Error(format!("its node {} does not answer", allocation.node_name))
             }
         never = started => match never {},
+        }
+    }
+
+    async fn place(&self, submission: Option<Submission>) -> Result<Allocation, Ending> {
+        let placed = self.until(|view| view.allocations.get(&self.claim.job).cloned());
+        let Some(Submission { mut job, turn }) = submission else { return placed.await.ok_or_else(Ending::lost) };
+        let _turn = turn.lock().await;
+        self.claim.cluster.preferences(&self.service.id).apply(&mut job);
+        tokio::select! {
+            allocation = placed => allocation.ok_or_else(Ending::lost),
+            Err(ending) = self.submit(&job) => Err(ending),
         }
     }
 
@@ -247,7 +262,9 @@ impl Instance {
                     (gap, blanks) = (SAMPLE_INTERVAL, 0);
                 } else if blanks == MOST_BLANK_SAMPLES {
                     let remedy = "set `telemetry { publish_allocation_metrics = true }` on its node";
-                    return self.tell(News::Notice(format!("Nomad does not measure it, so CPU and memory settings have no effect; {remedy}")));
+                    return self.tell(News::Notice(format!(
+                        "Nomad does not measure it, so CPU and memory settings have no effect; {remedy}"
+                    )));
                 } else {
                     blanks += 1;
                 }

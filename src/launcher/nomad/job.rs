@@ -35,6 +35,15 @@ pub(super) struct Preferences {
     pub siblings: BTreeMap<String, u32>,
 }
 
+impl Preferences {
+    pub fn apply(&self, job: &mut Value) {
+        let avoid = |node| json!({"LTarget": NODE, "Operand": "!=", "RTarget": node});
+        let spread = |(node, count): (_, &u32)| json!({"LTarget": NODE, "Operand": "=", "RTarget": node, "Weight": -i64::from((count * 20).min(100))});
+        job["Job"]["Constraints"] = self.avoided.iter().map(avoid).collect();
+        job["Job"]["Affinities"] = self.siblings.iter().map(spread).collect();
+    }
+}
+
 pub(super) fn is_of(job: &Job, id: &VersionId) -> bool {
     job.meta.as_ref().and_then(|meta| meta.get("version")) == Some(&id.to_string())
 }
@@ -83,7 +92,7 @@ impl Template {
         }
     }
 
-    pub fn job(&self, id: &str, launch: &Launch, preferences: &Preferences) -> Value {
+    pub fn job(&self, id: &str, launch: &Launch) -> Value {
         let (service, settings) = (&launch.service, &self.settings);
         let mut variables: BTreeMap<_, _> = passed_variables(service).chain(launch.variables.clone()).collect();
         let mut task = json!({
@@ -119,16 +128,12 @@ impl Template {
                 task["Env"] = json!(variables);
             }
         }
-        let avoid = |node| json!({"LTarget": NODE, "Operand": "!=", "RTarget": node});
-        let spread = |(node, count): (_, &u32)| json!({"LTarget": NODE, "Operand": "=", "RTarget": node, "Weight": -i64::from((count * 20).min(100))});
         json!({"Job": {
             "ID": id,
             "Type": "service",
             "Datacenters": settings.datacenters,
             "NodePool": settings.node_pool,
             "Meta": {"version": service.id.to_string(), "instance": launch.variables.get("GAE_INSTANCE"), "fingerprint": self.fingerprint},
-            "Constraints": preferences.avoided.iter().map(avoid).collect::<Value>(),
-            "Affinities": preferences.siblings.iter().map(spread).collect::<Value>(),
             "TaskGroups": [{
                 "Name": TASK,
                 "Count": 1,
@@ -164,7 +169,9 @@ impl Template {
                     value.split(':').filter_map(moved).chain([rest]).collect::<Vec<_>>().join(":")
                 }
                 "IDLEWAKE_BIN" => quoted(value),
-                _ => moved(value).filter(|_| !own.contains_key(name) && !launch.service.variables.passed.contains(name)).unwrap_or_else(|| quoted(value)),
+                _ => moved(value)
+                    .filter(|_| !own.contains_key(name) && !launch.service.variables.passed.contains(name))
+                    .unwrap_or_else(|| quoted(value)),
             };
             script += &format!("export {name}={value}\n");
         }
@@ -193,7 +200,7 @@ mod tests {
         };
         let template = Template::new(&blueprint, service.nomad.clone().unwrap(), None);
         let launch = Launch { service, command, own_folder: None, variables, streams: Streams::Ours };
-        template.job("a", &launch, &Preferences::default())["Job"]["TaskGroups"][0]["Tasks"][0].take()
+        template.job("a", &launch)["Job"]["TaskGroups"][0]["Tasks"][0].take()
     }
 
     #[test]

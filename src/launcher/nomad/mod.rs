@@ -16,6 +16,7 @@ pub use cluster::Cluster;
 
 use super::{Blueprint, Launch, Launcher, Preparing, Process, Survivor};
 use crate::config::{Nomad, Task};
+use instance::Submission;
 use job::Template;
 
 /// One for each pool.
@@ -23,11 +24,12 @@ pub struct NomadLauncher {
     cluster: Arc<Cluster>,
     settings: Nomad,
     template: OnceLock<Template>,
+    placing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl NomadLauncher {
     pub fn new(cluster: Arc<Cluster>, settings: Nomad) -> Self {
-        Self { cluster, settings, template: OnceLock::new() }
+        Self { cluster, settings, template: OnceLock::new(), placing: Arc::default() }
     }
 
     async fn get_ready(self: Arc<Self>, blueprint: Blueprint) -> anyhow::Result<Vec<Survivor>> {
@@ -53,7 +55,7 @@ impl Launcher for NomadLauncher {
     fn launch(&self, launch: Launch) -> Process {
         let Some(template) = self.template.get() else { return Process::failed("its files were never packed") };
         let claim = self.cluster.claim_new(&launch.service.id);
-        let job = template.job(&claim.job, &launch, &self.cluster.preferences(&launch.service.id));
-        instance::start(claim, launch.service, launch.streams, Some(job))
+        let job = template.job(&claim.job, &launch);
+        instance::start(claim, launch.service, launch.streams, Some(Submission { job, turn: self.placing.clone() }))
     }
 }

@@ -1,16 +1,18 @@
 //! HTTP/1.1 messages to and from bytes. Pure, and strict: what could be read two ways is an error.
 //!
-//! The client side only. The proxy uses it toward apps, and the load generator toward its target.
+//! The proxy uses it toward clients and apps, and the load generator toward its target.
 
 mod body;
 mod hop_by_hop;
 mod request;
 mod response;
+mod server;
 
 pub use body::{BodyDecoder, Decoded};
 pub use hop_by_hop::{is_hop_by_hop, tokens};
 pub use request::{BodyLength, RequestHead, frame_chunk};
-pub use response::{Asked, HeadParser, ResponseHead};
+pub use response::{Asked, Fields, HeadParser, PassedFields, Presence, ResponseHead};
+pub use server::{RequestError, RequestParser, Terms, write_field, write_status_line};
 
 /// For a response head, and for its trailers.
 const MAX_HEAD_BYTES: usize = 64 * 1024;
@@ -32,6 +34,12 @@ pub enum ProtocolError {
     Chunk,
     #[error("only part of a response")]
     Truncated,
+}
+
+/// Digits only: no sign, no space.
+fn decimal(text: &[u8]) -> Option<u64> {
+    let digits = (1..=18).contains(&text.len()) && text.iter().all(u8::is_ascii_digit);
+    digits.then(|| text.iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0')))
 }
 
 #[cfg(test)]

@@ -28,18 +28,14 @@ impl<'a> RequestHead<'a> {
         Self(buffer)
     }
 
-    /// Name and value come from parsed headers or from us, so neither holds a line break.
-    #[inline]
+    #[inline(always)]
     pub fn header(&mut self, name: &str, value: &[u8]) {
         self.joined_header(name, &[value]);
     }
 
-    #[inline]
+    #[inline(always)]
     pub fn joined_header(&mut self, name: &str, parts: &[&[u8]]) {
-        self.0.extend_from_slice(name.as_bytes());
-        self.0.extend_from_slice(b": ");
-        parts.iter().for_each(|part| self.0.extend_from_slice(part));
-        self.0.extend_from_slice(b"\r\n");
+        super::write_field(self.0, name, parts);
     }
 
     pub fn finish(mut self, length: BodyLength) {

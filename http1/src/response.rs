@@ -7,7 +7,7 @@ use bytes::{Buf, BytesMut};
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
-use super::{BodyDecoder, MAX_HEAD_BYTES, MAX_HEADERS, ProtocolError, is_hop_by_hop, tokens};
+use super::{BodyDecoder, MAX_HEAD_BYTES, MAX_HEADERS, ProtocolError, decimal, is_hop_by_hop, tokens, write_field};
 
 pub struct ResponseHead {
     pub status: StatusCode,
@@ -26,6 +26,52 @@ pub enum Asked {
 impl Asked {
     pub fn by(method: &http::Method) -> Self {
         if method == http::Method::HEAD { Self::Head } else { Self::Ordinary }
+    }
+}
+
+/// Where a response's end-to-end headers go.
+pub enum Fields<'a> {
+    /// They replace what it holds.
+    Map(&'a mut HeaderMap),
+    /// For a caller that only passes them on in HTTP/1.1, which is spared a map's cost.
+    Lines(&'a mut PassedFields),
+}
+
+#[derive(Default)]
+pub struct PassedFields {
+    lines: Vec<u8>,
+    pub presence: Presence,
+}
+
+/// The headers that a proxy adds if they are missing.
+#[derive(Clone, Copy, Default)]
+pub struct Presence {
+    pub has_date: bool,
+    pub has_request_id: bool,
+}
+
+impl Fields<'_> {
+    /// For one more attempt.
+    pub fn again(&mut self) -> Fields<'_> {
+        match self {
+            Self::Map(headers) => Fields::Map(headers),
+            Self::Lines(lines) => Fields::Lines(lines),
+        }
+    }
+}
+
+impl PassedFields {
+    #[inline(always)]
+    pub fn push(&mut self, name: &str, value: &[u8]) {
+        self.presence.has_date |= name == "date";
+        self.presence.has_request_id |= name == "x-request-id";
+        write_field(&mut self.lines, name, &[value]);
+    }
+
+    /// It is empty afterwards.
+    pub fn move_to(&mut self, out: &mut Vec<u8>) -> Presence {
+        out.append(&mut self.lines);
+        std::mem::take(&mut self.presence)
     }
 }
 
@@ -49,14 +95,13 @@ struct Framing {
 }
 
 impl HeadParser {
-    /// Takes a final head off the front of `received`, passing over interim ones. Its end-to-end
-    /// headers replace the contents of `headers`. `Content-Length` is among them only where it
-    /// describes a body that is not sent.
+    /// Takes a final head off the front of `received`, passing over interim ones. `Content-Length` is among
+    /// its `fields` only where it describes a body that is not sent.
     pub fn parse(
         &mut self,
         received: &mut BytesMut,
         asked: Asked,
-        headers: &mut HeaderMap,
+        fields: Fields<'_>,
     ) -> Result<Option<ResponseHead>, ProtocolError> {
         loop {
             let mut slots = [const { MaybeUninit::uninit() }; MAX_HEADERS];
@@ -92,20 +137,31 @@ impl HeadParser {
             if framing.chunked && (framing.length.is_some() || !is_http11) {
                 return Err(ProtocolError::TransferEncoding);
             }
-            let head = received.split_to(length).freeze();
-            headers.clear();
-            for (name, range) in self.fields.drain(..).filter(|(name, _)| !framing.listed.contains(name)) {
-                headers.append(
-                    name,
-                    HeaderValue::from_maybe_shared(head.slice(range)).map_err(|_| httparse::Error::HeaderValue)?,
-                );
-            }
             let describes_unsent_body = asked == Asked::Head || status == StatusCode::NOT_MODIFIED;
-            let body = match framing.length {
-                Some(length) if describes_unsent_body => {
-                    headers.insert(CONTENT_LENGTH, length.into());
-                    BodyDecoder::Length(0)
+            let described = framing.length.filter(|_| describes_unsent_body);
+            let passed = self.fields.drain(..).filter(|(name, _)| !framing.listed.contains(name));
+            match fields {
+                Fields::Lines(lines) => {
+                    passed.for_each(|(name, range)| lines.push(name.as_str(), &received[range]));
+                    described.iter().for_each(|length| {
+                        lines.push("content-length", itoa::Buffer::new().format(*length).as_bytes())
+                    });
+                    received.advance(length);
                 }
+                Fields::Map(headers) => {
+                    let head = received.split_to(length).freeze();
+                    headers.clear();
+                    for (name, range) in passed {
+                        headers.append(
+                            name,
+                            HeaderValue::from_maybe_shared(head.slice(range))
+                                .map_err(|_| httparse::Error::HeaderValue)?,
+                        );
+                    }
+                    headers.extend(described.map(|length| (CONTENT_LENGTH, length.into())));
+                }
+            }
+            let body = match framing.length {
                 _ if describes_unsent_body || switches || status == StatusCode::NO_CONTENT => BodyDecoder::Length(0),
                 Some(length) => BodyDecoder::Length(length),
                 None if framing.chunked => BodyDecoder::ChunkSize,
@@ -123,6 +179,7 @@ impl HeadParser {
         switches: bool,
     ) -> Result<Framing, ProtocolError> {
         let mut framing = Framing::default();
+        self.fields.clear();
         for &httparse::Header { name, value } in parsed {
             let name = HeaderName::from_bytes(name.as_bytes()).map_err(|_| httparse::Error::HeaderName)?;
             if name == CONTENT_LENGTH {
@@ -150,10 +207,4 @@ impl HeadParser {
         }
         Ok(framing)
     }
-}
-
-/// Digits only: no sign, no space.
-fn decimal(text: &[u8]) -> Option<u64> {
-    let digits = (1..=18).contains(&text.len()) && text.iter().all(u8::is_ascii_digit);
-    digits.then(|| text.iter().fold(0, |number, digit| number * 10 + u64::from(digit - b'0')))
 }

@@ -43,9 +43,11 @@ fn ours(wire: &[u8], cuts: &[usize], is_head: bool) -> Result<(Message, usize, b
         if !receive(&mut received) {
             return Err(ProtocolError::Truncated);
         }
-        if let Some(head) =
-            parser.parse(&mut received, if is_head { Asked::Head } else { Asked::Ordinary }, &mut headers)?
-        {
+        if let Some(head) = parser.parse(
+            &mut received,
+            if is_head { Asked::Head } else { Asked::Ordinary },
+            Fields::Map(&mut headers),
+        )? {
             break head;
         }
     };

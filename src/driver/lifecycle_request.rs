@@ -71,7 +71,7 @@ impl<'a> Get<'a> {
         let mut exchange = connection.send(self, Upload::NONE);
         let (mut headers, limits) =
             (HeaderMap::new(), HeadLimits { deadline: Instant::now() + UNLIMITED, upload_silence: UNLIMITED });
-        let status = poll_fn(|cx| exchange.poll_head(cx, &mut headers, limits)).await?;
+        let status = poll_fn(|cx| exchange.poll_head(cx, idlewake_http1::Fields::Map(&mut headers), limits)).await?;
         // A handler may send its head first and do its work after.
         while poll_fn(|cx| exchange.poll_body(cx, UNLIMITED)).await?.is_some() {}
         Ok(status)

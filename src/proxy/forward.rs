@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use http::request::Parts;
 use http::{Method, Response, StatusCode, Version};
+use idlewake_http1::Fields;
 use tokio::time::Instant;
 
 use super::access::{Served, Start};
@@ -57,6 +58,7 @@ pub(super) async fn forward(
         worker: worker.index,
     };
     let may_compress = service.traffic.compress && compress::is_accepted(head);
+    let looks_at_headers = head.version == Version::HTTP_2 || service.traffic.compress || cargo.handshake.is_some();
     let mut attempt =
         Attempt { arrival, repeatable: (head.method.is_idempotent() || head.method == Method::CONNECT) && !streams };
     let (mut lease, exchange, status) = loop {
@@ -87,8 +89,12 @@ pub(super) async fn forward(
         let upload = std::mem::replace(&mut cargo.upload, Upload::NONE);
         let mut exchange =
             connection.send(&ForApp { inbound, head, route, handshake: cargo.handshake.as_deref() }, upload);
-        // The request's header map is reused for the response.
-        let error = match poll_fn(|cx| exchange.poll_head(cx, &mut head.headers, limits)).await {
+        let response_head = poll_fn(|cx| match looks_at_headers {
+            // The request's header map is reused for the response.
+            true => exchange.poll_head(cx, Fields::Map(&mut head.headers), limits),
+            false => exchange.poll_head(cx, Fields::Lines(&mut inbound.peer.passed_fields.borrow_mut()), limits),
+        });
+        let error = match response_head.await {
             Ok(status) => break (lease, exchange, status),
             Err(error) => error,
         };
@@ -120,7 +126,10 @@ pub(super) async fn forward(
     };
 
     let mut response = Response::new(ResponseBody::EMPTY);
-    (*response.status_mut(), *response.headers_mut()) = (status, std::mem::take(&mut head.headers));
+    *response.status_mut() = status;
+    if looks_at_headers {
+        *response.headers_mut() = std::mem::take(&mut head.headers);
+    }
     annotate(&mut response, &mut lease, inbound, pool, arrival.sticky);
     let silence_limit = service.limits.stream_idle_timeout;
     let outcome = if status.is_server_error() { Outcome::ServerError } else { Outcome::Answered };

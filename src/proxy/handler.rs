@@ -2,21 +2,20 @@
 
 use std::borrow::Cow;
 use std::cell::Cell;
-use std::convert::Infallible;
 use std::rc::Rc;
 
-use http::header::{HOST, TRANSFER_ENCODING};
+use http::header::HOST;
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Request, Response, StatusCode, Version};
+use http::{HeaderName, HeaderValue, Response, StatusCode, Version};
 use http_body_util::BodyExt;
-use hyper::body::{Body, Incoming};
+use hyper::body::Body;
 
 use super::access::{Account, Served};
 use super::connection::{Activity, Peer};
 use super::destination::{self, Destination};
 use super::forward::{self, Cargo};
 use super::headers::{self, Survey};
-use super::origin::{self, Origin, Scheme};
+use super::origin::{Origin, Scheme};
 use super::response::{self, ProxyError, ResponseBody};
 use super::site::{Route, Site};
 use super::{cookies, handlers, tunnel};
@@ -29,8 +28,6 @@ use crate::upstream::{RequestBody, Upload};
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
 /// A body up to this size is read before a slot is taken, so that a slow client holds none.
 const BUFFERED_BODY_BYTES: u64 = 64 * 1024;
-/// A connection keeps no more than this for recording its next head.
-const KEPT_RECORDING_BYTES: usize = 1024;
 
 /// What is known of a request, beside the request itself.
 pub(super) struct Inbound<'a> {
@@ -45,55 +42,46 @@ pub(super) struct Inbound<'a> {
     pub served: Cell<Option<Served>>,
 }
 
-/// Not an `async fn`, whose future would hold the request twice: it is moved about for every request.
-pub(super) fn handle<'a>(
-    peer: &'a Peer,
-    activity: &'a Rc<Activity>,
-    request: Request<Incoming>,
-) -> impl Future<Output = Result<Response<ResponseBody>, Infallible>> + 'a {
-    let (mut head, body) = request.into_parts();
-    async move {
-        let (site, survey) = (peer.worker.site(), Survey::of(&head.headers));
-        let origin = Origin::of(&site, peer, &head.headers, survey);
-        let inbound = Inbound {
-            site: &site,
-            peer,
-            activity,
-            survey,
-            origin,
-            new_shard: Cell::new(None),
-            served: Cell::new(None),
-        };
-        let mut account = Account::open(&inbound, &head);
-        let (mut response, refusal) = match respond(&inbound, &mut head, body, &mut account.route).await {
-            Ok(response) => (response, None),
-            Err(error) => {
-                let reason = error.reason();
-                (error.response(&site, account.route, inbound.origin.client), Some(reason))
-            }
-        };
-        account.close(&mut response, refusal);
-        if let Some(shard) = inbound.new_shard.get() {
-            cookies::SHARD.set(response.headers_mut(), shard, inbound.origin.scheme);
+pub(super) async fn handle(
+    peer: &Peer,
+    activity: &Rc<Activity>,
+    head: &mut Parts,
+    body: RequestBody,
+) -> Response<ResponseBody> {
+    let (site, survey) = (peer.worker.site(), Survey::of(&head.headers));
+    let origin = Origin::of(&site, peer, &head.headers, survey);
+    let inbound =
+        Inbound { site: &site, peer, activity, survey, origin, new_shard: Cell::new(None), served: Cell::new(None) };
+    let mut account = Account::open(&inbound, head);
+    let (mut response, refusal) = match respond(&inbound, head, body, &mut account.route).await {
+        Ok(response) => (response, None),
+        Err(error) => {
+            let reason = error.reason();
+            (error.response(&site, account.route, inbound.origin.client), Some(reason))
         }
-        if let Ok(id) = HeaderValue::from_bytes(inbound.origin.request_id()) {
-            response.headers_mut().entry(REQUEST_ID).or_insert(id);
-        }
-        Ok(response)
+    };
+    account.close(&mut response, refusal);
+    if let Some(shard) = inbound.new_shard.get() {
+        cookies::SHARD.set(response.headers_mut(), shard, inbound.origin.scheme);
     }
+    let (id, mut passed) = (inbound.origin.request_id(), peer.passed_fields.borrow_mut());
+    if !passed.presence.has_request_id && !response.headers().contains_key(REQUEST_ID) {
+        match head.version {
+            Version::HTTP_2 => response.headers_mut().extend(HeaderValue::from_bytes(id).map(|id| (REQUEST_ID, id))),
+            _ => passed.push("x-request-id", id),
+        }
+    }
+    response
 }
 
 /// `found` is given the route, once that is known.
 async fn respond<'a>(
     inbound: &Inbound<'a>,
     head: &mut Parts,
-    body: Incoming,
+    body: RequestBody,
     found: &mut Option<&'a Route>,
 ) -> Result<Response<ResponseBody>, ProxyError> {
-    let Inbound { peer, activity, .. } = inbound;
-    activity.note_head();
-    peer.may_be_sending.set(!body.is_end_stream());
-    check_framing(inbound, head)?;
+    let peer = inbound.peer;
     let (site, host) = (inbound.site, host(inbound, head)?);
     if let Some((tls, port)) =
         site.tls.as_ref().filter(|_| inbound.origin.scheme == Scheme::Http && peer.door.service.is_none())
@@ -135,7 +123,15 @@ async fn respond<'a>(
         Box::pin(await_build(inbound, head, route)).await?;
     }
     let handshake = tunnel::Handshake::offered(inbound, head, &body, route.pool.service.traffic.protocol)?;
-    let upload = if handshake.is_some() { Upload::NONE } else { receive(inbound, route, body).await? };
+    let allowance = route.pool.service.traffic.max_body_size.unwrap_or(u64::MAX);
+    let mut upload = if handshake.is_some() { Upload::NONE } else { Upload { body, allowance } };
+    match (upload.size_hint().exact(), &mut upload.body) {
+        (Some(length), _) if length > allowance => return Err(ProxyError::BodyTooLarge),
+        (Some(..=BUFFERED_BODY_BYTES), RequestBody::Streaming(body)) if !inbound.survey.expect => {
+            upload.body = RequestBody::Buffered(Box::pin(body.collect()).await?.to_bytes());
+        }
+        _ => {}
+    }
     let mut cargo = Cargo { upload, handshake };
     match forward::forward(inbound, head, destination, &mut cargo).await {
         Err(ProxyError::Refused(Refusal::Moved)) => {
@@ -180,24 +176,6 @@ async fn await_build(inbound: &Inbound<'_>, head: &Parts, route: &Route) -> Resu
     }
 }
 
-fn check_framing(inbound: &Inbound<'_>, head: &Parts) -> Result<(), ProxyError> {
-    let mut raw = inbound.peer.raw_head.borrow_mut();
-    // Given both, hyper drops Content-Length before we see it. So we look at the bytes.
-    let names_length = |line: &[u8]| line.get(..15).is_some_and(|name| name.eq_ignore_ascii_case(b"content-length:"));
-    let lines = || raw.trim_ascii_start().split(|byte| *byte == b'\n').take_while(|line| !line.trim_ascii().is_empty());
-    let has_both = inbound.survey.transfer_encoding && lines().any(names_length);
-    raw.clear();
-    raw.shrink_to(KEPT_RECORDING_BYTES);
-    if !inbound.survey.transfer_encoding {
-        return Ok(());
-    }
-    let mut codings = origin::list(&head.headers, TRANSFER_ENCODING.as_str());
-    match (has_both, codings.next(), codings.next()) {
-        (false, Some(only), None) if only.eq_ignore_ascii_case(b"chunked") => Ok(()),
-        _ => Err(ProxyError::AmbiguousFraming),
-    }
-}
-
 /// Normalised. Empty for an HTTP/1.0 request that named none.
 pub(super) fn host<'a>(inbound: &Inbound<'_>, head: &'a Parts) -> Result<Cow<'a, str>, ProxyError> {
     let normal = |host: &'a [u8]| str::from_utf8(host).ok().and_then(normalize_host).ok_or(ProxyError::BadHost);
@@ -211,22 +189,4 @@ pub(super) fn host<'a>(inbound: &Inbound<'_>, head: &'a Parts) -> Result<Cow<'a,
         Some(header) if normal(header.as_bytes())? != host => Err(ProxyError::BadHost),
         _ => Ok(host),
     }
-}
-
-async fn receive(inbound: &Inbound<'_>, route: &Route, mut body: Incoming) -> Result<Upload, ProxyError> {
-    let allowance = route.pool.service.traffic.max_body_size.unwrap_or(u64::MAX);
-    let body = match body.size_hint().exact() {
-        _ if body.is_end_stream() && !inbound.survey.content_length => RequestBody::Absent,
-        Some(length) if length > allowance => return Err(ProxyError::BodyTooLarge),
-        Some(length @ ..=BUFFERED_BODY_BYTES) if length == 0 || !inbound.survey.expect => {
-            let mut whole = bytes::Bytes::new();
-            if !body.is_end_stream() {
-                whole = (&mut body).collect().await.map_err(|_| ProxyError::ClientAborted)?.to_bytes();
-            }
-            inbound.peer.may_be_sending.set(false);
-            RequestBody::Buffered(whole)
-        }
-        _ => RequestBody::Streaming(body),
-    };
-    Ok(Upload { body, allowance })
 }

@@ -30,8 +30,6 @@ pub(super) struct Survey {
     pub lists_headers: bool,
     pub upgrade: bool,
     pub expect: bool,
-    pub content_length: bool,
-    pub transfer_encoding: bool,
 }
 
 impl Survey {
@@ -41,8 +39,6 @@ impl Survey {
             match name.as_str() {
                 "host" => survey.hosts = survey.hosts.saturating_add(1),
                 "connection" => survey.lists_headers |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive"),
-                "content-length" => survey.content_length = true,
-                "transfer-encoding" => survey.transfer_encoding = true,
                 "upgrade" => survey.upgrade = true,
                 "expect" => survey.expect = true,
                 "traceparent" => survey.traceparent = true,

@@ -12,7 +12,6 @@ use bytes::Bytes;
 use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode, Version};
-use hyper::body::{Body, Incoming};
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -25,7 +24,7 @@ use super::origin::list;
 use super::response::{ProxyError, ResponseBody};
 use crate::config::Protocol;
 use crate::driver::{Lease, Upgraded};
-use crate::upstream::{Exchange, LazyTimer};
+use crate::upstream::{Exchange, LazyTimer, RequestBody};
 
 const WEBSOCKET_GUID: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 const BUFFER_BYTES: usize = 16 * 1024;
@@ -49,7 +48,7 @@ impl Handshake {
     pub fn offered(
         inbound: &Inbound<'_>,
         head: &mut Parts,
-        body: &Incoming,
+        body: &RequestBody,
         app_speaks: Protocol,
     ) -> Result<Option<Box<Self>>, ProxyError> {
         if head.method == Method::CONNECT {
@@ -67,7 +66,7 @@ impl Handshake {
         }
         if !inbound.survey.upgrade
             || head.version != Version::HTTP_11
-            || !body.is_end_stream()
+            || !body.is_empty()
             || app_speaks != Protocol::Http1
         {
             return Ok(None);

@@ -2,6 +2,7 @@
 #![allow(unsafe_code)]
 
 pub mod listeners;
+pub mod pipes;
 pub mod process;
 pub mod seccomp;
 pub mod signals;

@@ -1,13 +1,15 @@
 //! What makes a TCP socket cheap, toward clients and apps alike.
 
-use std::cell::RefCell;
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
 use std::pin::Pin;
-use std::task::{Context, Poll};
+use std::task::{Context, Poll, ready};
 
+use bytes::{Buf, Bytes};
+use rustix::net::SendFlags;
 use socket2::{Domain, Socket, Type};
-use tokio::io::AsyncWrite;
+use tokio::io::{AsyncWrite, Interest};
+use tokio::net::TcpStream;
 
 /// Up to this size, a copy and `send` cost less than `writev`, which goes through the file layer.
 const GATHER_BYTES: usize = 8 * 1024;
@@ -23,19 +25,96 @@ pub fn socket(address: SocketAddr) -> io::Result<Socket> {
     Ok(socket)
 }
 
-/// Writes the parts with one system call.
+/// A socket nearly always has room, so this asks the kernel before it asks the event loop.
+pub fn poll_send(
+    stream: &mut TcpStream,
+    cx: &mut Context<'_>,
+    bytes: &[u8],
+    more: SendFlags,
+) -> Poll<io::Result<usize>> {
+    match rustix::net::send(&*stream, bytes, SendFlags::NOSIGNAL | more) {
+        Err(rustix::io::Errno::AGAIN) => Pin::new(stream).poll_write(cx, bytes),
+        result => Poll::Ready(Ok(result?)),
+    }
+}
+
+/// Repeats a call of our own on the socket until it does not block.
+pub fn poll_io(
+    stream: &TcpStream,
+    cx: &mut Context<'_>,
+    interest: Interest,
+    mut call: impl FnMut() -> io::Result<usize>,
+) -> Poll<io::Result<usize>> {
+    loop {
+        ready!(if interest.is_readable() { stream.poll_read_ready(cx) } else { stream.poll_write_ready(cx) })?;
+        match stream.try_io(interest, &mut call) {
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
+            result => return Poll::Ready(result),
+        }
+    }
+}
+
+/// What leaves in one write: a head or a chunk's size, a piece of a body, and a chunk's ending.
+#[derive(Default)]
+pub struct Parcel {
+    /// Append to it only while there is no piece.
+    pub front: Vec<u8>,
+    sent: usize,
+    piece: Bytes,
+    ending: &'static [u8],
+}
+
+impl Parcel {
+    pub fn add(&mut self, piece: Bytes, ending: &'static [u8]) {
+        if piece.len() > GATHER_BYTES {
+            (self.piece, self.ending) = (piece, ending);
+        } else {
+            self.front.extend_from_slice(&piece);
+            self.front.extend_from_slice(ending);
+        }
+    }
+
+    fn has_piece(&self) -> bool {
+        !self.piece.is_empty() || !self.ending.is_empty()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.front.is_empty() && !self.has_piece()
+    }
+
+    /// Gives `write` the parts that are left, and returns how many bytes it took.
+    pub fn poll_write(
+        &mut self,
+        write: impl FnOnce(&[IoSlice<'_>]) -> Poll<io::Result<usize>>,
+    ) -> Poll<io::Result<usize>> {
+        let front = &self.front[self.sent..];
+        let parts = [front, &self.piece, self.ending].map(IoSlice::new);
+        let count = ready!(write(if self.has_piece() { &parts } else { &parts[..1] }))?;
+        let of_front = count.min(front.len());
+        (&mut self.piece).chain(&mut self.ending).advance(count - of_front);
+        self.sent += of_front;
+        if self.sent == self.front.len() {
+            self.front.clear();
+            self.sent = 0;
+        }
+        if self.piece.is_empty() {
+            // Lets go of the buffer that it was cut from.
+            self.piece = Bytes::new();
+        }
+        Poll::Ready(if count == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(count) })
+    }
+}
+
 pub fn poll_write_parts(
-    stream: &mut (impl AsyncWrite + Unpin),
+    stream: &mut TcpStream,
     cx: &mut Context<'_>,
     parts: &[IoSlice<'_>],
 ) -> Poll<io::Result<usize>> {
-    thread_local!(static GATHERED: RefCell<Vec<u8>> = const { RefCell::new(Vec::new()) });
-    if parts.iter().map(|part| part.len()).sum::<usize>() > GATHER_BYTES {
-        return Pin::new(stream).poll_write_vectored(cx, parts);
+    match parts {
+        [only] => poll_send(stream, cx, only, SendFlags::empty()),
+        _ if parts.iter().map(|part| part.len()).sum::<usize>() <= GATHER_BYTES => {
+            poll_send(stream, cx, &parts.iter().map(|part| &**part).collect::<Vec<_>>().concat(), SendFlags::empty())
+        }
+        _ => Pin::new(stream).poll_write_vectored(cx, parts),
     }
-    GATHERED.with_borrow_mut(|gathered| {
-        gathered.clear();
-        parts.iter().for_each(|part| gathered.extend_from_slice(part));
-        Pin::new(stream).poll_write(cx, gathered)
-    })
 }

@@ -7,11 +7,12 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::TE;
+use http::header::{CONTENT_LENGTH, TE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri};
 use hyper::body::{Body, Frame, Incoming};
 use hyper::client::conn::{TrySendError, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
+use idlewake_http1::Fields;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
@@ -92,7 +93,7 @@ impl Exchange {
     pub fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
-        headers: &mut HeaderMap,
+        headers: Fields<'_>,
         limits: HeadLimits,
     ) -> Poll<Result<StatusCode, ExchangeError>> {
         let Stage::Head(sending) = &mut self.stage else {
@@ -102,7 +103,14 @@ impl Exchange {
             Poll::Pending => self.timer.poll_until(cx, limits.deadline).map(|()| Err(ExchangeError::TimedOut)),
             Poll::Ready(Ok(response)) => {
                 let (head, body) = response.into_parts();
-                *headers = head.headers;
+                match headers {
+                    Fields::Map(headers) => *headers = head.headers,
+                    Fields::Lines(lines) => head
+                        .headers
+                        .iter()
+                        .filter(|(name, _)| *name != CONTENT_LENGTH)
+                        .for_each(|(name, value)| lines.push(name.as_str(), value.as_bytes())),
+                }
                 self.stage = if body.is_end_stream() { Stage::Complete } else { Stage::Body(body) };
                 Poll::Ready(Ok(head.status))
             }

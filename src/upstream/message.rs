@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use http::Method;
-use hyper::body::{Body, Frame, Incoming, SizeHint};
+use hyper::body::{Body, Frame, SizeHint};
 use idlewake_http1::{ProtocolError, RequestHead};
 use tokio::time::Instant;
 
@@ -35,7 +35,7 @@ pub trait HeaderSink {
 }
 
 impl HeaderSink for RequestHead<'_> {
-    #[inline]
+    #[inline(always)]
     fn header(&mut self, name: &str, parts: &[&[u8]]) {
         self.joined_header(name, parts);
     }
@@ -51,7 +51,17 @@ pub struct HeadLimits {
 pub enum RequestBody {
     Absent,
     Buffered(Bytes),
-    Streaming(Incoming),
+    Streaming(Pin<Box<dyn Body<Data = Bytes, Error = ExchangeError> + Send + Sync>>),
+}
+
+impl RequestBody {
+    pub fn is_empty(&self) -> bool {
+        match self {
+            Self::Absent => true,
+            Self::Buffered(bytes) => bytes.is_empty(),
+            Self::Streaming(body) => body.is_end_stream(),
+        }
+    }
 }
 
 /// A request's body, and how much more of it may come.
@@ -84,8 +94,7 @@ impl Body for Upload {
             RequestBody::Absent => None,
             RequestBody::Buffered(bytes) => Some(std::mem::take(bytes)).filter(|bytes| !bytes.is_empty()),
             RequestBody::Streaming(body) => {
-                let frame =
-                    ready!(Pin::new(body).poll_frame(cx)).transpose().map_err(|_| ExchangeError::ClientAborted)?;
+                let frame = ready!(body.as_mut().poll_frame(cx)).transpose()?;
                 let data = frame.and_then(|frame| frame.into_data().ok());
                 self.allowance = self
                     .allowance
@@ -98,11 +107,7 @@ impl Body for Upload {
     }
 
     fn is_end_stream(&self) -> bool {
-        match &self.body {
-            RequestBody::Absent => true,
-            RequestBody::Buffered(bytes) => bytes.is_empty(),
-            RequestBody::Streaming(body) => body.is_end_stream(),
-        }
+        self.body.is_empty()
     }
 
     fn size_hint(&self) -> SizeHint {

@@ -4,6 +4,7 @@ mod address;
 mod http1;
 mod http2;
 mod idle;
+mod inbox;
 mod message;
 mod timer;
 
@@ -12,16 +13,19 @@ use std::task::{Context, Poll};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use hyper::body::Frame;
+use idlewake_http1::Fields;
 use tokio::net::TcpStream;
 
 pub use address::{Address, MACHINE_SILENCE};
 pub use idle::IdleConnections;
+pub use inbox::Inbox;
 pub use message::{Delivery, ExchangeError, HeadLimits, HeaderSink, Outgoing, RequestBody, Upload};
 pub use timer::LazyTimer;
 
 use crate::config::Protocol;
+use crate::sys::pipes::Pipe;
 
 pub struct Connection(Either<Box<http1::Connection>, Box<http2::Connection>>);
 
@@ -78,11 +82,10 @@ impl Connection {
 }
 
 impl Exchange {
-    /// Once a response has begun, `headers` is emptied and filled with its end-to-end headers.
     pub fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
-        headers: &mut HeaderMap,
+        headers: Fields<'_>,
         limits: HeadLimits,
     ) -> Poll<Result<StatusCode, ExchangeError>> {
         either!(&mut self.0, exchange => exchange.poll_head(cx, headers, limits))
@@ -99,6 +102,24 @@ impl Exchange {
         silence_limit: Duration,
     ) -> Poll<Result<Option<Frame<Bytes>>, ExchangeError>> {
         either!(&mut self.0, exchange => exchange.poll_body(cx, silence_limit))
+    }
+
+    /// Whether what is left of the body is large, and waits in the socket as it is to be sent.
+    pub fn is_worth_splicing(&self) -> bool {
+        matches!(&self.0, Either::Http1(exchange) if exchange.is_worth_splicing())
+    }
+
+    /// Moves some of the body into an empty pipe.
+    pub fn poll_splice(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: &mut Pipe,
+        silence_limit: Duration,
+    ) -> Poll<Result<(), ExchangeError>> {
+        match &mut self.0 {
+            Either::Http1(exchange) => exchange.poll_splice(cx, pipe, silence_limit),
+            Either::Http2(_) => Poll::Ready(Ok(())),
+        }
     }
 
     /// How many bytes of the body are left, if that is known.

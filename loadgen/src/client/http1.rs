@@ -5,7 +5,7 @@ use std::task::{Context, Waker};
 
 use bytes::BytesMut;
 use http::HeaderMap;
-use idlewake_http1::{Asked, BodyLength, Decoded, HeadParser, RequestHead, ResponseHead};
+use idlewake_http1::{Asked, BodyLength, Decoded, Fields, HeadParser, RequestHead, ResponseHead};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use super::{Answer, Call, ErrorKind, Stream};
@@ -87,7 +87,9 @@ impl Reader<'_> {
             if !self.receive(stream, HEAD_READ_SIZE).await {
                 return Err(if self.began { ErrorKind::Truncated } else { ErrorKind::Closed });
             }
-            if let Some(head) = parser.parse(self.received, asked, headers).map_err(|_| ErrorKind::Protocol)? {
+            if let Some(head) =
+                parser.parse(self.received, asked, Fields::Map(headers)).map_err(|_| ErrorKind::Protocol)?
+            {
                 break head;
             }
         };

@@ -8,10 +8,13 @@ use std::rc::Rc;
 use std::task::{Context, Poll, Waker, ready};
 use std::time::Duration;
 
-use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
+use rustix::net::SendFlags;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use crate::proxy::worker::Worker;
+use crate::sys::tcp::{self, Parcel};
 use crate::upstream::LazyTimer;
 
 /// At shutdown, the time that a quiet connection has to deliver a request that is on its way.
@@ -36,8 +39,6 @@ pub(in crate::proxy) struct Activity {
     serving: Cell<u32>,
     tunnels: Cell<u32>,
     receiving: Cell<bool>,
-    /// A head has come, and nothing has been written since.
-    has_head: Cell<bool>,
     write_blocked: Cell<bool>,
     requests: Cell<u64>,
     /// Counts reads and writes.
@@ -60,15 +61,7 @@ impl Activity {
         self.is_multiplexed.set(true);
     }
 
-    pub fn note_head(&self) {
-        self.has_head.set(true);
-    }
-
-    pub fn awaits_head(&self) -> bool {
-        !self.has_head.get() && !self.is_serving()
-    }
-
-    pub fn is_serving(&self) -> bool {
+    fn is_serving(&self) -> bool {
         self.serving.get() > 0
     }
 
@@ -152,14 +145,28 @@ impl Drop for Hold {
 }
 
 /// A socket that notes its activity.
-pub(in crate::proxy) struct Watched<S> {
-    stream: S,
+pub(in crate::proxy) struct Watched {
+    stream: TcpStream,
     activity: Rc<Activity>,
 }
 
-impl<S> Watched<S> {
-    pub fn new(stream: S, activity: Rc<Activity>) -> Self {
+impl Watched {
+    pub fn new(stream: TcpStream, activity: Rc<Activity>) -> Self {
         Self { stream, activity }
+    }
+
+    /// Sends a response's head, if that is still to go, and then has `write` put some of its body in the socket.
+    pub fn poll_write_after(
+        &mut self,
+        cx: &mut Context<'_>,
+        head: &mut Parcel,
+        mut write: impl FnMut(&TcpStream) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        while !head.is_empty() {
+            let result = head.poll_write(|parts| tcp::poll_send(&mut self.stream, cx, &parts[0], SendFlags::MORE));
+            ready!(self.note_write(result))?;
+        }
+        self.note_write(tcp::poll_io(&self.stream, cx, Interest::WRITABLE, || write(&self.stream)))
     }
 
     fn note_write(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
@@ -167,7 +174,6 @@ impl<S> Watched<S> {
         activity.write_blocked.set(result.is_pending());
         if result.is_ready() {
             activity.receiving.set(false);
-            activity.has_head.set(false);
             activity.writes.update(|count| count + 1);
             activity.movements.update(|count| count + 1);
         }
@@ -175,7 +181,7 @@ impl<S> Watched<S> {
     }
 }
 
-impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
+impl AsyncRead for Watched {
     fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
         ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
         self.activity.receiving.set(true);
@@ -184,9 +190,9 @@ impl<S: AsyncRead + Unpin> AsyncRead for Watched<S> {
     }
 }
 
-impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
+impl AsyncWrite for Watched {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let result = Pin::new(&mut self.stream).poll_write(cx, bytes);
+        let result = tcp::poll_send(&mut self.stream, cx, bytes, SendFlags::empty());
         self.note_write(result)
     }
 
@@ -195,7 +201,7 @@ impl<S: AsyncWrite + Unpin> AsyncWrite for Watched<S> {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let result = crate::sys::tcp::poll_write_parts(&mut self.stream, cx, parts);
+        let result = tcp::poll_write_parts(&mut self.stream, cx, parts);
         self.note_write(result)
     }
 

@@ -1,10 +1,16 @@
 //! HTTP/2 from a client. Each stream is a task on the connection's worker, with limits of its own.
 
 use std::cell::Cell;
+use std::convert::Infallible;
 use std::future::poll_fn;
 use std::pin::pin;
 use std::rc::Rc;
 
+use bytes::Bytes;
+use http::header::CONTENT_LENGTH;
+use http::{Method, Request};
+use http_body_util::BodyExt;
+use hyper::body::{Body, Incoming};
 use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
@@ -12,6 +18,7 @@ use hyper_util::rt::TokioIo;
 use super::stream::ClientStream;
 use super::{Activity, Peer};
 use crate::proxy::handler;
+use crate::upstream::{ExchangeError, RequestBody};
 
 /// Streams that a client may cancel before we have taken them up. A dev server's page reload cancels hundreds.
 const MAX_PENDING_RESETS: usize = 4096;
@@ -43,10 +50,17 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for Streams {
 pub(super) async fn serve(peer: &Rc<Peer>, stream: ClientStream) {
     peer.activity.multiplex();
     let streams = Streams { peer: peer.clone(), newest: Rc::default() };
-    let service = service_fn(|request| {
+    let service = service_fn(|request: Request<Incoming>| {
         let (peer, activity) = (peer.clone(), Activity::expecting_request());
         streams.newest.set(Some(activity.clone()));
-        async move { handler::handle(&peer, &activity, request).await }
+        let (mut head, body) = request.into_parts();
+        let body = match body.is_end_stream() || head.method == Method::CONNECT {
+            true if head.headers.contains_key(CONTENT_LENGTH) => RequestBody::Buffered(Bytes::new()),
+            true => RequestBody::Absent,
+            false => RequestBody::Streaming(Box::pin(body.map_err(|_| ExchangeError::ClientAborted))),
+        };
+        // Boxed, since hyper moves a stream's future several times.
+        Box::pin(async move { Ok::<_, Infallible>(handler::handle(&peer, &activity, &mut head, body).await) })
     });
     let limits = &peer.worker.limits.get();
     let mut builder = http2::Builder::new(streams.clone());

@@ -11,6 +11,7 @@ use std::os::fd::{AsRawFd, RawFd};
 use std::pin::pin;
 use std::rc::Rc;
 
+use idlewake_http1::PassedFields;
 use tokio::io::Interest;
 use tokio::net::TcpStream;
 
@@ -32,15 +33,13 @@ pub(super) struct Peer {
     pub activity: Rc<Activity>,
     /// What an HTTP/1.1 connection turns into, once its 101 has been written.
     pub tunnel: Cell<Option<Box<Tunnel>>>,
-    /// The bytes read since the last response, while a head is awaited.
-    pub raw_head: RefCell<Vec<u8>>,
-    /// Whether the client may still be sending a body that nobody will read.
-    pub may_be_sending: Cell<bool>,
+    /// The headers of an app's response, on their way to an HTTP/1.1 client.
+    pub passed_fields: RefCell<PassedFields>,
     socket: RawFd,
 }
 
 impl Peer {
-    /// Returns if the client closes its end. hyper sees that only when no body is left unread.
+    /// Returns if the client closes its end. Reading shows that only when no body is left unread.
     pub async fn hangs_up(&self) {
         // With this interest, tokio wakes us for the close alone and not for the waiting bytes.
         let interest = Interest::READABLE | Interest::PRIORITY;
@@ -60,8 +59,7 @@ pub(super) async fn serve(worker: &Rc<Worker>, stream: TcpStream, address: Socke
         door,
         activity: Activity::expecting_request(),
         tunnel: Cell::default(),
-        raw_head: RefCell::default(),
-        may_be_sending: Cell::new(false),
+        passed_fields: RefCell::default(),
         socket: stream.as_raw_fd(),
     });
     let talk = pin!(talk(&peer, Watched::new(stream, peer.activity.clone())));
@@ -69,13 +67,13 @@ pub(super) async fn serve(worker: &Rc<Worker>, stream: TcpStream, address: Socke
 }
 
 // All but HTTP/1.1 is boxed, to keep small what every idle connection holds.
-async fn talk(peer: &Rc<Peer>, socket: Watched<TcpStream>) -> Option<()> {
+async fn talk(peer: &Rc<Peer>, socket: Watched) -> Option<()> {
     let tls = peer.worker.site().tls.as_ref().filter(|_| peer.door.scheme == Scheme::Https).map(|(tls, _)| tls.clone());
     let transport = match tls {
         Some(tls) => Transport::Tls(Box::new(Box::pin(tls.accept(socket)).await.ok()??)),
         _ => Transport::Plain(socket),
     };
-    let mut stream = ClientStream::new(transport, peer.clone());
+    let mut stream = ClientStream::new(transport);
     if !stream.chose_http2() {
         stream = http1::serve(peer, stream).await?;
     }

@@ -2,27 +2,24 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
-use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
-use tokio::net::TcpStream;
 use tokio_rustls::server::TlsStream;
 
-use super::{Peer, Watched};
+use super::Watched;
+use crate::sys::tcp::Parcel;
 
 pub(super) enum Transport {
-    Plain(Watched<TcpStream>),
-    Tls(Box<TlsStream<Watched<TcpStream>>>),
+    Plain(Watched),
+    Tls(Box<TlsStream<Watched>>),
 }
 
 pub(in crate::proxy) struct ClientStream {
     transport: Transport,
     /// What one protocol read and the next must see.
     unread: Bytes,
-    /// Present while the bytes are HTTP/1.1.
-    recorder: Option<Rc<Peer>>,
 }
 
 macro_rules! on_transport {
@@ -35,22 +32,32 @@ macro_rules! on_transport {
 }
 
 impl ClientStream {
-    pub(super) fn new(transport: Transport, peer: Rc<Peer>) -> Self {
-        let mut stream = Self { transport, unread: Bytes::new(), recorder: None };
-        stream.recorder = (!stream.chose_http2()).then_some(peer);
-        stream
+    pub(super) fn new(transport: Transport) -> Self {
+        Self { transport, unread: Bytes::new() }
     }
 
     pub(super) fn with_unread(self, unread: Bytes) -> Self {
-        Self { unread, recorder: None, ..self }
+        Self { unread, ..self }
     }
 
     pub(super) fn is_tls(&self) -> bool {
         matches!(self.transport, Transport::Tls(_))
     }
 
+    pub(super) fn plain(&mut self) -> Option<&mut Watched> {
+        if let Transport::Plain(socket) = &mut self.transport { Some(socket) } else { None }
+    }
+
     pub(super) fn chose_http2(&self) -> bool {
         matches!(&self.transport, Transport::Tls(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"))
+    }
+
+    /// Until all of it is with the kernel.
+    pub(super) fn poll_send(&mut self, cx: &mut Context<'_>, parcel: &mut Parcel) -> Poll<io::Result<()>> {
+        while !parcel.is_empty() {
+            ready!(parcel.poll_write(|parts| Pin::new(&mut *self).poll_write_vectored(cx, parts)))?;
+        }
+        Pin::new(self).poll_flush(cx)
     }
 }
 
@@ -61,14 +68,7 @@ impl AsyncRead for ClientStream {
             buffer.put_slice(&self.unread.split_to(count));
             return Poll::Ready(Ok(()));
         }
-        let before = buffer.filled().len();
-        ready!(on_transport!(self, stream => Pin::new(stream).poll_read(cx, buffer)))?;
-        if let Some(peer) = self.recorder.as_ref().filter(|peer| peer.activity.awaits_head()) {
-            let (mut head, new) = (peer.raw_head.borrow_mut(), &buffer.filled()[before..]);
-            let room = peer.worker.limits.get().max_header_size.saturating_sub(head.len());
-            head.extend_from_slice(&new[..new.len().min(room)]);
-        }
-        Poll::Ready(Ok(()))
+        on_transport!(self, stream => Pin::new(stream).poll_read(cx, buffer))
     }
 }
 

@@ -1,5 +1,6 @@
 //! A response body on its way to the client. It holds the slot until the app's last byte is read.
 
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
@@ -11,8 +12,10 @@ use super::compress::Gzip;
 use crate::driver::Lease;
 use crate::engine::Outcome;
 use crate::proxy::access::{EndedBy, Line};
-use crate::proxy::connection::Hold;
+use crate::proxy::connection::{Hold, Watched};
 use crate::proxy::statics::FileBody;
+use crate::sys::pipes::Pipe;
+use crate::sys::tcp::Parcel;
 use crate::upstream::{Delivery, Exchange, ExchangeError};
 
 pub(in crate::proxy) enum ResponseBody {
@@ -21,7 +24,7 @@ pub(in crate::proxy) enum ResponseBody {
     File(Box<FileBody>),
     Compressed(Box<Gzip>),
     Logged(Box<Logged>),
-    /// hyper drops what it has buffered when a body fails, so the error waits one turn for a flush.
+    /// What is buffered is dropped when a body fails, so the error waits one turn for a flush.
     Failing(Option<ExchangeError>),
 }
 
@@ -32,6 +35,8 @@ pub(in crate::proxy) struct Relay {
     outcome: Outcome,
     silence_limit: Duration,
     serving: Hold,
+    /// With bytes that the client has yet to take.
+    pipe: Option<Pipe>,
 }
 
 /// A body whose end completes a line of the access log.
@@ -74,12 +79,46 @@ impl ResponseBody {
                 lease.finish(outcome, exchange.into_reusable());
                 Self::Whole(whole)
             }
-            None => Self::Relayed(Box::new(Relay { exchange, lease, outcome, silence_limit, serving })),
+            None => Self::Relayed(Box::new(Relay { exchange, lease, outcome, silence_limit, serving, pipe: None })),
         }
     }
 
     pub fn log_to(&mut self, line: Line, author: EndedBy) {
         *self = Self::Logged(Box::new(Logged { body: std::mem::replace(self, Self::EMPTY), line, author }));
+    }
+
+    /// Has the kernel send some of it, after the response's `head`. `None` if the next piece must be copied.
+    pub fn poll_without_copy(
+        &mut self,
+        cx: &mut Context<'_>,
+        socket: &mut Watched,
+        head: &mut Parcel,
+    ) -> Option<Poll<io::Result<usize>>> {
+        let (sent, is_over) = match self {
+            Self::File(file) => {
+                (socket.poll_write_after(cx, head, |socket| file.send_to(socket)), file.remaining() == 0)
+            }
+            Self::Relayed(relay) if head.is_empty() => {
+                (relay.poll_splice(cx, socket)?, relay.pipe.is_none() && relay.exchange.is_complete())
+            }
+            Self::Logged(logged) => {
+                let sent = logged.body.poll_without_copy(cx, socket, head)?;
+                logged.line.bytes += if let Poll::Ready(Ok(count)) = sent { count as u64 } else { 0 };
+                if logged.body.is_end_stream()
+                    || matches!(&sent, Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Other)
+                {
+                    logged.line.ended_by = logged.author;
+                }
+                return Some(sent);
+            }
+            _ => return None,
+        };
+        if is_over {
+            self.finish();
+        }
+        Some(sent.map(|sent| {
+            sent.and_then(|count| if count > 0 { Ok(count) } else { Err(io::Error::other("it was cut short")) })
+        }))
     }
 
     fn finish(&mut self) {
@@ -90,6 +129,20 @@ impl ResponseBody {
 }
 
 impl Relay {
+    fn poll_splice(&mut self, cx: &mut Context<'_>, socket: &mut Watched) -> Option<Poll<io::Result<usize>>> {
+        let mut pipe = self.pipe.take().or_else(|| self.exchange.is_worth_splicing().then(Pipe::take)?)?;
+        if pipe.is_empty() {
+            self.serving.activity().await_reader(false);
+            match self.exchange.poll_splice(cx, &mut pipe, self.silence_limit) {
+                Poll::Ready(Ok(())) => {}
+                other => return Some(other.map(|result| result.map(|()| 0).map_err(io::Error::other))),
+            }
+        }
+        let sent = socket.poll_write_after(cx, &mut Parcel::default(), |socket| pipe.drain(socket));
+        self.pipe = Some(pipe).filter(|pipe| !pipe.is_empty());
+        Some(sent)
+    }
+
     fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, ExchangeError>> {
         let poll = self.exchange.poll_body(cx, self.silence_limit);
         // If we are not asked for the next piece, it is because the client is not reading.
@@ -132,7 +185,11 @@ impl Body for ResponseBody {
     }
 
     fn is_end_stream(&self) -> bool {
-        matches!(self, Self::Whole(bytes) if bytes.is_empty())
+        match self {
+            Self::Whole(bytes) => bytes.is_empty(),
+            Self::Logged(logged) => logged.body.is_end_stream(),
+            _ => false,
+        }
     }
 
     fn size_hint(&self) -> SizeHint {

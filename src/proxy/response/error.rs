@@ -3,8 +3,9 @@
 use std::fmt::Write;
 use std::time::Duration;
 
-use http::header::{ALLOW, CONNECTION, CONTENT_RANGE, CONTENT_TYPE, REFRESH, RETRY_AFTER, WWW_AUTHENTICATE};
+use http::header::{ALLOW, CONTENT_RANGE, CONTENT_TYPE, REFRESH, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, Response, StatusCode};
+use idlewake_http1::RequestError;
 
 use super::{REASON, ResponseBody};
 use crate::config::{ErrorCode, ErrorPage, WaitingPage};
@@ -22,7 +23,7 @@ pub(in crate::proxy) enum ProxyError {
     UnknownHost,
     PrivatePath,
     Unsupported,
-    AmbiguousFraming,
+    Unreadable(RequestError),
     BodyTooLarge,
     Loop,
     Unauthorized,
@@ -78,7 +79,15 @@ impl ProxyError {
             Self::Unsupported => {
                 (StatusCode::NOT_IMPLEMENTED, "unsupported", "CONNECT is supported only for WebSockets.")
             }
-            Self::AmbiguousFraming => (
+            Self::Unreadable(RequestError::Malformed | RequestError::Http2) => {
+                (StatusCode::BAD_REQUEST, "malformed", "The request is not valid HTTP.")
+            }
+            Self::Unreadable(RequestError::HeadTooLarge) => (
+                StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
+                "head_too_large",
+                "The request has too many headers, or too long ones.",
+            ),
+            Self::Unreadable(RequestError::AmbiguousFraming) => (
                 StatusCode::BAD_REQUEST,
                 "ambiguous_framing",
                 "Send either Content-Length or Transfer-Encoding: chunked, alone.",
@@ -208,8 +217,6 @@ impl ProxyError {
             Self::Unauthorized | Self::LoginRequired => {
                 set(WWW_AUTHENTICATE, "Basic realm=\"idlewake\", charset=\"UTF-8\"")
             }
-            // Nobody knows where the next request would begin.
-            Self::AmbiguousFraming => set(CONNECTION, "close"),
             Self::Starting(page) => {
                 set(CONTENT_TYPE, "text/html; charset=utf-8");
                 set(REFRESH, "1");

@@ -4,18 +4,25 @@ use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::{HeaderMap, StatusCode};
+use http::StatusCode;
 use hyper::body::Frame;
-use idlewake_http1::{Asked, BodyDecoder, Decoded, RequestHead};
+use idlewake_http1::{Asked, BodyDecoder, Decoded, Fields, RequestHead};
+use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::Connection;
 use super::upload::{self, Progress, UploadError, Writer};
+use crate::sys::pipes::Pipe;
 use crate::upstream::{Delivery, ExchangeError, HeadLimits, Outgoing, RequestBody, Upload};
 
 /// How long an app gets to refuse a body before the client is told to send it. Many ignore `Expect`.
 const CONTINUE_WAIT: Duration = Duration::from_millis(250);
+
+/// Enough for most responses whole, and little of one that is then spliced.
+const HEAD_READ_BYTES: usize = 24 * 1024;
+/// Less than this is cheaper to copy.
+const SPLICE_BYTES: u64 = 24 * 1024;
 
 pub struct Exchange {
     connection: Box<Connection>,
@@ -32,7 +39,7 @@ pub struct Exchange {
 
 impl Exchange {
     pub fn new(mut connection: Box<Connection>, request: &impl Outgoing, upload: Upload) -> Self {
-        let mut head = RequestHead::begin(&mut connection.outgoing, request.method(), request.target());
+        let mut head = RequestHead::begin(&mut connection.outbox.front, request.method(), request.target());
         head.header("host", request.authority());
         request.write_headers(&mut head);
         if let Some(protocol) = request.upgrade() {
@@ -47,8 +54,8 @@ impl Exchange {
             let _ = socket2::SockRef::from(&connection.stream).set_tcp_user_timeout(None);
         }
         Self {
+            upload: Writer::new(&mut connection, upload, request.expects_continue()),
             connection,
-            upload: Writer::new(upload, request.expects_continue()),
             upload_refused: false,
             asked: request.upgrade().map_or(Asked::by(request.method()), |_| Asked::Upgrade),
             download: BodyDecoder::UntilClose,
@@ -61,7 +68,7 @@ impl Exchange {
     pub fn poll_head(
         &mut self,
         cx: &mut Context<'_>,
-        headers: &mut HeaderMap,
+        mut headers: Fields<'_>,
         limits: HeadLimits,
     ) -> Poll<Result<StatusCode, ExchangeError>> {
         loop {
@@ -69,12 +76,12 @@ impl Exchange {
             if self.upload_refused && self.upload.progress == Progress::Unstarted {
                 return Poll::Ready(Err(self.closed()));
             }
-            while let Poll::Ready(open) = self.poll_receive(cx) {
+            while let Poll::Ready(open) = self.poll_receive(cx, HEAD_READ_BYTES) {
                 if !open? {
                     return Poll::Ready(Err(self.closed()));
                 }
-                let Connection { parser, received, .. } = &mut *self.connection;
-                if let Some(head) = parser.parse(received, self.asked, headers)? {
+                let Connection { parser, inbox, .. } = &mut *self.connection;
+                if let Some(head) = parser.parse(&mut inbox.bytes, self.asked, headers.again())? {
                     (self.download, self.keep_alive, self.upload.holds_back) =
                         (head.body, self.keep_alive && head.keep_alive, false);
                     return Poll::Ready(Ok(head.status));
@@ -83,7 +90,7 @@ impl Exchange {
             let (deadline, error) = match self.upload.progress {
                 Progress::HeldBack => {
                     // Bytes that came and were all used up were an interim response.
-                    if self.bytes_received == 0 || !self.connection.received.is_empty() {
+                    if self.bytes_received == 0 || !self.connection.inbox.bytes.is_empty() {
                         let deadline = self.silent_since() + CONTINUE_WAIT;
                         ready!(self.connection.timer.poll_until(cx, deadline));
                     }
@@ -100,7 +107,7 @@ impl Exchange {
     }
 
     pub fn take_whole_body(&mut self) -> Option<Bytes> {
-        self.download.take_whole(&mut self.connection.received)
+        self.download.take_whole(&mut self.connection.inbox.bytes)
     }
 
     pub fn poll_body(
@@ -110,20 +117,47 @@ impl Exchange {
     ) -> Poll<Result<Option<Frame<Bytes>>, ExchangeError>> {
         self.poll_upload(cx)?;
         loop {
-            match self.download.decode(&mut self.connection.received)? {
+            match self.download.decode(&mut self.connection.inbox.bytes)? {
                 Decoded::Data(data) => return Poll::Ready(Ok(Some(Frame::data(data)))),
                 Decoded::Trailers(trailers) => return Poll::Ready(Ok(Some(Frame::trailers(trailers)))),
                 Decoded::End => return Poll::Ready(Ok(None)),
                 Decoded::NeedMore => {}
             }
-            let Poll::Ready(open) = self.poll_receive(cx) else {
-                let deadline = self.silent_since() + silence_limit;
-                return self.connection.timer.poll_until(cx, deadline).map(|()| Err(ExchangeError::TimedOut));
+            let Poll::Ready(open) = self.poll_receive(cx, usize::MAX) else {
+                return self.poll_silence(cx, silence_limit).map(Err);
             };
             if !open? {
                 self.download.close()?;
             }
         }
+    }
+
+    pub fn is_worth_splicing(&self) -> bool {
+        self.connection.inbox.bytes.is_empty() && self.remaining().is_some_and(|remaining| remaining >= SPLICE_BYTES)
+    }
+
+    pub fn poll_splice(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: &mut Pipe,
+        silence_limit: Duration,
+    ) -> Poll<Result<(), ExchangeError>> {
+        self.poll_upload(cx)?;
+        let (stream, remaining) = (&self.connection.stream, self.remaining().unwrap_or(0));
+        match crate::sys::tcp::poll_io(stream, cx, Interest::READABLE, || pipe.fill(stream, remaining)) {
+            Poll::Pending => self.poll_silence(cx, silence_limit).map(Err),
+            Poll::Ready(Ok(count @ 1..)) => {
+                self.bytes_received += count as u64;
+                self.download = BodyDecoder::Length(remaining - count as u64);
+                Poll::Ready(Ok(()))
+            }
+            Poll::Ready(_) => Poll::Ready(Err(self.closed())),
+        }
+    }
+
+    fn poll_silence(&mut self, cx: &mut Context<'_>, limit: Duration) -> Poll<ExchangeError> {
+        let deadline = self.silent_since() + limit;
+        self.connection.timer.poll_until(cx, deadline).map(|()| ExchangeError::TimedOut)
     }
 
     pub fn remaining(&self) -> Option<u64> {
@@ -137,7 +171,7 @@ impl Exchange {
     /// Not after an early answer: the app would read the rest of the body as a request.
     pub fn into_reusable(self) -> Option<Box<Connection>> {
         let clean =
-            self.upload.progress == Progress::Complete && self.is_complete() && self.connection.received.is_empty();
+            self.upload.progress == Progress::Complete && self.is_complete() && self.connection.inbox.bytes.is_empty();
         (clean && self.keep_alive).then_some(self.connection)
     }
 
@@ -146,7 +180,7 @@ impl Exchange {
     }
 
     pub fn into_upgraded(self) -> (TcpStream, Bytes) {
-        (self.connection.stream, Bytes::copy_from_slice(&self.connection.received))
+        (self.connection.stream, Bytes::copy_from_slice(&self.connection.inbox.bytes))
     }
 
     fn poll_upload(&mut self, cx: &mut Context<'_>) -> Result<(), ExchangeError> {
@@ -161,8 +195,10 @@ impl Exchange {
     }
 
     /// `false` at an orderly end of the stream.
-    fn poll_receive(&mut self, cx: &mut Context<'_>) -> Poll<Result<bool, ExchangeError>> {
-        let count = ready!(self.connection.poll_receive(cx)).map_err(|_| self.closed())?;
+    fn poll_receive(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<Result<bool, ExchangeError>> {
+        let Connection { stream, inbox, .. } = &mut *self.connection;
+        ready!(stream.poll_read_ready(cx)).map_err(|_| ExchangeError::Closed(Delivery::Written))?;
+        let count = ready!(inbox.poll_fill(cx, stream, most)).map_err(|_| self.closed())?;
         self.bytes_received += count as u64;
         Poll::Ready(Ok(count > 0))
     }

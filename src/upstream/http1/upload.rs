@@ -1,10 +1,9 @@
 //! Writing a request to an app, as its body arrives.
 
-use std::io::{self, IoSlice};
+use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
-use bytes::{Buf, Bytes};
 use hyper::body::Body;
 
 use super::Connection;
@@ -23,7 +22,7 @@ pub(super) enum Progress {
     /// Nothing has been written, so the body is untouched.
     Unstarted,
     WaitingForApp,
-    /// The client waits for `100 Continue`, which hyper sends when we first ask for the body.
+    /// The client waits for `100 Continue`, which is sent when we first ask for the body.
     HeldBack,
     WaitingForClient,
     Complete,
@@ -41,24 +40,20 @@ pub(super) struct Writer {
     pub written: u64,
     chunked: bool,
     more_to_come: bool,
-    /// Three parts go out in one write: the connection's buffer from here on, the data, and a chunk's ending.
-    prefix_at: usize,
-    data: Bytes,
-    suffix: &'static [u8],
 }
 
 impl Writer {
     /// The head is already in the connection's buffer.
-    pub fn new(upload: Upload, holds_back: bool) -> Self {
+    pub fn new(connection: &mut Connection, upload: Upload, holds_back: bool) -> Self {
+        if let RequestBody::Buffered(bytes) = &upload.body {
+            connection.outbox.add(bytes.clone(), b"");
+        }
         Self {
             progress: Progress::Unstarted,
             holds_back,
             written: 0,
             chunked: length(&upload) == BodyLength::Unknown,
             more_to_come: matches!(upload.body, RequestBody::Streaming(_)),
-            prefix_at: 0,
-            data: if let RequestBody::Buffered(bytes) = &upload.body { bytes.clone() } else { Bytes::new() },
-            suffix: &[],
             upload,
         }
     }
@@ -74,28 +69,26 @@ impl Writer {
             let frame = ready!(Pin::new(&mut self.upload).poll_frame(cx)).transpose().map_err(UploadError::Client)?;
             self.progress = Progress::WaitingForApp;
             self.more_to_come = frame.is_some() && !self.upload.is_end_stream();
-            self.data = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
-            connection.outgoing.clear();
-            self.prefix_at = 0;
-            if self.chunked {
-                self.suffix = frame_chunk(&mut connection.outgoing, self.data.len(), !self.more_to_come);
-            }
+            let piece = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
+            let ending = if self.chunked {
+                frame_chunk(&mut connection.outbox.front, piece.len(), !self.more_to_come)
+            } else {
+                b""
+            };
+            connection.outbox.add(piece, ending);
         }
     }
 
-    fn poll_write(&mut self, cx: &mut Context<'_>, connection: &mut Connection) -> Poll<io::Result<()>> {
-        loop {
-            let prefix = &connection.outgoing[self.prefix_at..];
-            let parts = [prefix, &self.data, self.suffix].map(IoSlice::new);
-            if parts.iter().all(|part| part.is_empty()) {
-                return Poll::Ready(Ok(()));
-            }
-            let count = ready!(crate::sys::tcp::poll_write_parts(&mut connection.stream, cx, &parts))?;
+    fn poll_write(
+        &mut self,
+        cx: &mut Context<'_>,
+        Connection { stream, outbox, .. }: &mut Connection,
+    ) -> Poll<io::Result<()>> {
+        while !outbox.is_empty() {
+            self.written +=
+                ready!(outbox.poll_write(|parts| crate::sys::tcp::poll_write_parts(stream, cx, parts)))? as u64;
             self.progress = Progress::WaitingForApp;
-            self.written += count as u64;
-            let of_prefix = count.min(prefix.len());
-            self.prefix_at += of_prefix;
-            (&mut self.data).chain(&mut self.suffix).advance(count - of_prefix);
         }
+        Poll::Ready(Ok(()))
     }
 }

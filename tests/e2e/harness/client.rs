@@ -133,13 +133,16 @@ impl Client {
     }
 
     pub fn read_body(&mut self, reply: &mut Reply) -> io::Result<()> {
+        if matches!(reply.status, 204 | 304) {
+            return Ok(());
+        }
         if let Some(length) = reply.header("content-length") {
             reply.body = self.bytes(length.parse().unwrap())?;
         } else if reply.header("transfer-encoding").is_some() {
             while let Some(chunk) = self.chunk()? {
                 reply.body.extend(chunk);
             }
-        } else if !matches!(reply.status, 204 | 304) {
+        } else {
             self.0.read_to_end(&mut reply.body)?;
         }
         Ok(())

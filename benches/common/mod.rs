@@ -9,10 +9,22 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use idlewake::admin::ProjectStatus;
 use idlewake::sys::process::children;
-use idlewake::sys::usage::{field, stat};
+use idlewake::sys::usage::field;
 use rustix::process::{Pid, Signal, kill_process};
 
-pub const IDLEWAKE: &str = env!("CARGO_BIN_EXE_idlewake");
+/// The variable lets a benchmark measure another build.
+pub const IDLEWAKE: &str = match option_env!("IDLEWAKE_UNDER_TEST") {
+    Some(path) => path,
+    None => env!("CARGO_BIN_EXE_idlewake"),
+};
+
+/// `cargo bench` builds no examples.
+pub fn build_test_app() -> Result<()> {
+    if option_env!("IDLEWAKE_UNDER_TEST").is_none() {
+        output(Command::new(env!("CARGO")).args(["build", "--release", "--example", "test-app"]))?;
+    }
+    Ok(())
+}
 
 /// Asked to stop, and waited for, when dropped.
 pub struct Program(Child);
@@ -98,22 +110,23 @@ impl Idlewake {
     }
 }
 
-/// Seconds of CPU.
-#[derive(Clone, Copy, Default)]
-pub struct Cpu {
-    pub user: f64,
-    pub total: f64,
-}
-
-/// Of a process and its direct children: nginx's worker, or our spawner.
-pub fn cpu(pid: Pid) -> Result<Cpu> {
-    let mut cpu = Cpu::default();
-    for pid in children(pid).into_iter().chain([pid]) {
-        let stat = stat(pid).context("the process has gone")?;
-        cpu.user += stat.user.as_secs_f64();
-        cpu.total += (stat.user + stat.system).as_secs_f64();
-    }
-    Ok(cpu)
+/// Seconds of CPU, of a process and its direct children: nginx's worker, or our spawner.
+pub fn cpu(pid: Pid) -> Result<f64> {
+    let threads = children(pid)
+        .into_iter()
+        .chain([pid])
+        .flat_map(|pid| std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid())));
+    // In nanoseconds, where `stat` has hundredths of a second.
+    let nanos = |thread: std::fs::DirEntry| {
+        std::fs::read_to_string(thread.path().join("schedstat")).ok()?.split(' ').next()?.parse::<f64>().ok()
+    };
+    threads
+        .flatten()
+        .flatten()
+        .filter_map(nanos)
+        .reduce(|sum, nanos| sum + nanos)
+        .map(|nanos| nanos / 1e9)
+        .context("the process has gone")
 }
 
 /// A figure from one of a process's files of `Name: value` lines, such as `status`.

@@ -11,11 +11,13 @@ use tempfile::TempDir;
 
 use crate::common::{IDLEWAKE, Idlewake, Program, figure, median, output, wait_until};
 use crate::helper::{self, TRANSFER_BYTES};
-use crate::proxies::Lineup;
+use crate::lineup::Lineup;
 use crate::scenarios::SMALL;
 
 type Part = (&'static str, fn() -> Result<()>);
-pub const PARTS: [Part; 6] = [
+pub const PARTS: [Part; 8] = [
+    ("queueing", crate::queueing::waits),
+    ("commands", crate::commands::with_many_services),
     ("routing", crate::routing::by_project_size),
     ("calls", system_calls),
     ("idle", idle),
@@ -127,6 +129,10 @@ fn system_calls() -> Result<()> {
 fn idle() -> Result<()> {
     let (proxy, _folder) = alone(&format!("{IDLEWAKE} sample-app"))?;
     proxy.cli(&["sleep", "default"])?;
+    report_rest(&proxy)
+}
+
+pub fn report_rest(proxy: &Idlewake) -> Result<()> {
     let pids: Vec<_> =
         children(proxy.program.pid()).into_iter().chain([proxy.program.pid()]).map(|pid| pid.as_raw_pid()).collect();
     let wake_ups = || -> Result<f64> {

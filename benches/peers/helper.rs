@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::common::{on_cores, output};
-use crate::proxies::LOAD_CORE;
+use crate::lineup::LOAD_CORE;
 
 pub const TRANSFER_BYTES: u64 = 5 << 30;
 /// A WebSocket text frame of 32 bytes, masked with zeros.
@@ -64,7 +64,17 @@ fn app() -> Result<()> {
     let serve = |mut stream: &TcpStream| -> io::Result<()> {
         stream.set_nodelay(true)?;
         let mut reader = BufReader::with_capacity(1 << 16, stream);
-        match read_head(&mut reader)?.split(' ').nth(1) {
+        let mut head = read_head(&mut reader)?;
+        while let Some(millis) = head.strip_prefix("GET /work/").and_then(|rest| rest.split(' ').next()?.parse().ok()) {
+            static ONE_AT_A_TIME: parking_lot::FairMutex<()> = parking_lot::FairMutex::new(());
+            let turn = ONE_AT_A_TIME.lock();
+            std::thread::sleep(Duration::from_millis(millis));
+            drop(turn);
+            stream.write_all(b"HTTP/1.1 200 OK\r\ncontent-length: 0\r\n\r\n")?;
+            head = read_head(&mut reader)?;
+        }
+        match head.split(' ').nth(1) {
+            None => Ok(()),
             Some("/download") => {
                 write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {TRANSFER_BYTES}\r\n\r\n")
                     .and_then(|()| write_transfer(stream))

@@ -1,16 +1,19 @@
-//! CPU per proxied request, beside nginx and HAProxy. `docs/benchmarks.md` has the method.
+//! CPU per proxied request, beside other proxies. `docs/benchmarks.md` has the method.
 
+mod commands;
 #[path = "../common/mod.rs"]
 mod common;
 mod footprint;
 mod helper;
-mod proxies;
+mod lineup;
+mod queueing;
 mod routing;
 mod scenarios;
+mod settings;
 
 use anyhow::Result;
-use common::{Cpu, cpu, is_selected, median};
-use proxies::Lineup;
+use common::{cpu, is_selected, median};
+use lineup::Lineup;
 use scenarios::Scenario;
 
 fn main() -> Result<()> {
@@ -18,7 +21,6 @@ fn main() -> Result<()> {
     if let Some(result) = helper::run_if_asked() {
         return result;
     }
-    println!("{:14} {:>18} {:>18} {:>18} {:>14}", "µs CPU (user)", "idlewake", "nginx", "haproxy", "best peer / us");
     for scenario in scenarios::all().iter().filter(|scenario| is_selected(scenario.name)) {
         compare(scenario)?;
     }
@@ -28,6 +30,13 @@ fn main() -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[derive(Clone)]
+struct Round {
+    requests: f64,
+    /// Microseconds of CPU for each.
+    cost: f64,
 }
 
 fn compare(scenario: &Scenario) -> Result<()> {
@@ -42,19 +51,22 @@ fn compare(scenario: &Scenario) -> Result<()> {
         (0..scenario.rounds).flat_map(|round| (0..proxies.len()).map(move |turn| (turn + round) % proxies.len()))
     {
         let before = cpu(proxies[index].pid)?;
-        let requests = scenario.load(&proxies[index], 1)?;
-        let after = cpu(proxies[index].pid)?;
-        runs[index]
-            .push(Cpu { user: (after.user - before.user) / requests, total: (after.total - before.total) / requests });
+        let requests = scenario.load(&proxies[index], scenario.seconds)?;
+        let cost = (cpu(proxies[index].pid)? - before) / requests * 1e6;
+        runs[index].push(Round { requests: requests / f64::from(scenario.seconds), cost });
     }
-    print!("{:14}", scenario.name);
-    for own in &runs {
-        let micros = |part: fn(&Cpu) -> f64| median(own.iter().map(part)) * 1e6;
-        print!(" {:>18}", format!("{:.1} ({:.1})", micros(|cpu| cpu.total), micros(|cpu| cpu.user)));
+    let rates: Vec<_> = runs.iter().map(|own| median(own.iter().map(|round| round.requests))).collect();
+    let half_load = rates.iter().copied().fold(f64::MAX, f64::min) / 2.0;
+    println!("{}", scenario.name);
+    for ((proxy, own), rate) in proxies.iter().zip(&runs).zip(rates) {
+        let ratio = median(own.iter().zip(&runs[0]).map(|(theirs, ours)| theirs.cost / ours.cost));
+        let p99 = scenario.p99_ms(proxy, half_load)?.map(|p99| format!("; p99 {p99:.2} ms at {half_load:.0} a second"));
+        let cost = median(own.iter().map(|round| round.cost));
+        println!(
+            "  {:22} {cost:7.1} µs, {ratio:.2} of ours, {rate:.0} a second{}",
+            proxy.name,
+            p99.unwrap_or_default()
+        );
     }
-    print!("{:1$}", "", 19 * (3 - runs.len()));
-    let ratios =
-        runs[1..].iter().map(|peer| median(peer.iter().zip(&runs[0]).map(|(theirs, ours)| theirs.total / ours.total)));
-    println!(" {:13.2}x", ratios.fold(f64::MAX, f64::min));
     Ok(())
 }

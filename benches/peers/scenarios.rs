@@ -4,12 +4,21 @@ use anyhow::{Context, Result, ensure};
 
 use crate::common::{IDLEWAKE, on_cores, output};
 use crate::helper;
-use crate::proxies::{LOAD_CORE, Proxy};
+use crate::lineup::{LOAD_CORE, PROXY_CORE, Proxy};
 
 pub struct Scenario {
     pub name: &'static str,
     pub body_size: usize,
     pub rounds: usize,
+    pub seconds: u32,
+    /// Ours: each with its name, its cores and more project keys.
+    pub variants: &'static [(&'static str, &'static str, &'static str)],
+    /// How many of the peers take part, from the first.
+    pub peers: usize,
+    pub instances: u32,
+    pub logs: bool,
+    services: usize,
+    upload_size: usize,
     client: Client,
     /// A file, and no app.
     pub is_static: bool,
@@ -23,7 +32,8 @@ enum Client {
     Wrk,
     /// With 16 streams on each connection.
     H2load,
-    WebSocket,
+    /// With the helper as its app.
+    Own,
 }
 
 const BROWSER_HEADERS: &[&str] = &[
@@ -42,7 +52,14 @@ const BROWSER_HEADERS: &[&str] = &[
 pub const SMALL: Scenario = Scenario {
     name: "small",
     body_size: 13,
-    rounds: 9,
+    rounds: 7,
+    seconds: 1,
+    variants: &[("idlewake", PROXY_CORE, "")],
+    peers: 2,
+    instances: 1,
+    logs: false,
+    services: 1,
+    upload_size: 0,
     client: Client::Wrk,
     is_static: false,
     tls: false,
@@ -50,9 +67,18 @@ pub const SMALL: Scenario = Scenario {
     headers: &[],
 };
 
+pub const QUEUEING: Scenario = Scenario { instances: 8, client: Client::Own, ..SMALL };
+const LOGGING: [(&str, &str, &str); 3] = [
+    ("idlewake", PROXY_CORE, "access_log: true"),
+    ("idlewake, JSON", PROXY_CORE, "access_log: {format: json}"),
+    ("idlewake, no log", PROXY_CORE, ""),
+];
+
 pub fn all() -> Vec<Scenario> {
     vec![
         Scenario { rounds: 21, ..SMALL },
+        Scenario { name: "go-peers", rounds: 3, peers: 4, ..SMALL },
+        Scenario { name: "post", upload_size: 4000, ..SMALL },
         Scenario { name: "browser", body_size: 4000, headers: BROWSER_HEADERS, ..SMALL },
         Scenario { name: "100KB", body_size: 100_000, ..SMALL },
         Scenario { name: "10MB", body_size: 10_000_000, connections: 4, ..SMALL },
@@ -60,41 +86,93 @@ pub fn all() -> Vec<Scenario> {
         Scenario { name: "http2", tls: true, client: Client::H2load, connections: 4, ..SMALL },
         Scenario { name: "new", headers: &["Connection: close"], ..SMALL },
         Scenario { name: "new-tls", tls: true, headers: &["Connection: close"], ..SMALL },
-        Scenario { name: "websocket", client: Client::WebSocket, ..SMALL },
-        Scenario { name: "static-4KB", is_static: true, body_size: 4000, ..SMALL },
-        Scenario { name: "static-1MB", is_static: true, body_size: 1_000_000, connections: 8, ..SMALL },
+        Scenario { name: "websocket", client: Client::Own, ..SMALL },
+        Scenario { name: "static-4KB", is_static: true, peers: 1, body_size: 4000, ..SMALL },
+        Scenario { name: "static-1MB", is_static: true, peers: 1, body_size: 1_000_000, connections: 8, ..SMALL },
+        Scenario { name: "access-log", logs: true, variants: &LOGGING, ..SMALL },
+        Scenario { name: "5000-connections", connections: 5000, rounds: 3, seconds: 3, ..SMALL },
+        Scenario { name: "1000-services", services: 1000, ..SMALL },
+        Scenario {
+            name: "workers",
+            peers: 0,
+            variants: &[("one worker", PROXY_CORE, ""), ("two workers", "0,1", "")],
+            ..SMALL
+        },
     ]
 }
 
 impl Scenario {
     pub fn entrypoint(&self) -> Result<String> {
         Ok(match self.client {
-            Client::WebSocket => helper::app_command()?,
+            Client::Own => helper::app_command()?,
             _ => format!("{IDLEWAKE} sample-app --body-size {}", self.body_size),
         })
     }
 
-    /// Returns how many requests were answered.
-    pub fn load(&self, proxy: &Proxy, seconds: u32) -> Result<f64> {
+    /// They are configured, and get no requests.
+    pub fn other_services(&self) -> impl Iterator<Item = String> {
+        (1..self.services).map(|index| format!("s{index}"))
+    }
+
+    /// In an open loop. `None` where the load generator cannot send this kind of traffic.
+    pub fn p99_ms(&self, proxy: &Proxy, rate: f64) -> Result<Option<f64>> {
+        if self.client == Client::Own {
+            return Ok(None);
+        }
+        let mut load = on_cores(LOAD_CORE, IDLEWAKE);
+        load.args([
+            "load",
+            &self.url(proxy),
+            "--json",
+            "-k",
+            "-d",
+            "2s",
+            "-r",
+            &rate.to_string(),
+            "-c",
+            &self.connections.to_string(),
+            "-H",
+            "Host: app.localhost",
+        ]);
+        load.arg(if self.client == Client::H2load { "--http2" } else { "--http1" });
+        load.args(self.headers.iter().flat_map(|header| ["-H", header]));
+        load.args((self.upload_size > 0).then(|| format!("--body={}", "x".repeat(self.upload_size))));
+        Ok(serde_json::from_str::<serde_json::Value>(&output(&mut load)?)?["latency_ms"]["p99"].as_f64())
+    }
+
+    fn url(&self, proxy: &Proxy) -> String {
         let path = if self.is_static { "static/file.css" } else { "" };
-        let url = if self.tls {
+        if self.tls {
             format!("https://{}/{path}", proxy.tls_address)
         } else {
             format!("http://{}/{path}", proxy.address)
-        };
+        }
+    }
+
+    /// Returns how many requests were answered.
+    pub fn load(&self, proxy: &Proxy, seconds: u32) -> Result<f64> {
+        let url = self.url(proxy);
         let connections = format!("-c{}", self.connections);
         // Each tool's report has the count just before these words.
         let (report, marker) = match self.client {
             Client::Wrk => {
                 let mut wrk = on_cores(LOAD_CORE, "wrk");
                 wrk.args(["-t1", &connections, &format!("-d{seconds}s"), "-H", "Host: app.localhost"]);
+                let script = tempfile::NamedTempFile::new()?;
+                if self.upload_size > 0 {
+                    std::fs::write(
+                        &script,
+                        format!("wrk.method = 'POST'; wrk.body = string.rep('x', {})", self.upload_size),
+                    )?;
+                    wrk.arg("-s").arg(script.path());
+                }
                 (output(wrk.args(self.headers.iter().flat_map(|header| ["-H", header])).arg(url))?, " requests in ")
             }
             Client::H2load => {
                 let flags = [&connections, "-m16", &format!("-D{seconds}"), "-H", ":authority: app.localhost", &url];
                 (output(on_cores(LOAD_CORE, "h2load").args(flags))?, " 2xx, 0 3xx, 0 4xx, 0 5xx")
             }
-            Client::WebSocket => (helper::echo_for(proxy.address, self.connections, seconds)?, " echoes"),
+            Client::Own => (helper::echo_for(proxy.address, self.connections, seconds)?, " echoes"),
         };
         ensure!(
             !report.contains("Non-2xx") && !report.contains("Socket errors"),

@@ -56,6 +56,7 @@ pub struct Engine {
     instances: Vec<Instance>,
     last_id: InstanceId,
     queues: Queues,
+    pace: queue::Pace,
     /// For automatic scaling.
     scaler: Option<Box<Scaler>>,
     meters: Meters,
@@ -98,6 +99,7 @@ impl Engine {
             instances: Vec::new(),
             last_id: InstanceId::default(),
             queues: Queues::default(),
+            pace: queue::Pace::default(),
             scaler: if let Scaling::Automatic(settings) = &service.scaling {
                 Some(Box::new(Scaler::new(settings.clone())))
             } else {

@@ -38,7 +38,7 @@ impl Engine {
         let admission = match self.choose(seat, Some(worker)) {
             Some(index) => Admission::Granted(self.grant(now, index, arrived)),
             None if is_low_priority && self.is_overloaded() => return Admission::Refused(Refusal::Shed),
-            None if returning_since.is_none() && self.queues.len(seat) >= self.service.limits.max_pending_requests => {
+            None if returning_since.is_none() && self.is_full(seat) => {
                 return Admission::Refused(Refusal::QueueFull);
             }
             None => Admission::Queued(self.queues.push(seat, arrived)),
@@ -104,6 +104,13 @@ impl Engine {
         }
     }
 
+    /// A request that would only wait out its time had better hear so at once.
+    fn is_full(&self, seat: Option<u32>) -> bool {
+        let (ahead, limits) = (self.queues.len(seat), &self.service.limits);
+        ahead >= limits.max_pending_requests
+            || (self.pace.is_too_slow(ahead, limits.pending_timeout) && self.is_at_maximum())
+    }
+
     /// Whether every instance that it may have is up.
     pub fn is_at_maximum(&self) -> bool {
         self.count(|instance| instance.is_active() && !instance.state.is_coming()) >= self.max_instances()
@@ -145,6 +152,7 @@ impl Engine {
     /// Gives free slots to the oldest requests that can use them.
     pub(super) fn dispatch(&mut self, now: Time) {
         if self.queues.is_empty() {
+            self.pace = Default::default();
             return;
         }
         if !self.scaling.is_numbered() {
@@ -157,6 +165,7 @@ impl Engine {
             self.queues.heads().filter_map(|(seat, head)| Some((head, self.choose(seat, None)?))).min()
         {
             self.queues.remove(ticket);
+            self.pace.note_grant(now, self.instances.len() as u32);
             let slot = self.grant(now, index, ticket.arrived);
             self.actions.push_back(Action::Grant(ticket, slot));
         }

@@ -1,6 +1,7 @@
 //! The pending queue, and a queue for each seat. All are ordered by age.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
 
 use super::Time;
 
@@ -17,6 +18,37 @@ pub(super) struct Queues {
     /// `None` is the pending queue. No queue here is empty.
     by_seat: BTreeMap<Option<u32>, BTreeSet<Ticket>>,
     issued: u64,
+}
+
+/// How fast a queue that never empties is being served.
+#[derive(Debug, Default)]
+pub(super) struct Pace {
+    /// When the count began, with how many instances, and the count.
+    window: Option<(Time, u32, u32)>,
+    per_second: Option<f64>,
+}
+
+impl Pace {
+    /// Less is too little to go by.
+    const LEAST: (Duration, u32) = (Duration::from_secs(1), 20);
+
+    pub fn note_grant(&mut self, now: Time, instances: u32) {
+        match &mut self.window {
+            Some((since, earlier, count)) if *earlier == instances => {
+                *count += 1;
+                if now - *since >= Self::LEAST.0 && *count >= Self::LEAST.1 {
+                    self.per_second = Some(f64::from(*count) / (now - *since).as_secs_f64());
+                    (*since, *count) = (now, 0);
+                }
+            }
+            _ => *self = Self { window: Some((now, instances, 0)), per_second: None },
+        }
+    }
+
+    /// With a tenth to spare, since the pace varies.
+    pub fn is_too_slow(&self, ahead: usize, patience: Duration) -> bool {
+        self.per_second.is_some_and(|per_second| ahead as f64 > per_second * patience.as_secs_f64() * 0.9)
+    }
 }
 
 impl Queues {

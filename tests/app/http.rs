@@ -80,6 +80,7 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
         std::process::id(),
         PEAK.load(SeqCst),
     );
+    fields.extend(std::env::var("GAE_SERVICE").map(|service| format!("x-service: {service}\r\n")));
     fields.extend(query.get("headers").map(|lines| lines.replace('|', "\r\n") + "\r\n"));
     let chunked_head = format!("{fields}transfer-encoding: chunked\r\n\r\n");
     if let Some(key) = header("sec-websocket-key")

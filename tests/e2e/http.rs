@@ -134,3 +134,57 @@ fn no_socket_waits_to_fill_a_packet() {
         descriptors.filter(is_connected).map(|socket| rustix::net::sockopt::tcp_nodelay(socket.as_fd())).collect();
     assert_eq!(no_delay, [Ok(true), Ok(true)]);
 }
+
+#[test]
+fn an_http_1_0_client_gets_no_chunks_and_keeps_its_connection_only_if_it_asks() {
+    let proxy = Proxy::app("", "");
+    let mut client = proxy.connect();
+    assert_eq!(
+        client.write("GET / HTTP/1.0\r\nConnection: keep-alive\r\n\r\n").reply().ok().header("connection"),
+        Some("keep-alive")
+    );
+    let streamed = client.write("GET /?stream=2 HTTP/1.0\r\nConnection: keep-alive\r\n\r\n").reply().ok();
+    assert_eq!((streamed.header("transfer-encoding"), streamed.text()), (None, "tick\ntick\n".into()));
+    let mut client = proxy.connect();
+    assert!(client.write("GET / HTTP/1.0\r\n\r\n").reply().ok().header("date").is_some() && client.is_closed());
+}
+
+#[test]
+fn a_body_that_nobody_read_is_never_taken_for_a_request() {
+    let proxy = Proxy::app("", "");
+    let hidden = "GET /hidden HTTP/1.1\r\nHost: localhost\r\n\r\n";
+    let mut client = proxy.connect();
+    let refused =
+        client.send("POST /", &["Host: nope.localhost", &format!("Content-Length: {}", hidden.len())]).reply();
+    assert_eq!((refused.status, refused.header("connection")), (404, Some("close")));
+    assert!(client.write(hidden).is_closed());
+    assert_eq!(
+        proxy
+            .connect()
+            .send("POST /", &["Transfer-Encoding: chunked"])
+            .write(format!("1\r\nxy\r\n{hidden}"))
+            .reply()
+            .refusal(),
+        (400, "bad_body")
+    );
+    assert_eq!(proxy.noted("GET /hidden"), 0);
+}
+
+#[test]
+fn large_responses_reach_slow_and_leaving_clients_unmixed_and_a_short_one_never_looks_whole() {
+    let proxy = Proxy::app("", "");
+    // More than there are pipes, so that some are copied.
+    in_parallel(16, |index| {
+        let (mut client, body) = (proxy.connect(), vec![index as u8; 12_000_000]);
+        let mut reply = client.send("POST /body", &["Content-Length: 12000000"]).write(&body).head().ok();
+        pace(200);
+        if index % 4 > 0 {
+            client.read_body(&mut reply).unwrap();
+            assert!(reply.body == body && client.post("/body", &body[..200_000]).body == body[..200_000]);
+        }
+    });
+    let mut client = proxy.begin("/?raw=HTTP/1.1+200+X|Content-Length:+900000||part");
+    let mut reply = client.head().ok();
+    assert!(client.read_body(&mut reply).is_err());
+    eventually("every slot is free", || proxy.in_flight() == 0);
+}

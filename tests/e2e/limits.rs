@@ -83,3 +83,44 @@ fn ambiguous_framing_is_refused_and_never_forwarded() {
         .ok();
     assert_eq!(proxy.noted("POST /smuggled"), 0);
 }
+
+#[test]
+#[ignore = "needs root, to mount a small disk"]
+fn on_a_full_disk_requests_go_on_and_changes_are_refused_until_there_is_room() {
+    struct Disk(std::path::PathBuf);
+    impl Drop for Disk {
+        fn drop(&mut self) {
+            let _ = std::process::Command::new("umount").arg("--lazy").arg(&self.0).status();
+        }
+    }
+    let setup =
+        Setup::new("idlewake.yaml", "access_log: true\nservices:\n  default: {entrypoint: ./app, persist: journal}")
+            .file("state/.keep", "");
+    let state = setup.folder().join("state");
+    assert!(
+        std::process::Command::new("mount")
+            .args(["-t", "tmpfs", "-o", "size=1m", "none"])
+            .arg(&state)
+            .status()
+            .unwrap()
+            .success()
+    );
+    let (proxy, _disk) = (setup.start(), Disk(state.clone()));
+    proxy.cli("deploy");
+    assert!(std::fs::write(state.join("filler"), vec![0; 2 << 20]).is_err());
+
+    proxy.cli("sleep default");
+    eventually("lines are dropped", || {
+        proxy.get("/").status == 200 && !proxy.cli("metrics").contains("{log=\"access\"} 0")
+    });
+    assert!(proxy.cli_error("deploy").contains("No space left"));
+    assert!(proxy.cli_error("rollback").contains("disk is full"));
+    assert!(proxy.get("/env").ok().text().contains("GAE_VERSION=v2"));
+
+    std::fs::remove_file(state.join("filler")).unwrap();
+    proxy.cli("deploy");
+    proxy.get("/after").ok();
+    eventually("the log goes on", || {
+        std::fs::read_to_string(state.join("logs/access.log")).unwrap().contains("/after")
+    });
+}

@@ -97,3 +97,16 @@ fn a_sticky_request_waits_for_its_instance_and_joins_the_rest_if_that_ends() {
         |action| matches!(action, Action::Grant(granted, slot) if granted == ticket && slot.instance == InstanceId(2))
     ));
 }
+
+#[test]
+fn under_lasting_overload_what_would_time_out_is_refused_at_once_and_every_slot_stays_busy() {
+    let mut world = World::new("max_concurrent_requests: 1");
+    for _ in 0..15_000 {
+        world.request(20);
+        world.run(2);
+    }
+    world.run(20_000);
+    let late = world.fates.iter().skip(1000).filter(|fate| matches!(fate, Fate::Refused(_, Refusal::PendingTimeout)));
+    let served = world.fates.iter().filter(|fate| matches!(fate, Fate::Served(..30_000, _)));
+    assert_eq!((late.count(), served.count()), (0, 1495));
+}

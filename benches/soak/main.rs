@@ -1,0 +1,99 @@
+//! Mixed traffic while things go wrong, with every request accounted for. `docs/benchmarks.md` has the method.
+#![allow(clippy::unwrap_used)]
+
+mod clients;
+#[path = "../common/mod.rs"]
+mod common;
+#[path = "../../tests/e2e/harness/mod.rs"]
+#[allow(dead_code, unused_imports, reason = "a part of it is used")]
+mod harness;
+mod mishaps;
+mod overload;
+
+use std::collections::{BTreeMap, HashMap};
+use std::time::{Duration, Instant};
+
+use clients::Fate;
+use harness::{Proxy, eventually, in_parallel, process_figure};
+
+const CLIENTS: usize = 12;
+/// The logs in memory are capped at 6 MB, and may not have filled during the warm-up.
+const MEMORY_ALLOWANCE_KB: u32 = 8 * 1024;
+
+#[derive(Debug)]
+struct Holdings {
+    descriptors: usize,
+    processes: usize,
+    memory_kb: u32,
+}
+
+fn main() {
+    common::build_test_app().unwrap();
+    if common::is_selected("mishaps") {
+        soak(std::env::var("MINUTES").map_or(30.0, |minutes| minutes.parse().unwrap()));
+    }
+    if common::is_selected("overload") {
+        overload::ten_times_capacity();
+    }
+}
+
+fn soak(minutes: f64) {
+    let proxy = Proxy::project(&mishaps::project(0));
+    let mut fates = run(&proxy, "warm", minutes * 0.1);
+    let before = at_rest(&proxy);
+    fates.extend(run(&proxy, "main", minutes * 0.9));
+    let after = at_rest(&proxy);
+
+    let mut deliveries = HashMap::<_, u32>::new();
+    for (_, event) in proxy.journal() {
+        *deliveries.entry(event).or_default() += 1;
+    }
+    let (mut endings, mut faults) = (BTreeMap::<_, u32>::new(), Vec::new());
+    for fate in &fates {
+        *endings.entry((fate.service, &fate.ending)).or_default() += 1;
+        faults.extend(fate.fault(deliveries.get(&fate.line).copied().unwrap_or(0)));
+    }
+    println!("{} requests in {minutes} minutes", fates.len());
+    endings.iter().for_each(|((service, ending), count)| println!("  {service:8} {count:8} {ending:?}"));
+    println!("before: {before:?}\nafter:  {after:?}");
+    assert!(faults.is_empty(), "{} faults, such as {:#?}", faults.len(), &faults[..faults.len().min(10)]);
+    assert_eq!((after.descriptors, after.processes), (before.descriptors, before.processes));
+    assert!(after.memory_kb < before.memory_kb + MEMORY_ALLOWANCE_KB);
+    println!("none was lost, repeated or answered by the wrong service");
+}
+
+fn run(proxy: &Proxy, phase: &str, minutes: f64) -> Vec<Fate> {
+    let end = Instant::now() + Duration::from_secs_f64(minutes * 60.0);
+    let work = |index| match index {
+        CLIENTS => {
+            println!("{phase}: {:?}", mishaps::cause_until(proxy, end));
+            Vec::new()
+        }
+        _ => clients::send_until(proxy, &format!("{phase}-{index}"), index as u64, end),
+    };
+    in_parallel(CLIENTS + 1, work).into_iter().flatten().collect()
+}
+
+fn at_rest(proxy: &Proxy) -> Holdings {
+    eventually("nothing runs", || {
+        let awake: Vec<_> =
+            proxy.status().versions.into_iter().filter(|version| !version.instances.is_empty()).collect();
+        awake.iter().for_each(|version| drop(proxy.try_cli(&format!("sleep {}", version.id))));
+        awake.is_empty()
+    });
+    // For lingering closes to end.
+    std::thread::sleep(Duration::from_secs(3));
+    let open = std::fs::read_dir(format!("/proc/{}/fd", proxy.pid()))
+        .unwrap()
+        .flatten()
+        .filter_map(|entry| entry.path().read_link().ok());
+    // Each worker keeps up to four pipes for splicing, and makes them as it needs them.
+    let (pipes, others): (Vec<_>, Vec<_>) = open.partition(|target| target.to_string_lossy().starts_with("pipe:"));
+    assert!(pipes.len() <= 2 * 4 * 2, "{pipes:?}");
+    let pid = rustix::process::Pid::from_raw(proxy.pid().cast_signed()).unwrap();
+    Holdings {
+        descriptors: others.len(),
+        processes: idlewake::sys::process::descendants(pid).len(),
+        memory_kb: process_figure(proxy.pid(), "RssAnon"),
+    }
+}

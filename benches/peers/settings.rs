@@ -65,7 +65,7 @@ fn nginx(Setting { plain, tls, apps, scenario }: &Setting<'_>) -> String {
            server {{
              listen {plain} backlog=65535; listen {tls} ssl; http2 on; server_name app.localhost;
              ssl_certificate site.pem; ssl_certificate_key site.pem;
-             location /static/ {{ root .; expires 10m; sendfile on; tcp_nopush on; }}
+             location /static/ {{ root .; expires 10m; sendfile on; tcp_nopush on; open_file_cache max=1000; }}
              location / {{
                proxy_pass http://app; proxy_http_version 1.1; {buffers}
                proxy_set_header Connection $hop; proxy_set_header Upgrade $http_upgrade; proxy_set_header Host $host;

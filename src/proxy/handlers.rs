@@ -35,7 +35,7 @@ pub(super) fn apply(
         let Some((files, file)) = found else { break };
         route.gates.admit(inbound, head, handler.login)?;
         let is_private = handler.login != Login::Optional || service.traffic.password.is_some();
-        return statics::respond(inbound, head, files, file?, is_private, service.traffic.compress).map(Some);
+        return statics::respond(inbound, head, files, &*file?, is_private, service.traffic.compress).map(Some);
     }
     Ok(None)
 }

@@ -30,9 +30,9 @@ pub fn poll_send(
     stream: &mut TcpStream,
     cx: &mut Context<'_>,
     bytes: &[u8],
-    more: SendFlags,
+    flags: SendFlags,
 ) -> Poll<io::Result<usize>> {
-    match rustix::net::send(&*stream, bytes, SendFlags::NOSIGNAL | more) {
+    match rustix::net::send(&*stream, bytes, SendFlags::NOSIGNAL | flags) {
         Err(rustix::io::Errno::AGAIN) => Pin::new(stream).poll_write(cx, bytes),
         result => Poll::Ready(Ok(result?)),
     }
@@ -109,11 +109,12 @@ pub fn poll_write_parts(
     stream: &mut TcpStream,
     cx: &mut Context<'_>,
     parts: &[IoSlice<'_>],
+    flags: SendFlags,
 ) -> Poll<io::Result<usize>> {
     match parts {
-        [only] => poll_send(stream, cx, only, SendFlags::empty()),
+        [only] => poll_send(stream, cx, only, flags),
         _ if parts.iter().map(|part| part.len()).sum::<usize>() <= GATHER_BYTES => {
-            poll_send(stream, cx, &parts.iter().map(|part| &**part).collect::<Vec<_>>().concat(), SendFlags::empty())
+            poll_send(stream, cx, &parts.iter().map(|part| &**part).collect::<Vec<_>>().concat(), flags)
         }
         _ => Pin::new(stream).poll_write_vectored(cx, parts),
     }

@@ -139,3 +139,20 @@ fn a_folder_is_dispatched_and_a_service_that_cannot_run_stops_no_other() {
     }
     assert!(proxy.cli("check . dispatch.yaml").contains("dispatch rules: 2"));
 }
+
+#[test]
+fn a_file_that_is_kept_in_memory_is_never_served_stale() {
+    let proxy = Setup::new("app.yaml", "handlers: [{url: /, static_dir: site}]")
+        .file("site/a", "one")
+        .file("site/b", "two")
+        .file("secret", "key")
+        .start();
+    let mut client = proxy.connect();
+    holds_for(3200, "both are served, for long enough to be kept", || {
+        client.get("/a").text() + &client.get("/b").text() == "onetwo"
+    });
+    proxy.write("site/a", "uno");
+    std::fs::remove_file(proxy.path("site/b")).unwrap();
+    std::os::unix::fs::symlink("../secret", proxy.path("site/b")).unwrap();
+    assert_eq!((client.get("/a").text(), client.get("/b").status), ("uno".into(), 404));
+}

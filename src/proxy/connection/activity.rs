@@ -148,11 +148,17 @@ impl Drop for Hold {
 pub(in crate::proxy) struct Watched {
     stream: TcpStream,
     activity: Rc<Activity>,
+    flags: SendFlags,
 }
 
 impl Watched {
     pub fn new(stream: TcpStream, activity: Rc<Activity>) -> Self {
-        Self { stream, activity }
+        Self { stream, activity, flags: SendFlags::empty() }
+    }
+
+    /// The next write is the last, and the socket is closed right after it. So the two can share a packet.
+    pub fn expect_close(&mut self) {
+        self.flags = SendFlags::MORE;
     }
 
     /// Sends a response's head, if that is still to go, and then has `write` put some of its body in the socket.
@@ -201,7 +207,8 @@ impl AsyncWrite for Watched {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let result = tcp::poll_write_parts(&mut self.stream, cx, parts);
+        let flags = self.flags;
+        let result = tcp::poll_write_parts(&mut self.stream, cx, parts, flags);
         self.note_write(result)
     }
 

@@ -48,6 +48,13 @@ impl ClientStream {
         if let Transport::Plain(socket) = &mut self.transport { Some(socket) } else { None }
     }
 
+    pub(super) fn socket(&mut self) -> &mut Watched {
+        match &mut self.transport {
+            Transport::Plain(socket) => socket,
+            Transport::Tls(tls) => tls.get_mut().0,
+        }
+    }
+
     pub(super) fn chose_http2(&self) -> bool {
         matches!(&self.transport, Transport::Tls(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"))
     }

@@ -8,28 +8,25 @@ use std::rc::Rc;
 
 use bytes::Bytes;
 
+use super::open::Content;
 use crate::proxy::connection::{Activity, Hold};
-use crate::proxy::response::{ProxyError, ResponseBody};
+use crate::proxy::response::ResponseBody;
 
 const PIECE_BYTES: u64 = 128 * 1024;
-/// A file up to this size is read at once. A larger one is cheaper to have the kernel send.
-const SMALL_BYTES: u64 = 16 * 1024;
 
 pub(in crate::proxy) struct FileBody {
-    file: File,
+    file: Rc<File>,
     left: Range<u64>,
     serving: Hold,
 }
 
 impl FileBody {
-    pub(super) fn of(file: File, range: Range<u64>, activity: &Rc<Activity>) -> Result<ResponseBody, ProxyError> {
-        let mut body = Self { file, left: range, serving: activity.serve() };
-        match body.remaining() {
-            0 => Ok(ResponseBody::EMPTY),
-            1..=SMALL_BYTES => {
-                body.read().filter(|_| body.remaining() == 0).map(ResponseBody::Whole).ok_or(ProxyError::UnreadableFile)
+    pub(super) fn of(content: &Content, range: Range<u64>, activity: &Rc<Activity>) -> ResponseBody {
+        match content {
+            Content::Read(bytes) => ResponseBody::Whole(bytes.slice(range.start as usize..range.end as usize)),
+            Content::Open(file) => {
+                ResponseBody::File(Box::new(Self { file: file.clone(), left: range, serving: activity.serve() }))
             }
-            _ => Ok(ResponseBody::File(Box::new(body))),
         }
     }
 

@@ -85,8 +85,12 @@ impl Writer {
         Connection { stream, outbox, .. }: &mut Connection,
     ) -> Poll<io::Result<()>> {
         while !outbox.is_empty() {
-            self.written +=
-                ready!(outbox.poll_write(|parts| crate::sys::tcp::poll_write_parts(stream, cx, parts)))? as u64;
+            self.written += ready!(outbox.poll_write(|parts| crate::sys::tcp::poll_write_parts(
+                stream,
+                cx,
+                parts,
+                rustix::net::SendFlags::empty()
+            )))? as u64;
             self.progress = Progress::WaitingForApp;
         }
         Poll::Ready(Ok(()))

@@ -102,6 +102,9 @@ impl Reply {
         if let (ResponseBody::Whole(bytes), true) = (&mut body, is_open) {
             connection.outbox.add(std::mem::take(bytes), b"");
             is_open = false;
+            if !keeps_alive && status != StatusCode::SWITCHING_PROTOCOLS {
+                connection.stream.socket().expect_close();
+            }
         }
         Self { body, framing, takes_trailers: terms.takes_trailers, is_open, has_begun: false, keeps_alive }
     }

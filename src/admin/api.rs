@@ -1,7 +1,6 @@
-//! The routes, and what they take and return.
+//! The routes.
 
 use std::net::SocketAddr;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,17 +10,19 @@ use axum::extract::{Query, State};
 use axum::routing::{get, post};
 use http::StatusCode;
 use http::header::CONTENT_TYPE;
-use serde::{Deserialize, Serialize};
 
+use super::messages::{
+    Change, JobChoice, JournalName, JournalQuery, MetricValue, Operation, ProjectStatus, StatusQuery, Targeted,
+};
 use super::{Selector, metrics, network};
-use crate::config::{Name, VersionId, closest, normalize_host};
+use crate::config::{closest, normalize_host};
 use crate::cron::{Cron, Run, RunError};
-use crate::deploy::{Deployment, Fleet, Report, TrafficChange};
+use crate::deploy::{Fleet, Report};
 use crate::driver::{Context, Explanation, History, Pool, VersionStatus};
-use crate::engine::{Command, Duty};
+use crate::engine::Duty;
 use crate::proxy::{ListenAddress, Site, Surroundings, reachable};
 use crate::routing::Client;
-use crate::telemetry::{Alert, Entry, Page};
+use crate::telemetry::{Entry, Page};
 
 /// How long a follower's request is held when nothing is logged.
 const FOLLOW_WAIT: Duration = Duration::from_secs(30);
@@ -42,82 +43,6 @@ pub struct Admin {
     pub hosts: Vec<String>,
     /// Its address on TCP and the dashboard's URL, once it listens there.
     pub dashboard: parking_lot::Mutex<Option<(SocketAddr, String)>>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct ProjectStatus {
-    pub project: Name,
-    pub folder: PathBuf,
-    pub pid: u32,
-    pub listeners: Vec<SocketAddr>,
-    pub tls_listeners: Vec<SocketAddr>,
-    pub versions: Vec<VersionStatus>,
-    pub alerts: Vec<Alert>,
-}
-
-#[derive(Clone, Copy, Debug, strum::Display)]
-#[strum(serialize_all = "snake_case")]
-pub enum JournalName {
-    Logs,
-    Events,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct JournalQuery {
-    pub target: Option<Selector>,
-    pub instance: Option<u32>,
-    /// The `next` of an earlier page. With it, the answer waits for news.
-    pub from: Option<u64>,
-    pub limit: Option<usize>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct StatusQuery {
-    pub target: Option<Selector>,
-    /// Chooses the version that a local request with this host would reach.
-    pub host: Option<String>,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Operation {
-    pub target: Selector,
-    #[serde(flatten)]
-    pub command: Command,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Targeted {
-    pub target: Selector,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub struct MetricValue {
-    pub target: Selector,
-    pub name: String,
-    pub value: f64,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-pub(super) struct JobChoice {
-    /// Its number, or its url.
-    pub job: String,
-}
-
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "change", rename_all = "snake_case")]
-pub enum Change {
-    Deploy(Deployment),
-    Traffic(TrafficChange),
-    Rollback {
-        service: Name,
-    },
-    Delete {
-        #[serde(flatten)]
-        id: VersionId,
-        #[serde(default)]
-        force: bool,
-    },
-    Reload,
 }
 
 impl Admin {

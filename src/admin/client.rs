@@ -10,7 +10,7 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::api::{JobChoice, MetricValue, Operation, StatusQuery, Targeted};
+use super::messages::{JobChoice, MetricValue, Operation, StatusQuery, Targeted};
 use super::{Change, JournalName, JournalQuery, ProjectStatus, Selector};
 use crate::cron::{JobStatus, Run};
 use crate::driver::{Explanation, VersionStatus};

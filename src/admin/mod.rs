@@ -2,10 +2,12 @@
 
 mod api;
 mod client;
+mod messages;
 mod metrics;
 mod network;
 mod selector;
 
-pub use api::{Admin, Change, JournalName, JournalQuery, MetricValue, ProjectStatus};
+pub use api::Admin;
 pub use client::AdminClient;
+pub use messages::{Change, JournalName, JournalQuery, MetricValue, ProjectStatus};
 pub use selector::Selector;

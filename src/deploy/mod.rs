@@ -10,6 +10,7 @@ mod record;
 mod release;
 mod reload;
 mod removal;
+mod source;
 mod traffic;
 mod versions;
 mod watch;

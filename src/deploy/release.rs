@@ -1,6 +1,6 @@
 //! A deploy: from a folder to a new version.
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::files::{self, Survey};
 use super::handover::{Handover, Standard};
 use super::record::{Deployed, Homes};
+use super::source::Source;
 use super::traffic::{COLLISION, planned};
 use super::versions::{Version, Versions};
 use super::{Fleet, Report, on_disk};
@@ -33,39 +34,35 @@ pub struct Deployment {
     pub over_s: Option<f64>,
 }
 
-/// A service, and the files that a copy of it needs.
-#[derive(Clone)]
-pub(super) struct Source {
-    pub service: Arc<Service>,
-    /// The folder to copy.
-    pub root: PathBuf,
-    /// The file to read in the copy.
-    pub file: PathBuf,
-    /// The service's folder within `root`.
-    pub folder: PathBuf,
-    /// The folders of the project's other services.
-    pub neighbours: Vec<PathBuf>,
+#[derive(Clone, Copy, PartialEq)]
+enum Promotion {
+    Never,
+    AtOnce,
+    Over(Duration),
 }
 
 impl Fleet {
     pub async fn deploy(self: &Arc<Self>, deployment: Deployment) -> anyhow::Result<Report> {
         let Deployment { path, service: name, version, no_promote, over_s } = deployment;
-        let over = super::traffic::period(over_s)?;
-        ensure!(!no_promote || over.is_none(), "a version that is not promoted has no traffic to move gradually");
+        let promotion = match (no_promote, super::traffic::period(over_s)?) {
+            (true, Some(_)) => bail!("a version that is not promoted has no traffic to move gradually"),
+            (true, None) => Promotion::Never,
+            (false, over) => over.map_or(Promotion::AtOnce, Promotion::Over),
+        };
         let deploying = self.services.lock().entry(name.clone()).or_default().deploying.clone();
         let _deploying =
             deploying.try_lock().ok().with_context(|| format!("another deploy of `{name}` is under way"))?;
         let (served, wanted) = (self.project(), name.clone());
         let source = on_disk(move || Source::read(&path, &wanted, &served)).await?;
         let versions = self.take_turn(&name).await.1;
-        self.vet(&source.service, &versions, no_promote || over.is_some())?;
+        self.vet(&source.service, &versions, promotion != Promotion::AtOnce)?;
         let id = self.name_version(&name, version, &versions)?;
 
         // A deploy that was cut short may have left a build under this name.
         self.remove_files(&id, Homes::new()).await?;
 
         let mut new = None;
-        let result = self.release(&id, &source, &versions, (!no_promote).then_some(over), &mut new).await;
+        let result = self.release(&id, &source, &versions, promotion, &mut new).await;
         if result.is_err() {
             if let Some(pool) = new {
                 pool.note(Kind::Release, "the deploy failed, and nothing has changed");
@@ -111,13 +108,13 @@ impl Fleet {
         Ok(wanted)
     }
 
-    /// `promotion` is the time over which to move the traffic, if it is to move. `new` is given the pool, once there is one.
+    /// `new` is given the pool, once there is one.
     async fn release(
         self: &Arc<Self>,
         id: &VersionId,
         source: &Source,
         versions: &Versions,
-        promotion: Option<Option<Duration>>,
+        promotion: Promotion,
         new: &mut Option<Arc<Pool>>,
     ) -> anyhow::Result<Report> {
         let survey = |versions: &Versions| Survey {
@@ -164,7 +161,8 @@ impl Fleet {
         });
         record.last_number = record.last_number.max(number(&id.version).unwrap_or(0));
         record.homes = homes;
-        if let Some(over) = promotion {
+        if promotion != Promotion::Never {
+            let over = if let Promotion::Over(time) = promotion { Some(time) } else { None };
             record.remember(before.split());
             record.split = Some(planned(&before.split(), Shares::all_to(id.version.clone()), None, over));
         }
@@ -178,7 +176,7 @@ impl Fleet {
 
         let (serving, staying) = (before.with_traffic(), after.split());
         let leaving = serving.iter().filter(|version| !staying.has(version.name()));
-        let share = if promotion == Some(None) { 1.0 } else { 0.0 };
+        let share = if promotion == Promotion::AtOnce { 1.0 } else { 0.0 };
         let handover = Handover {
             leaving: leaving.map(|version| version.pool.clone()).collect(),
             serving: serving.iter().map(|version| version.pool.clone()).collect(),
@@ -203,8 +201,8 @@ impl Fleet {
         self.places.keep(id);
         self.see_migration_through(&id.service);
         let outcome = match promotion {
-            Some(_) => self.describe_traffic(&id.service),
-            None => format!("{id} has no traffic, and is at {}", pool.url()),
+            Promotion::AtOnce | Promotion::Over(_) => self.describe_traffic(&id.service),
+            Promotion::Never => format!("{id} has no traffic, and is at {}", pool.url()),
         };
         pool.note(Kind::Release, &outcome);
         report.push(outcome);
@@ -214,40 +212,4 @@ impl Fleet {
 
 fn number(version: &Name) -> Option<u32> {
     version.as_str().strip_prefix('v')?.parse().ok()
-}
-
-impl Source {
-    fn read(path: &Path, name: &Name, served: &Project) -> anyhow::Result<Self> {
-        ensure!(path.is_absolute(), "the path must be absolute");
-        let find = |project: &Project| project.services.iter().find(|service| service.id.service == *name).cloned();
-        let mut project = Project::load(path)?;
-        let mut service = find(&project).with_context(|| format!("{} has no service `{name}`", path.display()))?;
-        // A password or a user in the project file must not fall away.
-        if let (None, Some(file), Some(own)) = (&project.file, &served.file, find(served).filter(|own| own.is_overlaid))
-        {
-            ensure!(
-                own.folder == service.folder,
-                "{} gives `{name}` keys that this would leave out; deploy a project file",
-                file.display()
-            );
-            project = Project::load(file)?;
-            service = find(&project).with_context(|| format!("{} no longer has `{name}`", file.display()))?;
-        }
-        let file = project.file.as_deref().unwrap_or(&service.place.file);
-        let root = if project.file.is_some() { &project.folder } else { &service.folder };
-        let folder = service.folder.strip_prefix(root).ok().with_context(|| {
-            format!(
-                "`{name}` lies outside {}, which is what a deploy copies; move the project file above it",
-                root.display()
-            )
-        })?;
-        let folders = project.services.iter().chain(&served.services).map(|other| &other.folder);
-        Ok(Self {
-            root: root.clone(),
-            file: file.file_name().unwrap_or_default().into(),
-            folder: folder.into(),
-            neighbours: folders.filter(|other| **other != service.folder).cloned().collect(),
-            service: service.clone(),
-        })
-    }
 }

@@ -11,7 +11,7 @@ use walkdir::{DirEntry, WalkDir};
 
 use super::Places;
 use crate::config::{Build, Ignored, Language, VersionId, is_part_of};
-use crate::deploy::release::Source;
+use crate::deploy::source::Source;
 use crate::launcher::local::{Owner, owner_of};
 
 /// Far above any app. More is a sign that the wrong folder was named.

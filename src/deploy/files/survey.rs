@@ -9,7 +9,7 @@ use super::copy::copy_tree;
 use super::{Places, writes};
 use crate::config::is_part_of;
 use crate::deploy::record::Homes;
-use crate::deploy::release::Source;
+use crate::deploy::source::Source;
 use crate::deploy::versions::{Version, Versions};
 use crate::launcher::local::{Owner, owner_of};
 

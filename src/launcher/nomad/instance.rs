@@ -104,7 +104,7 @@ impl Instance {
                 self.claim.cluster.suspect(&allocation.node);
                 Ending::Error(format!("its node {} does not answer", allocation.node_name))
             }
-        never = started => match never {},
+            never = started => match never {},
         }
     }
 

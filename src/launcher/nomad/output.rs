@@ -29,12 +29,11 @@ impl Output {
     pub async fn follow(&mut self, cluster: &Cluster, allocation: &str) -> std::convert::Infallible {
         loop {
             // Nomad may be away for a while, and the next try goes on from the same place.
-            let pause = match cluster.log_streams.try_acquire().ok().filter(|_| !self.skips_backlog) {
-                Some(_stream) => self.stream(cluster, allocation).await.map_or(RETRY_PAUSE, |()| RETRY_PAUSE),
-                None if self.skips_backlog => {
-                    self.catch_up(cluster, allocation).await.map_or(RETRY_PAUSE, |()| Duration::ZERO)
-                }
-                None => self.catch_up(cluster, allocation).await.map_or(POLL_INTERVAL, |()| POLL_INTERVAL),
+            let stream = cluster.log_streams.try_acquire().ok().filter(|_| !self.skips_backlog);
+            let pause = if stream.is_some() || self.skips_backlog { RETRY_PAUSE } else { POLL_INTERVAL };
+            let _ = match stream {
+                Some(_held) => self.stream(cluster, allocation).await,
+                None => self.catch_up(cluster, allocation).await,
             };
             tokio::time::sleep(pause).await;
         }

@@ -23,7 +23,7 @@ const MOST_DOWNLOADS: usize = 256;
 const HEAD_LIMIT: Duration = Duration::from_secs(5);
 const MAX_HEAD_BYTES: u64 = 8 * 1024;
 const DOWNLOAD_LIMIT: Duration = Duration::from_secs(30 * 60);
-/// A script that begins with a longer line than this is left as it is.
+/// A larger file in a `bin` folder is a program, and no script.
 const SCRIPT_BYTES: u64 = 64 * 1024;
 
 /// By the secret in their URL.

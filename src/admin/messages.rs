@@ -1,0 +1,89 @@
+//! What the routes take and return. `docs/openapi.json` describes the same.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use super::Selector;
+use crate::config::{Name, VersionId};
+use crate::deploy::{Deployment, TrafficChange};
+use crate::driver::VersionStatus;
+use crate::engine::Command;
+use crate::telemetry::Alert;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct ProjectStatus {
+    pub project: Name,
+    pub folder: PathBuf,
+    pub pid: u32,
+    pub listeners: Vec<SocketAddr>,
+    pub tls_listeners: Vec<SocketAddr>,
+    pub versions: Vec<VersionStatus>,
+    pub alerts: Vec<Alert>,
+}
+
+#[derive(Clone, Copy, Debug, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum JournalName {
+    Logs,
+    Events,
+}
+
+#[derive(Debug, Default, Serialize, Deserialize)]
+pub struct JournalQuery {
+    pub target: Option<Selector>,
+    pub instance: Option<u32>,
+    /// The `next` of an earlier page. With it, the answer waits for news.
+    pub from: Option<u64>,
+    pub limit: Option<usize>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct StatusQuery {
+    pub target: Option<Selector>,
+    /// Chooses the version that a local request with this host would reach.
+    pub host: Option<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Operation {
+    pub target: Selector,
+    #[serde(flatten)]
+    pub command: Command,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct Targeted {
+    pub target: Selector,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct MetricValue {
+    pub target: Selector,
+    pub name: String,
+    pub value: f64,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(super) struct JobChoice {
+    /// Its number, or its url.
+    pub job: String,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "change", rename_all = "snake_case")]
+pub enum Change {
+    Deploy(Deployment),
+    Traffic(TrafficChange),
+    Rollback {
+        service: Name,
+    },
+    Delete {
+        #[serde(flatten)]
+        id: VersionId,
+        #[serde(default)]
+        force: bool,
+    },
+    Reload,
+}

@@ -15,10 +15,9 @@ use crate::lineup::Lineup;
 use crate::scenarios::SMALL;
 
 type Part = (&'static str, fn() -> Result<()>);
-pub const PARTS: [Part; 8] = [
+pub const PARTS: [Part; 7] = [
     ("queueing", crate::queueing::waits),
     ("commands", crate::commands::with_many_services),
-    ("routing", crate::routing::by_project_size),
     ("calls", system_calls),
     ("idle", idle),
     ("transfer", transfer),

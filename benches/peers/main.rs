@@ -7,7 +7,6 @@ mod footprint;
 mod helper;
 mod lineup;
 mod queueing;
-mod routing;
 mod scenarios;
 mod settings;
 

@@ -77,7 +77,7 @@ const LOGGING: [(&str, &str, &str); 3] = [
 pub fn all() -> Vec<Scenario> {
     vec![
         Scenario { rounds: 21, ..SMALL },
-        Scenario { name: "go-peers", rounds: 3, peers: 4, ..SMALL },
+        Scenario { name: "go-peers", rounds: 5, peers: 4, ..SMALL },
         Scenario { name: "post", upload_size: 4000, ..SMALL },
         Scenario { name: "browser", body_size: 4000, headers: BROWSER_HEADERS, ..SMALL },
         Scenario { name: "100KB", body_size: 100_000, ..SMALL },

@@ -67,7 +67,13 @@ pub(super) async fn handle(
     let (id, mut passed) = (inbound.origin.request_id(), peer.passed_fields.borrow_mut());
     if !passed.presence.has_request_id && !response.headers().contains_key(REQUEST_ID) {
         match head.version {
-            Version::HTTP_2 => response.headers_mut().extend(HeaderValue::from_bytes(id).map(|id| (REQUEST_ID, id))),
+            Version::HTTP_2 => {
+                if let Ok(mut id) = HeaderValue::from_bytes(id) {
+                    // It never comes again, so it is kept out of the table of headers that do.
+                    id.set_sensitive(true);
+                    response.headers_mut().insert(REQUEST_ID, id);
+                }
+            }
             _ => passed.push("x-request-id", id),
         }
     }

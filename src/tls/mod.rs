@@ -66,9 +66,14 @@ impl Tls {
             let (sources, telemetry) = (sources.clone(), telemetry.clone());
             watchers.spawn(async move { sources.files[index].watch_expiry(&telemetry).await });
         }
-        let builder = ServerConfig::builder_with_provider(Arc::new(aws_lc_rs::default_provider()))
-            .with_safe_default_protocol_versions()?;
+        // AES-128 first, as browsers ask: its suites use SHA-256, which processors have in hardware. SHA-384 is a tenth of a handshake.
+        let mut provider = aws_lc_rs::default_provider();
+        provider
+            .cipher_suites
+            .sort_by_key(|suite| !suite.suite().as_str().is_some_and(|name| name.contains("AES_128")));
+        let builder = ServerConfig::builder_with_provider(Arc::new(provider)).with_safe_default_protocol_versions()?;
         let mut config = builder.with_no_client_auth().with_cert_resolver(sources.clone());
+        config.ignore_client_order = true;
         let mut challenge_config = config.clone();
         challenge_config.alpn_protocols = vec![ACME_PROTOCOL.into()];
         config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];

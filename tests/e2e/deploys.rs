@@ -156,7 +156,8 @@ fn a_proxy_killed_during_a_deploy_comes_back_on_one_version_whole() {
         let page = proxy.get("/?file=page").ok().text();
         assert!(page == round.to_string() || (page == serving && !succeeded), "{page} in round {round}");
         assert_eq!(proxy.get("/?file=built").text(), page);
-        assert_eq!(proxy.path("state/versions/default").read_dir().unwrap().count(), versions(&proxy).len() - 1);
+        let copies: Vec<_> = proxy.path("state/versions/default").read_dir().unwrap().collect();
+        assert_eq!(copies.len(), versions(&proxy).len() - 1, "{copies:?}");
         serving = page;
     }
 }

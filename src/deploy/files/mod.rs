@@ -56,8 +56,11 @@ impl Places {
         }
     }
 
+    /// Made in place: a kill would strand a draft, which no sweep looks for.
     fn mark_unfinished(&self, id: &VersionId) -> std::io::Result<()> {
-        crate::store::files::write_whole(&self.copy(id).with_extension(UNFINISHED), b"", 0o600)
+        let mark = self.copy(id).with_extension(UNFINISHED);
+        mark.parent().map_or(Ok(()), crate::store::files::make_folder)?;
+        fs::File::create(mark)?.sync_all()
     }
 
     /// The copy is whole. If the mark stays, the next start finds the version in the database and removes it then.

@@ -76,6 +76,9 @@ fn a_flood_of_output_that_nobody_reads_blocks_nothing() {
     proxy.cli("status");
     let before = process_figure(proxy.pid(), "VmHWM");
     proxy.get("/").ok();
-    assert!(process_figure(proxy.pid(), "VmHWM") - before < 16 * 1024);
+    // The log's buffers hold 14 MB when all are full, and the allocator may keep as much again from their growth.
+    // The flood is 30 MB as text, so any one buffer without a limit would exceed this.
+    let rise_kb = process_figure(proxy.pid(), "VmHWM") - before;
+    assert!(rise_kb < 32 * 1024, "{rise_kb} KB");
     assert!(proxy.cli("logs -n 5").contains("default/v1#1 | "));
 }

@@ -46,7 +46,7 @@ impl Fleet {
                 if let Some(found) = self.own_data(&versions, &version).await? {
                     return Ok(format!("note: {found}, so it is not pruned"));
                 }
-                let homes = self.withdraw(versions.clone(), id).await?;
+                let homes = self.withdraw_idle(&versions, &version).await?;
                 versions = self.versions(service)?;
                 self.clear_away(&version, homes, false).await.map(|()| format!("{id} is pruned"))
             };
@@ -60,6 +60,21 @@ impl Fleet {
     async fn own_data(&self, versions: &Versions, version: &Version) -> anyhow::Result<Option<String>> {
         let (places, homes, version) = (self.places.clone(), versions.record.homes.clone(), version.clone());
         on_disk(move || Ok(files::own_data(&places, &homes, &version))).await
+    }
+
+    /// Marks the copy first, so that the next start removes it if a kill follows. Nothing may write in it by then.
+    async fn withdraw_idle(&self, versions: &Versions, version: &Version) -> anyhow::Result<Homes> {
+        let (pool, id, duty) = (&version.pool, &version.pool.service.id, version.pool.duty());
+        pool.set_duty(Duty::Barred).await;
+        if let Ok(None) = self.own_data(versions, version).await {
+            let (places, id) = (self.places.clone(), id.clone());
+            // A full disk has no room for the mark.
+            let _ = on_disk(move || Ok(places.mark_unfinished(&id)?)).await;
+        }
+        self.withdraw(versions.clone(), id).await.inspect_err(|_| {
+            self.places.keep(id);
+            drop(pool.set_duty(duty));
+        })
     }
 
     async fn withdraw(&self, mut versions: Versions, id: &VersionId) -> anyhow::Result<Homes> {

@@ -57,7 +57,7 @@ impl Places {
     }
 
     /// Made in place: a kill would strand a draft, which no sweep looks for.
-    fn mark_unfinished(&self, id: &VersionId) -> std::io::Result<()> {
+    pub fn mark_unfinished(&self, id: &VersionId) -> std::io::Result<()> {
         let mark = self.copy(id).with_extension(UNFINISHED);
         mark.parent().map_or(Ok(()), crate::store::files::make_folder)?;
         fs::File::create(mark)?.sync_all()

@@ -144,8 +144,12 @@ impl Fleet {
             Ok(_) | Err(Unavailable::OnlyStatic) => {}
             Err(cause) => bail!("{id} cannot run: {cause}"),
         }
-        let (sealed, root) = (Timestamp::now(), self.places.copy(id));
-        on_disk(move || files::flush(&root)).await?;
+        let (places, built) = (self.places.clone(), id.clone());
+        let sealed = on_disk(move || {
+            files::flush(&places.copy(&built))?;
+            places.time_of_sealing(&built)
+        })
+        .await?;
 
         let (_turn, before) = self.take_turn(&id.service).await;
         ensure!(before.get(&id.version).is_err(), "a reload has taken the name {id} meanwhile");

@@ -20,12 +20,10 @@ impl Fleet {
             versions.all.len() == 1 || !versions.split().has(&id.version),
             "{id} has traffic; move that with `idlewake traffic` first"
         );
-        let refuse_own_data = async || match self.own_data(&versions, &version).await? {
-            Some(found) if !force => bail!("{found}; save what you need of that, and add --force"),
-            _ => Ok(()),
-        };
-        refuse_own_data().await?;
-        let homes = self.withdraw(versions.clone(), &id).await?;
+        if !force && let Some(found) = self.own_data(&versions, &version).await? {
+            bail!("{found}; save what you need of that, and add --force");
+        }
+        let homes = self.withdraw(&versions, &version, force).await?;
         drop(turn);
         self.clear_away(&version, homes, force).await?;
         Ok(vec![format!("{id} is deleted")])
@@ -46,7 +44,7 @@ impl Fleet {
                 if let Some(found) = self.own_data(&versions, &version).await? {
                     return Ok(format!("note: {found}, so it is not pruned"));
                 }
-                let homes = self.withdraw_idle(&versions, &version).await?;
+                let homes = self.withdraw(&versions, &version, false).await?;
                 versions = self.versions(service)?;
                 self.clear_away(&version, homes, false).await.map(|()| format!("{id} is pruned"))
             };
@@ -62,27 +60,28 @@ impl Fleet {
         on_disk(move || Ok(files::own_data(&places, &homes, &version))).await
     }
 
-    /// Marks the copy first, so that the next start removes it if a kill follows. Nothing may write in it by then.
-    async fn withdraw_idle(&self, versions: &Versions, version: &Version) -> anyhow::Result<Homes> {
+    /// Marks the copy first, so that the next start removes it if a kill follows. A copy in which an app may still write
+    /// gets no mark, unless by `force`: it is better left behind than lost.
+    async fn withdraw(&self, versions: &Versions, version: &Version, force: bool) -> anyhow::Result<Homes> {
         let (pool, id, duty) = (&version.pool, &version.pool.service.id, version.pool.duty());
-        pool.set_duty(Duty::Barred).await;
-        if let Ok(None) = self.own_data(versions, version).await {
+        let is_idle = pool.status().instances.is_empty();
+        if is_idle {
+            pool.set_duty(Duty::Barred).await;
+        }
+        if force || (is_idle && matches!(self.own_data(versions, version).await, Ok(None))) {
             let (places, id) = (self.places.clone(), id.clone());
             // A full disk has no room for the mark.
             let _ = on_disk(move || Ok(places.mark_unfinished(&id)?)).await;
         }
-        self.withdraw(versions.clone(), id).await.inspect_err(|_| {
+        let mut rest = versions.clone();
+        rest.all.retain(|version| *version.name() != id.version);
+        rest.record.forget(&id.version);
+        rest.record.split.take_if(|split| split.has(&id.version));
+        let homes = rest.record.homes.clone();
+        self.commit(&id.service, rest).await.map(|()| homes).inspect_err(|_| {
             self.places.keep(id);
             drop(pool.set_duty(duty));
         })
-    }
-
-    async fn withdraw(&self, mut versions: Versions, id: &VersionId) -> anyhow::Result<Homes> {
-        versions.all.retain(|version| *version.name() != id.version);
-        versions.record.forget(&id.version);
-        versions.record.split.take_if(|split| split.has(&id.version));
-        let homes = versions.record.homes.clone();
-        self.commit(&id.service, versions).await.map(|()| homes)
     }
 
     async fn clear_away(&self, version: &Version, homes: Homes, force: bool) -> anyhow::Result<()> {

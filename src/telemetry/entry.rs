@@ -96,7 +96,9 @@ impl fmt::Display for Entry {
 /// Text with nothing in it that could drive a terminal or forge a line.
 pub fn printable(text: &str) -> String {
     let visible = anstream::adapter::strip_str(text).flat_map(str::chars);
-    visible.map(|c| if c.is_control() && c != '\t' { ' ' } else { c }).collect()
+    let mut line = String::with_capacity(text.len());
+    line.extend(visible.map(|c| if c.is_control() && c != '\t' { ' ' } else { c }));
+    line
 }
 
 #[cfg(test)]

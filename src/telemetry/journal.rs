@@ -1,6 +1,7 @@
 //! The most recent entries, up to a size, for readers that come and go.
 
 use std::collections::VecDeque;
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
@@ -14,7 +15,7 @@ pub struct Journal {
 
 #[derive(Default)]
 struct Ring {
-    entries: VecDeque<Entry>,
+    entries: VecDeque<Arc<Entry>>,
     bytes: usize,
     /// How many entries have fallen off the front.
     forgotten: u64,
@@ -22,7 +23,7 @@ struct Ring {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Page {
-    pub entries: Vec<Entry>,
+    pub entries: Vec<Arc<Entry>>,
     /// Where to go on reading.
     pub next: u64,
 }
@@ -34,7 +35,10 @@ impl Ring {
 }
 
 fn size(entry: &Entry) -> usize {
-    size_of::<Entry>() + entry.message.capacity()
+    /// A map's node with its keys, or a decision with its text.
+    const DETAIL_BYTES: usize = 512;
+    let has_detail = !entry.phases_ms.is_empty() || entry.decision.is_some();
+    size_of::<Entry>() + entry.message.capacity() + if has_detail { DETAIL_BYTES } else { 0 }
 }
 
 impl Journal {
@@ -42,7 +46,7 @@ impl Journal {
         Self { ring: watch::Sender::default(), max_bytes }
     }
 
-    pub fn push(&self, entry: Entry) {
+    pub fn push(&self, entry: Arc<Entry>) {
         self.ring.send_modify(|ring| {
             ring.bytes += size(&entry);
             ring.entries.push_back(entry);

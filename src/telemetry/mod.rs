@@ -65,6 +65,7 @@ impl Telemetry {
     }
 
     pub fn record(&self, entry: Entry) {
+        let entry = Arc::new(entry);
         self.console.print(format_args!("{entry}"));
         self.file.push(|text| {
             let _ = serde_json::to_writer(&mut *text, &entry);

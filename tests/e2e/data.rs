@@ -12,7 +12,8 @@ fn project(persist: &str) -> String {
 fn a_database_beside_the_code_stops_a_deploy_until_it_is_shared() {
     let proxy = Setup::new("idlewake.yaml", &project("")).file("shop", "SQLite format 3\0").start();
     proxy.get("/?append=uploads/a.png").ok();
-    assert!(proxy.cli_error("deploy").contains("\n  persist: [shop, uploads/]\n"));
+    let refusal = proxy.cli_error("deploy");
+    assert!(refusal.contains("\n  persist: [shop, uploads/]\n"), "{refusal}");
     proxy.write("idlewake.yaml", &project("shop, uploads/"));
     proxy.cli("deploy");
     proxy.get("/?append=uploads/a.png").ok();

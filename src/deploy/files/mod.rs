@@ -10,6 +10,7 @@ mod writes;
 
 use std::fs;
 use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
 
 use anyhow::Context as _;
 
@@ -24,6 +25,8 @@ use crate::config::{Name, VersionId};
 
 /// The extension of an empty file beside a copy that is being made or removed.
 const UNFINISHED: &str = "unfinished";
+/// FAT's step.
+const COARSEST_FILE_TIME: Duration = Duration::from_secs(2);
 
 /// Both have their links resolved.
 #[derive(Clone)]
@@ -57,10 +60,22 @@ impl Places {
     }
 
     /// Made in place: a kill would strand a draft, which no sweep looks for.
-    pub fn mark_unfinished(&self, id: &VersionId) -> std::io::Result<()> {
+    pub fn mark_unfinished(&self, id: &VersionId) -> std::io::Result<fs::File> {
         let mark = self.copy(id).with_extension(UNFINISHED);
         mark.parent().map_or(Ok(()), crate::store::files::make_folder)?;
-        fs::File::create(mark)?.sync_all()
+        let file = fs::File::create(mark)?;
+        file.sync_all().map(|()| file)
+    }
+
+    /// A time that every file so far is no newer than, and every later write is. It is read off the copy's mark, since file
+    /// times lag behind the system's clock and move in steps.
+    pub fn time_of_sealing(&self, id: &VersionId) -> anyhow::Result<jiff::Timestamp> {
+        let touch = || self.mark_unfinished(id)?.metadata()?.modified();
+        let (sealed, began) = (touch()?, Instant::now());
+        while touch()? == sealed && began.elapsed() < COARSEST_FILE_TIME {
+            std::thread::sleep(Duration::from_millis(1));
+        }
+        Ok(sealed.try_into()?)
     }
 
     /// The copy is whole. If the mark stays, the next start finds the version in the database and removes it then.
@@ -107,5 +122,27 @@ fn remove_except(path: &Path, kept: &[PathBuf]) -> std::io::Result<()> {
             path.read_dir()?.try_for_each(|entry| remove_except(&entry?.path(), kept))
         }
         () => fs::remove_dir_all(path),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_time_of_sealing_parts_the_writes_just_before_from_those_just_after() {
+        let folder = tempfile::tempdir().unwrap();
+        let places = Places { state: folder.path().into(), project: folder.path().into() };
+        let id = VersionId { service: "a".parse().unwrap(), version: "v2".parse().unwrap() };
+        for round in 0..20 {
+            let [before, after] = ["before", "after"].map(|name| folder.path().join(format!("{name}{round}")));
+            fs::write(&before, "x").unwrap();
+            let sealed = places.time_of_sealing(&id).unwrap();
+            fs::write(&after, "x").unwrap();
+            let is_newer = |file: PathBuf| {
+                jiff::Timestamp::try_from(file.metadata().unwrap().modified().unwrap()).unwrap() > sealed
+            };
+            assert_eq!([before, after].map(is_newer), [false, true]);
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 use walkdir::{DirEntry, WalkDir};
 
 use super::Places;
@@ -108,6 +108,8 @@ pub(super) fn in_folder(
             && path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b".") && name != ".data")
     };
     let found = files(folder, |path| is_cache(path) || is_hidden_folder(path) || is_skipped(path));
+    // File times move in steps of milliseconds, and an app may write within the step in which it started.
+    let first_ran = first_ran.and_then(|time| time.checked_sub(SignedDuration::from_nanos(1)).ok());
     let is_data = |entry: &DirEntry| {
         is_database(entry.path()) || (is_record(entry.path()) && first_ran.is_some_and(|time| is_newer(entry, time)))
     };
@@ -127,4 +129,19 @@ fn listed(names: impl ExactSizeIterator<Item = String>) -> String {
     let more = names.len().saturating_sub(NAMED_FILES);
     let named = names.take(NAMED_FILES).collect::<Vec<_>>().join(", ");
     if more > 0 { format!("{named} and {more} more") } else { named }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_record_that_is_as_old_as_the_first_instance_is_data() {
+        let folder = tempfile::tempdir().unwrap();
+        let file = folder.path().join("rows.csv");
+        std::fs::write(&file, "x").unwrap();
+        let written = Timestamp::try_from(file.metadata().unwrap().modified().unwrap()).unwrap();
+        let found = |first_ran| in_folder(folder.path(), Some(first_ran), |_| false);
+        assert_eq!([written, written + SignedDuration::from_nanos(1)].map(found), [vec![file], vec![]]);
+    }
 }

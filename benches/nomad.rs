@@ -10,7 +10,7 @@ use std::net::{SocketAddr, TcpStream};
 use std::time::{Duration, Instant};
 
 use common::{median, percentile};
-use harness::cluster::Cluster;
+use harness::cluster::{Cluster, Kind};
 use harness::{Client, eventually};
 use serde_json::{Value, json};
 
@@ -43,7 +43,7 @@ fn by_hand(job: &Value, id: &str) {
 
 fn main() {
     common::build_test_app().unwrap();
-    let cluster = Cluster::start();
+    let cluster = Cluster::start(Kind::Open);
     let proxy = cluster.setup("entrypoint: ./app").start();
     proxy.cli("wake default");
     let job = nomad(&format!("GET /v1/job/{}", nomad("GET /v1/jobs", "")[0]["ID"].as_str().unwrap()), "");

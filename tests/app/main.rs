@@ -138,7 +138,8 @@ fn main() {
     pause(FLAGS.boot);
     FLAGS.boot_gate.as_deref().map(wait_for);
 
-    let _decoy = FLAGS.decoy.map(|port| TcpListener::bind(("127.0.0.1", port)).unwrap());
+    let decoy = FLAGS.decoy.map(|port| TcpListener::bind(("127.0.0.1", port)).unwrap());
+    decoy.iter().for_each(|decoy| note(&format!("decoy {}", decoy.local_addr().unwrap().port())));
     if let Some(millis) = FLAGS.flap {
         http::look_ready(listen().into());
         pause(millis);

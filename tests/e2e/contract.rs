@@ -2,7 +2,7 @@
 
 use idlewake::driver::Phase;
 
-use crate::harness::cluster::Cluster;
+use crate::harness::cluster::{Cluster, Kind};
 use crate::harness::{Proxy, Setup, eventually};
 
 /// Serves an `app.yaml` with these lines.
@@ -24,7 +24,7 @@ fn local_processes_keep_it() {
 #[test]
 #[ignore = "needs nomad, and root"]
 fn nomad_keeps_it() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start(Kind::Open);
     for clause in CONTRACT {
         clause(&|yaml| cluster.setup(yaml).start());
         eventually("no job is left", || cluster.jobs() == 0);

@@ -1,6 +1,7 @@
 use std::collections::HashSet;
 use std::net::TcpListener;
 
+use idlewake::driver::Phase;
 use idlewake::sys::listeners;
 use idlewake::upstream::Address;
 
@@ -39,10 +40,19 @@ fn three_instances_that_hard_code_a_port_run_side_by_side() {
 
 #[test]
 fn an_app_that_listens_on_8080_too_is_served_on_its_port() {
-    let proxy = Proxy::app("--decoy 8080", "");
-    proxy.cli("wake default");
-    eventually("$PORT is chosen", || proxy.noted(&format!("port {}", port_of(&proxy))) == 1);
-    proxy.get("/").ok();
+    for is_taken in [false, true] {
+        let proxy = Proxy::app("--decoy 8080 --boot-gate go", "automatic_scaling: {min_instances: 1}");
+        proxy.wait_for("booting", 1);
+        let port: u16 = proxy.journal()[0].1.strip_prefix("port ").unwrap().parse().unwrap();
+        let _thief = is_taken.then(|| TcpListener::bind(("127.0.0.1", port)));
+        proxy.open("go");
+        proxy.wait_for_log("| listening");
+        // Another program may take `$PORT` by chance, too, and the app then gets another port in its place.
+        eventually("the decoy is passed over", || {
+            proxy.count(Phase::Serving) == 1 && proxy.noted(&format!("decoy {}", port_of(&proxy))) == 0
+        });
+        proxy.get("/").ok();
+    }
 }
 
 #[test]

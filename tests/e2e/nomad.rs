@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 use idlewake::driver::Phase;
 use rustix::process::Signal;
 
-use crate::harness::cluster::{Cluster, SERVER};
+use crate::harness::cluster::{Cluster, Kind, SERVER};
 use crate::harness::{Proxy, Setup, eventually, signal};
 
 const SCALED: &str =
@@ -43,7 +43,7 @@ fn under_load(proxy: &Proxy, clients: usize, work: impl FnOnce()) {
 #[test]
 #[ignore = "needs nomad, and root"]
 fn it_scales_over_both_nodes_deploys_and_goes_back_to_zero() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start(Kind::Open);
     let proxy = cluster.setup(SCALED).start();
     under_load(&proxy, 12, || {
         eventually("six serve", || proxy.count(Phase::Serving) == 6);
@@ -63,7 +63,7 @@ fn it_scales_over_both_nodes_deploys_and_goes_back_to_zero() {
 #[test]
 #[ignore = "needs nomad, and root"]
 fn a_lost_node_fails_no_safe_request_and_a_lost_server_stops_only_scaling() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start(Kind::Open);
     let proxy = cluster.setup("entrypoint: ./app\nmanual_scaling: {instances: 4}").start();
     eventually("four serve", || proxy.count(Phase::Serving) == 4);
     assert_eq!(nodes(&proxy).len(), 2);
@@ -98,7 +98,7 @@ fn a_lost_node_fails_no_safe_request_and_a_lost_server_stops_only_scaling() {
 #[test]
 #[ignore = "needs nomad, and root"]
 fn a_restarted_proxy_adopts_what_still_fits_and_removes_the_rest() {
-    let cluster = Cluster::start();
+    let cluster = Cluster::start(Kind::Open);
     let mut proxy = cluster.setup("entrypoint: ./app\nmanual_scaling: {instances: 2}").start();
     let restart = |proxy: &mut Proxy, how| {
         eventually("both serve", || proxy.count(Phase::Serving) == 2);
@@ -121,14 +121,52 @@ fn a_restarted_proxy_adopts_what_still_fits_and_removes_the_rest() {
 
 #[test]
 #[ignore = "needs nomad, root and Flask"]
-fn a_virtual_environment_runs_on_a_node_and_an_image_is_a_valid_job() {
-    let cluster = Cluster::start();
+fn a_virtual_environment_runs_on_a_node_and_a_missing_driver_is_named() {
+    let cluster = Cluster::start(Kind::Open);
     let app = "import flask, sys\napp = flask.Flask(__name__)\n@app.get('/')\ndef root(): return sys.prefix";
     let proxy = cluster.setup("runtime: python3").file("main.py", app).file("requirements.txt", "flask").start();
     proxy.cli("wake default");
     assert!(proxy.get("/").ok().text().contains("/app/local/build/venv"));
     let proxy = cluster.setup("nomad: {image: 'shop:1'}").start();
     assert!(proxy.cli_error("wake default").contains("`missing drivers` rules out 2"));
+}
+
+#[test]
+#[ignore = "needs nomad, dockerd and root"]
+fn isolated_tasks_and_images_run_behind_tls_and_a_token_in_a_namespace() {
+    let cluster = Cluster::start(Kind::Guarded);
+    let stranger = cluster.setup(SCALED).variable("NOMAD_TOKEN", "").start();
+    assert!(stranger.cli_error("wake default").contains("403 Forbidden: Permission denied"));
+    drop(stranger);
+
+    const ODD: &str = "it's ${PATH} ${PORT} ${node.datacenter} $(x)";
+    let serve = |task: &str| {
+        cluster.setup(&format!("{task}\nenv_variables: {{ODD: {ODD:?}}}")).variable("TEST_FOLDER", "/tmp").start()
+    };
+    let stop = |mut proxy: Proxy| {
+        assert_eq!(cluster.jobs(), 1);
+        signal(proxy.pid(), Signal::TERM);
+        assert!(proxy.wait_for_exit().success());
+        proxy.wait_for_log("ended: exit status 0");
+        assert_eq!(cluster.jobs(), 0);
+    };
+    for task in [
+        "nomad: {driver: exec}\nentrypoint: test-app",
+        "nomad: {image: 'test-app:1'}",
+        "nomad: {image: 'test-app:1'}\nport: 81\nentrypoint: test-app --bind ${HOST} --boot 2000",
+    ] {
+        let proxy = serve(task);
+        // It is never sent twice, so it fails if the instance only looks ready.
+        let variables = proxy.connect().post("/env", b"").ok().text();
+        assert!(variables.contains(&format!("ODD={ODD}\n")), "{variables}");
+        proxy.wait_for_log("#1 | listening");
+        eventually("its memory is known", || proxy.version().instances[0].memory_bytes > Some(100_000));
+        stop(proxy);
+    }
+    let proxy =
+        serve("nomad: {image: 'test-app:1'}\nprotocol: h2c\nentrypoint: test-app --bind $HOST --boot 2000 --h2c");
+    assert_eq!(proxy.connect().post("/", b"echo").ok().text(), "echo");
+    stop(proxy);
 }
 
 #[test]

@@ -2,12 +2,13 @@
 
 use std::future::pending;
 use std::io;
-use std::net::SocketAddr;
+use std::io::ErrorKind::{HostUnreachable, NetworkUnreachable};
 use std::sync::Arc;
 use std::time::Duration;
 
 use http::Method;
 use serde_json::{Value, json};
+use tokio::io::{AsyncReadExt, AsyncWriteExt};
 use tokio::net::TcpStream;
 use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
@@ -16,7 +17,7 @@ use tokio::time::{Instant, sleep, timeout};
 use super::api::{Allocation, ClientStatus, Evaluation, Rejected};
 use super::cluster::{Claim, RETRY_PAUSE, View};
 use super::output::Output;
-use crate::config::{Nomad, Service};
+use crate::config::{Nomad, Protocol, Service};
 use crate::engine::Usage;
 use crate::launcher::{Ending, News, Process, Signal, Streams};
 use crate::upstream::Address;
@@ -24,8 +25,8 @@ use crate::upstream::Address;
 /// A node that neither accepts nor refuses a connection for this long is lost. It allows one SYN to be sent again.
 const PROBE_LIMIT: Duration = Duration::from_millis(1500);
 const QUICKEST_PROBES: Duration = Duration::from_millis(2);
-/// Docker accepts a connection for a container that does not listen yet, and then closes it.
-const FALSE_ACCEPT_WAIT: Duration = Duration::from_millis(20);
+/// Doubled each time that a container is silent for so long.
+const FIRST_PATIENCE: Duration = Duration::from_millis(50);
 const LOOPBACK_HINT_DELAY: Duration = Duration::from_secs(5);
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
 const MOST_BLANK_SAMPLES: u32 = 15;
@@ -207,15 +208,16 @@ impl Instance {
         let Some(address) = allocation.address().filter(|_| self.service.serves_http()) else { return pending().await };
         self.tell(News::Spawned { pid: None });
         loop {
-            let (began, mut has_hinted) = (Instant::now(), false);
+            let (began, mut has_hinted, mut patience) = (Instant::now(), false, FIRST_PATIENCE);
             loop {
-                match timeout(PROBE_LIMIT, self.probe(address)).await {
-                    Ok(Ok(())) => break,
-                    Ok(Err(error))
-                        if !matches!(
-                            error.kind(),
-                            io::ErrorKind::HostUnreachable | io::ErrorKind::NetworkUnreachable
-                        ) => {}
+                match timeout(PROBE_LIMIT, TcpStream::connect(address)).await {
+                    Ok(Ok(_)) if !self.is_image() => break,
+                    Ok(Ok(stream)) => match timeout(patience, self.greet(stream)).await {
+                        Ok(Ok(_)) => break,
+                        Ok(Err(_)) => {}
+                        Err(_) => patience *= 2,
+                    },
+                    Ok(Err(error)) if !matches!(error.kind(), HostUnreachable | NetworkUnreachable) => {}
                     _ => return,
                 }
                 if began.elapsed() > LOOPBACK_HINT_DELAY && !std::mem::replace(&mut has_hinted, true) {
@@ -230,11 +232,15 @@ impl Instance {
         }
     }
 
-    async fn probe(&self, address: SocketAddr) -> io::Result<()> {
-        let stream = TcpStream::connect(address).await?;
-        let is_false = self.is_image()
-            && timeout(FALSE_ACCEPT_WAIT, stream.peek(&mut [0])).await.is_ok_and(|read| !matches!(read, Ok(1..)));
-        if is_false { Err(io::ErrorKind::ConnectionRefused.into()) } else { Ok(()) }
+    /// Docker accepts connections for a container that does not listen yet, so only an answer counts.
+    async fn greet(&self, mut stream: TcpStream) -> io::Result<u8> {
+        let greeting: &[u8] = match self.service.traffic.protocol {
+            Protocol::Http1 => b"OPTIONS * HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n",
+            // The preface, and empty settings.
+            Protocol::H2c => b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0",
+        };
+        stream.write_all(greeting).await?;
+        stream.read_u8().await
     }
 
     /// Nomad has no stream of these.

@@ -122,10 +122,12 @@ impl Template {
                 (task["Driver"], task["Config"], port["To"]) =
                     ("docker".into(), json!({"image": image, "ports": ["http"]}), inner_port.into());
                 if !launch.command.is_empty() {
-                    variables.insert("IDLEWAKE_START".into(), launch.command.clone());
+                    variables.insert("IDLEWAKE_START".into(), in_place_of_shell(&launch.command));
                     task["Config"]["entrypoint"] = json!(["/bin/sh", "-c", r#"eval "$IDLEWAKE_START""#]);
                 }
-                task["Env"] = json!(variables);
+                // An image may have no shell to decode them. Nomad replaces only once, so a `$` that it puts in stays.
+                variables.values_mut().for_each(|value| *value = value.replace("${", "${NOMAD_META_dollar}{"));
+                (task["Env"], task["Meta"]) = (json!(variables), json!({"dollar": "$"}));
             }
         }
         json!({"Job": {
@@ -177,11 +179,15 @@ impl Template {
         }
         let built = self.moved.iter().find(|(_, name)| *name == "build").map(|(folder, _)| folder.to_string_lossy());
         let command = built.map_or(launch.command.clone(), |folder| launch.command.replace(&*folder, "../build"));
-        // A shell that stayed as the parent would take the SIGTERM that is meant for the app.
-        let is_simple = !command.contains([';', '&', '|', '\n', '('])
-            && command.split_whitespace().next().is_some_and(|word| word != "exec" && !word.contains('='));
-        script + if is_simple { "exec " } else { "" } + &command
+        script + &in_place_of_shell(&command)
     }
+}
+
+/// A shell that stayed as the parent would take the SIGTERM that is meant for the app.
+fn in_place_of_shell(command: &str) -> String {
+    let is_simple = !command.contains([';', '&', '|', '\n', '('])
+        && command.split_whitespace().next().is_some_and(|word| word != "exec" && !word.contains('='));
+    if is_simple { format!("exec {command}") } else { command.into() }
 }
 
 #[cfg(test)]

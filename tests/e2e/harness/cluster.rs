@@ -1,5 +1,6 @@
 //! A Nomad server and two clients, each in a network namespace of its own, and the calling thread in a fourth that joins them.
 
+use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::os::fd::AsFd;
 use std::process::{Command, Stdio};
@@ -9,11 +10,12 @@ use rustix::thread::{LinkNameSpaceType, move_into_link_name_space};
 use serde_json::Value;
 use tempfile::TempDir;
 
+use super::proxy::test_app;
 use super::{Outsider, Setup, eventually};
 
 pub const SERVER: usize = 0;
 const NAMES: [&str; 3] = ["server", "one", "two"];
-const ADDRESS: &str = "http://10.9.0.10:4646";
+const ADDRESS: &str = "10.9.0.10:4646";
 /// Nomad would otherwise ask cloud metadata addresses and its maker.
 const COMMON: &str = r#"
 disable_update_check = true
@@ -34,7 +36,10 @@ client {
   cpu_total_compute = 450
   options = {
     "fingerprint.denylist" = "env_aws,env_gce,env_azure,env_digitalocean,consul,vault"
-    "driver.allowlist" = "raw_exec"
+    "driver.allowlist" = "DRIVERS"
+  }
+  chroot_env {
+    "FOLDER/root" = "/"
   }
 }
 telemetry {
@@ -47,7 +52,58 @@ plugin "raw_exec" {
 }
 "#;
 
+const GUARDS: &str = r#"
+acl {
+  enabled = true
+}
+tls {
+  http = true
+  rpc = true
+  verify_https_client = true
+  ca_file = "FOLDER/nomad-agent-ca.pem"
+  cert_file = "FOLDER/global-ROLE-nomad.pem"
+  key_file = "FOLDER/global-ROLE-nomad-key.pem"
+}
+"#;
+/// Certificates, and the little that a task needs of a system: a root for `exec`, and the image's contents.
+const PROVISIONS: &str = r#"
+nomad tls ca create
+for role in server client cli; do nomad tls cert create -$role; done
+for program in /bin/sh /bin/tar /bin/base64 /bin/rm "$APP"; do
+  install -D -t root/bin "$program"
+  for library in $(ldd "$program" | grep -o '/[^ ]*'); do install -D "$library" "root$library"; done
+done
+install -D -t root/etc /etc/passwd /etc/group
+install -d -m 1777 root/tmp
+"#;
+/// An engine of the node's own, which keeps nothing and leaves the firewall alone.
+const DOCKER: &str = r#"
+mount -t tmpfs none /run
+export DOCKER_HOST=unix:///run/docker.sock
+echo {} > /run/daemon.json
+dockerd --config-file /run/daemon.json --data-root /run/images --storage-driver vfs --iptables=false --log-level warn &
+until docker version; do sleep 0.1; done > /dev/null 2>&1
+tar -C FOLDER/root -c . | docker import --change 'CMD ["/bin/test-app", "--bind", "0.0.0.0"]' - test-app:1
+"#;
+/// With no more than the manual asks for.
+const GRANT: &str = r#"
+nomad namespace apply shop >&2
+echo 'namespace "shop" { capabilities = ["submit-job", "list-jobs", "read-job", "read-logs", "alloc-lifecycle"] }' |
+  nomad acl policy apply proxy - >&2
+nomad acl token create -policy proxy -t '{{.SecretID}}'
+"#;
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Kind {
+    /// Plain HTTP, and no tokens.
+    Open,
+    /// Mutual TLS, tokens and a namespace. Its nodes can run `exec` tasks, and the image `test-app:1`.
+    Guarded,
+}
+
 pub struct Cluster {
+    /// Nomad's, which say how to reach it.
+    variables: BTreeMap<&'static str, String>,
     machines: Vec<Outsider>,
     folder: TempDir,
     /// Three agents are as much as a small machine takes.
@@ -78,14 +134,16 @@ fn isolated(script: &str, log: File) -> Outsider {
 }
 
 impl Cluster {
-    pub fn start() -> Self {
+    pub fn start(kind: Kind) -> Self {
         static ALONE: Mutex<()> = Mutex::new(());
         let mut cluster = Self {
             _alone: ALONE.lock().unwrap_or_else(|poisoned| poisoned.into_inner()),
+            variables: [("NOMAD_ADDR", format!("http://{ADDRESS}"))].into(),
             machines: Vec::new(),
             folder: tempfile::tempdir().unwrap(),
         };
-        let path = |name: &str| cluster.folder.path().join(name);
+        let folder = cluster.folder.path().to_str().unwrap().to_owned();
+        let path = |name: &str| format!("{folder}/{name}");
         let hub = isolated("read never", File::create(path("hub.log")).unwrap());
         move_into_link_name_space(
             File::open(format!("/proc/{}/ns/net", hub.0.id())).unwrap().as_fd(),
@@ -93,20 +151,28 @@ impl Cluster {
         )
         .unwrap();
         shell("ip link set lo up; ip link add hub type bridge; ip address add 10.9.0.1/24 dev hub; ip link set hub up");
+        if kind == Kind::Guarded {
+            cluster.run(PROVISIONS).unwrap();
+            cluster.variables.extend([
+                ("NOMAD_ADDR", format!("https://{ADDRESS}")),
+                ("NOMAD_TLS_SERVER_NAME", "server.global.nomad".into()),
+                ("NOMAD_CACERT", path("nomad-agent-ca.pem")),
+                ("NOMAD_CLIENT_CERT", path("global-cli-nomad.pem")),
+                ("NOMAD_CLIENT_KEY", path("global-cli-nomad-key.pem")),
+            ]);
+        }
         for (index, name) in NAMES.into_iter().enumerate() {
-            let (own, role, settings) = (
-                format!("10.9.0.1{index}"),
-                if index == SERVER { AS_SERVER } else { AS_CLIENT },
-                path(&format!("{name}.hcl")),
-            );
-            fs::write(
-                &settings,
-                format!("name = \"{name}\"\ndata_dir = {:?}\nbind_addr = \"{own}\"\n{COMMON}{role}", path(name)),
-            )
-            .unwrap();
+            let (own, settings) = (format!("10.9.0.1{index}"), path(&format!("{name}.hcl")));
+            let (role, as_role) = if index == SERVER { ("server", AS_SERVER) } else { ("client", AS_CLIENT) };
+            let (guards, drivers) = if kind == Kind::Guarded { (GUARDS, "exec,docker") } else { ("", "raw_exec") };
+            let docker = if kind == Kind::Guarded && index != SERVER { DOCKER } else { "" };
+            let text =
+                format!("name = {name:?}\ndata_dir = {:?}\nbind_addr = {own:?}\n{COMMON}{as_role}{guards}", path(name));
+            fs::write(&settings, text.replace("FOLDER", &folder).replace("ROLE", role).replace("DRIVERS", drivers))
+                .unwrap();
             let script = format!(
-                "read wired; ip address add {own}/24 dev eth0; ip link set eth0 up; nomad agent -config {} & wait",
-                settings.display()
+                "read wired; ip address add {own}/24 dev eth0; ip link set eth0 up\n{}nomad agent -config {settings} & wait",
+                docker.replace("FOLDER", &folder)
             );
             let mut machine = isolated(&script, File::create(path(&format!("{name}.log"))).unwrap());
             shell(&format!(
@@ -115,11 +181,21 @@ impl Cluster {
             ));
             std::io::Write::write_all(machine.0.stdin.as_mut().unwrap(), b"\n").unwrap();
             cluster.machines.push(machine);
+            if kind == Kind::Guarded && index == SERVER {
+                eventually("it has given its first token", || {
+                    let token = cluster.run("nomad acl bootstrap -t '{{.SecretID}}'");
+                    token.map(|token| cluster.variables.insert("NOMAD_TOKEN", token)).is_ok()
+                });
+            }
             eventually("it has joined", || {
                 cluster
                     .list("nodes")
                     .is_some_and(|nodes| nodes.iter().filter(|node| node["Status"] == "ready").count() == index)
             });
+        }
+        if kind == Kind::Guarded {
+            let token = cluster.run(GRANT).unwrap();
+            cluster.variables.extend([("NOMAD_TOKEN", token), ("NOMAD_NAMESPACE", "shop".into())]);
         }
         cluster
     }
@@ -129,18 +205,22 @@ impl Cluster {
         let setup = Setup::new("app.yaml", &format!("launcher: nomad\npass_env: TEST_FOLDER\n{yaml}"))
             .file(".gcloudignore", "console\njournal\n");
         let folder = setup.folder().display().to_string();
-        setup.variable("NOMAD_ADDR", ADDRESS).variable("TEST_FOLDER", folder)
+        self.variables
+            .iter()
+            .fold(setup, |setup, (name, value)| setup.variable(name, value))
+            .variable("TEST_FOLDER", folder)
+    }
+
+    /// What the script printed, or its complaint.
+    fn run(&self, script: &str) -> Result<String, String> {
+        let mut command = Command::new("sh");
+        command.args(["-ec", script]).envs(&self.variables).env("APP", test_app()).current_dir(&self.folder);
+        let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap().trim().to_owned());
+        if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
     }
 
     fn list(&self, what: &str) -> Option<Vec<Value>> {
-        serde_json::from_slice(
-            &Command::new("curl")
-                .args(["-s", "--noproxy", "*", "-m", "2", &format!("{ADDRESS}/v1/{what}")])
-                .output()
-                .unwrap()
-                .stdout,
-        )
-        .ok()
+        serde_json::from_str(&self.run(&format!("timeout 5 nomad operator api /v1/{what} < /dev/null")).ok()?).ok()
     }
 
     pub fn jobs(&self) -> usize {

@@ -21,7 +21,7 @@ pub fn binary() -> Command {
     Command::new(binary_path())
 }
 
-fn test_app() -> PathBuf {
+pub fn test_app() -> PathBuf {
     let path = binary_path().with_file_name("examples/test-app");
     assert!(path.exists(), "run plain `cargo test`, which also builds the test app");
     path

@@ -32,7 +32,7 @@ pub fn login_for_app(handlers: &[Handler], path: &str) -> Login {
     }
     let with_resolved = |reading: Vec<u8>| {
         let mut resolved = spellings::resolved(&reading);
-        if resolved.is_empty() || reading.ends_with(b"/") {
+        if resolved.is_empty() || spellings::names_folder(&reading) {
             resolved.push(b'/');
         }
         of_reading(&reading).max(of_reading(&resolved))
@@ -95,11 +95,16 @@ mod tests {
             "//host/admin/x",
             "/admin/../x",
             "/admin/x%0ay",
+            "/admin\\",
+            "/x/../admin/.",
+            "/x/../admin/y/..",
         ];
         for path in guarded {
             assert_eq!(login_for_app(&handlers, path), Login::Admin, "{path}");
         }
-        assert_eq!(["/cron", "/cron/"].map(|path| login_for_app(&handlers, path)), [Login::Required; 2]);
+        for path in ["/cron", "/cron/", "/cron;", "/cron\\", "/cron/.", "/cron/x/.."] {
+            assert_eq!(login_for_app(&handlers, path), Login::Required, "{path}");
+        }
         for path in ["/", "/administrator", "/admin/open/", "/admin/open/a%20b", "/cron/x"] {
             assert_eq!(login_for_app(&handlers, path), Login::Optional, "{path}");
         }

@@ -3,17 +3,21 @@
 use percent_encoding::percent_decode;
 
 /// An app behind a server of its own may decode twice; nothing sane decodes more than this.
-const MAX_DECODINGS: usize = 4;
+const MAX_DECODINGS: usize = 3;
 
 /// Whether it has only one reading, as nearly every path does.
 pub(super) fn is_plain(path: &[u8]) -> bool {
-    !path.windows(2).any(|pair| matches!(pair, [b'%' | b'\\' | b';', _] | [b'/', b'/' | b'.']))
+    !path.iter().any(|byte| matches!(byte, b'%' | b'\\' | b';'))
+        && !path.windows(2).any(|pair| matches!(pair, [b'/', b'/' | b'.']))
 }
 
 /// As sent, and after each decoding. Each may still need resolving.
 pub(super) fn readings(path: &[u8]) -> impl Iterator<Item = Vec<u8>> {
-    let decodings = std::iter::successors(Some(path.to_vec()), |path| Some(percent_decode(path).collect()));
-    decodings.take(MAX_DECODINGS).flat_map(|path| [authority_stripped(&path).map(<[u8]>::to_vec), Some(path)]).flatten()
+    let decoded = |path: &Vec<u8>| Some(percent_decode(path).collect()).filter(|decoded| decoded != path);
+    std::iter::successors(Some(path.to_vec()), decoded)
+        .take(1 + MAX_DECODINGS)
+        .flat_map(|path| [authority_stripped(&path).map(<[u8]>::to_vec), Some(path)])
+        .flatten()
 }
 
 /// As `/a/b`, with no dot segments, parameters or final slash. The root is empty.
@@ -21,6 +25,11 @@ pub(super) fn resolved(path: &[u8]) -> Vec<u8> {
     let mut resolved = Vec::new();
     segments(path).for_each(|segment| step(&mut resolved, segment));
     resolved
+}
+
+/// Whether it has a final slash once it is resolved (RFC 3986, 5.2.4).
+pub(super) fn names_folder(path: &[u8]) -> bool {
+    matches!(segments(path).last(), Some(b"" | b"." | b".."))
 }
 
 /// Resolves a path segment by segment, until `found` accepts one of the steps on the way.

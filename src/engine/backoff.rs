@@ -13,6 +13,8 @@ const LONGEST_DELAY: Duration = Duration::from_secs(5);
 struct Backoff {
     failures: u32,
     until: Time,
+    /// An instance that was there before has answered since.
+    is_outlived: bool,
 }
 
 /// One for each numbered seat, so that one bad seat does not hold up the others; otherwise one for the pool.
@@ -45,7 +47,7 @@ impl Backoffs {
             Some(doublings) => FIRST_DELAY.saturating_mul(2u32.saturating_pow(doublings)).min(LONGEST_DELAY),
             None => Duration::ZERO,
         };
-        backoff.until = now + delay;
+        (backoff.until, backoff.is_outlived) = (now + delay, false);
         delay
     }
 
@@ -53,8 +55,17 @@ impl Backoffs {
         self.by_seat.get(&self.key(seat)).map_or(Time::ZERO, |backoff| backoff.until)
     }
 
-    pub fn any(&self) -> bool {
-        !self.by_seat.is_empty()
+    pub fn any_unanswered(&self) -> bool {
+        self.by_seat.values().any(|backoff| !backoff.is_outlived)
+    }
+
+    /// Only an instance's first answer shows that starts work again.
+    pub fn note_answer(&mut self, seat: u32, is_first: bool) {
+        if is_first {
+            self.forgive(seat);
+        } else if let Some(backoff) = self.by_seat.get_mut(&self.key(seat)) {
+            backoff.is_outlived = true;
+        }
     }
 
     pub fn forgive(&mut self, seat: u32) {

@@ -45,7 +45,8 @@ impl Engine {
                 self.refill_after.get_or_insert(now);
                 self.hold.iter_mut().for_each(|hold| _ = hold.until.get_or_insert(now + HOLD));
             }
-            (Duty::Addressed | Duty::Barred, Duty::Addressed) => {}
+            // It was warmed for a trial, and no traffic has followed.
+            (Duty::Addressed | Duty::Barred, Duty::Addressed) => self.hold = None,
             (_, Duty::Paused) => _ = self.retire_all(now, RetireReason::MakingWay),
             (_, Duty::Addressed | Duty::Barred | Duty::Closed) => {
                 self.retire_all(now, RetireReason::Superseded);

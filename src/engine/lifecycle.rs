@@ -130,6 +130,8 @@ impl Engine {
             | RetireReason::Wedged
             | RetireReason::Failed
             | RetireReason::MakingWay => Some(now + drain_timeout),
+            // No successor can start until it has gone.
+            RetireReason::Recycled | RetireReason::Sleep if self.service.exclusive => Some(now + drain_timeout),
             // Nothing waits for it, but a stream must not keep old code running for ever.
             RetireReason::Superseded => Some(now + drain_timeout.max(self.service.limits.request_timeout)),
             _ => None,

@@ -180,7 +180,7 @@ impl Engine {
 
     /// Whether an instance has failed, and none has answered a request since.
     pub fn is_failing(&self) -> bool {
-        self.backoffs.any()
+        self.backoffs.any_unanswered()
     }
 
     /// The length of a numbered instance's queue, or of the pending queue.

@@ -63,9 +63,7 @@ impl Engine {
         self.meters.failures += u64::from(outcome == Outcome::TimedOut);
         match outcome {
             Outcome::Answered | Outcome::ServerError => {
-                if instance.answered == 0 {
-                    self.backoffs.forgive(instance.seat);
-                }
+                self.backoffs.note_answer(instance.seat, instance.answered == 0);
                 instance.answered += 1;
                 instance.last_answer = now;
                 self.meters.answered(now, &slot);
@@ -84,7 +82,8 @@ impl Engine {
     }
 
     fn closed_to(&self, now: Time, seat: Option<u32>) -> Option<Refusal> {
-        if seat.is_some_and(|seat| seat >= self.max_instances()) {
+        // Where seats have no numbers, one may outlast a lowered maximum.
+        if self.scaling.is_numbered() && seat.is_some_and(|seat| seat >= self.max_instances()) {
             Some(Refusal::NoSuchInstance)
         } else if self.is_stopped() || self.duty == Duty::Barred {
             Some(Refusal::Stopped)

@@ -102,6 +102,7 @@ impl Scaler {
         if let Some(name) = self.calendar.advance(now, load.clock, &self.settings.profiles, out.alarm) {
             out.notice(Notice::Profile(name));
         }
+        self.rules.sample(now, &self.settings, load, out.alarm);
         let regime = regime(&self.settings, &self.calendar);
         let (min, max) = (regime.min_instances, regime.max_instances);
         let mut decision = match regime.rules.is_empty() {
@@ -112,7 +113,6 @@ impl Scaler {
             decision.raise_to(expected, StartReason::Forecast(expected));
         }
         decision.raise_to(min, StartReason::Minimum(min));
-        self.rules.sample(now, &self.settings, load, out.alarm);
         Decision {
             want: decision.want.min(max),
             keep: decision.keep.min(max),
@@ -122,10 +122,9 @@ impl Scaler {
     }
 
     fn by_rules(&mut self, now: Time, load: &Load<'_>, out: &mut Outbox<'_>) -> Decision {
-        self.rules.sample(now, &self.settings, load, out.alarm);
         let count = self.rules.count(now, &self.settings, self.calendar.active(), load, out);
         let hold = self.settings.idle_timeout.unwrap_or(TARGET_HOLD);
-        let must_wake = u32::from(count == 0 && (load.is_busy() || load.woken));
+        let must_wake = u32::from(count == 0 && (load.is_busy() || load.woken || load.pinned > 0));
         let keep = self.held.keep(now, must_wake, |_| hold, out.alarm).max(count);
         let reason = if count == 0 { StartReason::FirstRequest } else { StartReason::Rule };
         Decision { want: count.max(must_wake), reason, keep, most: keep }

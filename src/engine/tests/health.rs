@@ -128,3 +128,43 @@ fn our_own_failure_to_launch_is_no_crash() {
     world.run(100);
     assert_eq!((world.fates[0], world.engine.is_failing()), (Fate::Served(1600, 4), false));
 }
+
+#[test]
+fn a_stream_holds_up_an_exclusive_instances_successor_only_for_the_drain_timeout() {
+    let mut world = World::new("max_age: 10s\ndrain_timeout: 5s");
+    world.request(3_600_000);
+    world.run(11_000);
+    world.request(1);
+    world.run(10_000);
+    assert_eq!(world.fates[1], Fate::Served(15_110, 2));
+}
+
+#[test]
+fn a_failed_scale_out_is_no_failure_of_a_version_that_answers_on() {
+    let mut world = World::new("basic_scaling: {max_instances: 1}");
+    world.request(1);
+    world.run(1000);
+    world.crash(FIRST);
+    assert!(world.engine.is_failing());
+
+    let mut world = World::new("automatic_scaling: {max_instances: 2, max_concurrent_requests: 1}");
+    world.burst(2, 1000);
+    world.run(3000);
+    world.crash(InstanceId(2));
+    assert!(world.engine.is_failing());
+    world.request(1);
+    world.run(10);
+    assert!(!world.engine.is_failing());
+}
+
+#[test]
+fn a_version_that_was_warmed_and_got_no_traffic_goes_to_zero() {
+    let mut world = World::new("automatic_scaling: {min_instances: 2}");
+    world.engine.set_duty(world.now, Duty::Addressed);
+    world.engine.warm(world.now, 1);
+    world.run(3_600_000);
+    assert_eq!(world.serving(), 2);
+    world.engine.set_duty(world.now, Duty::Addressed);
+    world.run(600_000);
+    assert_eq!(world.serving(), 0);
+}

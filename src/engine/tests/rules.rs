@@ -86,3 +86,39 @@ fn a_profile_brings_its_bounds_and_drains_what_is_over_them_without_cutting_a_re
     );
     assert_eq!(world.notices, ["day", "default"].map(|name| Notice::Profile(name.into())));
 }
+
+#[test]
+fn seconds_with_only_refusals_do_not_water_down_the_latency() {
+    let rule = "{metric: latency, above: 5s, raise_to: 3, window: 20s}";
+    let mut world = World::new(&format!(
+        "pending_timeout: 200ms\nautomatic_scaling: {{min_instances: 1, max_concurrent_requests: 1, rules: {rule}}}"
+    ));
+    for _ in 0..60 {
+        world.request(10_000);
+        world.run(500);
+    }
+    assert_eq!(world.serving(), 3);
+}
+
+#[test]
+fn rules_do_not_act_on_an_instance_that_a_request_woke() {
+    let mut world = World::new(&format!("idle_timeout: 10m\n{WORKER}"));
+    report_jobs(&mut world, 0.0, 15);
+    world.request(10);
+    report_jobs(&mut world, 0.0, 400);
+    assert_eq!((world.serving(), &world.notices[..]), (1, &[][..]));
+}
+
+#[test]
+fn a_client_keeps_its_instance_when_that_outlasts_a_lowered_maximum() {
+    let profiles = "[{name: early, days: mon, until: '01:00', max_instances: 3}]";
+    let mut world = World::new(&format!(
+        "request_timeout: 2h\nautomatic_scaling: {{max_instances: 1, max_concurrent_requests: 1, profiles: {profiles}}}"
+    ));
+    world.burst(2, 10_000);
+    world.request(3_700_000);
+    world.run(3_800_000);
+    assert_eq!(world.engine.instances().iter().map(|instance| instance.seat).collect::<Vec<_>>(), [2]);
+    let admission = world.engine.admit(world.now, Arrival { sticky: Some(3), ..Arrival::default() });
+    assert!(matches!(admission, Admission::Granted(_)));
+}

@@ -98,8 +98,11 @@ impl Rules {
             }
         };
         // Seconds in which nothing was answered would water down a mean over requests.
-        let is_silent =
-            |metric: &Metric| matches!(metric, Metric::Latency | Metric::ErrorRate) && answers + failures == 0;
+        let is_silent = |metric: &Metric| match metric {
+            Metric::Latency => answers == 0,
+            Metric::ErrorRate => answers + failures == 0,
+            _ => false,
+        };
         let rules = settings.regimes().flat_map(|regime| &regime.rules);
         for (rule, window) in rules.zip(self.windows.iter_mut().flatten()) {
             if let Some(value) = read(&rule.metric).filter(|_| !is_silent(&rule.metric)) {
@@ -141,7 +144,11 @@ impl Rules {
         let is_new = self.count == 0 || last.is_none_or(|(_, earlier)| earlier != profile);
         let count = if is_new { load.active } else { self.count };
         let values = self.values(now, &regime.rules, profile, count);
-        let (next, why) = verdict(regime, &values, count, self.last_action.map(|time| now - time));
+        let (next, why) = match verdict(regime, &values, count, self.last_action.map(|time| now - time)) {
+            // It would stay all the same, and the cooldown would hold up a rule that adds.
+            (0, Why::Rule(_)) if self.count == 0 && count == 1 => (count, Why::Steady),
+            found => found,
+        };
         let reading = |index: usize| {
             (
                 regime.rules[index].to_string(),

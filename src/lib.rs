@@ -9,6 +9,7 @@ pub mod deploy;
 pub mod digest;
 pub mod driver;
 pub mod engine;
+pub mod files;
 pub mod launcher;
 pub mod outside;
 pub mod proxy;

@@ -9,7 +9,7 @@ use hyper_rustls::{ConfigBuilderExt, HttpsConnector, HttpsConnectorBuilder};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 use rustls::pki_types::ServerName;
-use rustls::{ClientConfig, ConfigBuilder, WantsVerifier};
+use rustls::{ClientConfig, ConfigBuilder, RootCertStore, WantsVerifier};
 
 pub type Client = hyper_util::client::legacy::Client<HttpsConnector<HttpConnector>, Full<Bytes>>;
 
@@ -24,15 +24,16 @@ pub fn tls_builder() -> Result<ConfigBuilder<ClientConfig, WantsVerifier>, rustl
         .with_safe_default_protocol_versions()
 }
 
-/// With no `trust`, the system's roots.
-pub fn client(trust: Option<Trust>) -> anyhow::Result<Client> {
-    let by_system = || {
-        anyhow::Ok(Trust {
-            config: tls_builder()?.try_with_platform_verifier()?.with_no_client_auth(),
-            server_name: None,
-        })
+/// It trusts the system's roots. A plain URL needs none, and a slim machine has none.
+pub fn client_for(url: &http::Uri) -> anyhow::Result<Client> {
+    let builder = match url.scheme_str() {
+        Some("https") => tls_builder()?.try_with_platform_verifier()?,
+        _ => tls_builder()?.with_root_certificates(RootCertStore::empty()),
     };
-    let Trust { config, server_name } = trust.map_or_else(by_system, Ok)?;
+    Ok(client(Trust { config: builder.with_no_client_auth(), server_name: None }))
+}
+
+pub fn client(Trust { config, server_name }: Trust) -> Client {
     let mut builder = HttpsConnectorBuilder::new().with_tls_config(config).https_or_http();
     if let Some(name) = server_name {
         builder = builder.with_server_name_resolver(hyper_rustls::FixedServerNameResolver::new(name));
@@ -40,8 +41,7 @@ pub fn client(trust: Option<Trust>) -> anyhow::Result<Client> {
     let mut tcp = HttpConnector::new();
     tcp.enforce_http(false);
     tcp.set_nodelay(true);
-    Ok(hyper_util::client::legacy::Client::builder(TokioExecutor::new())
-        .build(builder.enable_http1().wrap_connector(tcp)))
+    hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build(builder.enable_http1().wrap_connector(tcp))
 }
 
 pub async fn read_body(body: Incoming, most_bytes: usize) -> anyhow::Result<Bytes> {

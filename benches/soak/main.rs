@@ -17,8 +17,8 @@ use clients::Fate;
 use harness::{Proxy, eventually, in_parallel, process_figure};
 
 const CLIENTS: usize = 12;
-/// The logs in memory are capped at 6 MB, and may not have filled during the warm-up.
-const MEMORY_ALLOWANCE_KB: u32 = 8 * 1024;
+/// For what the allocator keeps, and for the versions that are kept by then.
+const MEMORY_ALLOWANCE_KB: u32 = 4 * 1024;
 
 #[derive(Debug)]
 struct Holdings {
@@ -40,6 +40,7 @@ fn main() {
 fn soak(minutes: f64) {
     let proxy = Proxy::project(&mishaps::project(0));
     let mut fates = run(&proxy, "warm", minutes * 0.1);
+    fill_logs(&proxy);
     let before = at_rest(&proxy);
     fates.extend(run(&proxy, "main", minutes * 0.9));
     let after = at_rest(&proxy);
@@ -72,6 +73,18 @@ fn run(proxy: &Proxy, phase: &str, minutes: f64) -> Vec<Fate> {
         _ => clients::send_until(proxy, &format!("{phase}-{index}"), index as u64, end),
     };
     in_parallel(CLIENTS + 1, work).into_iter().flatten().collect()
+}
+
+/// The logs in memory grow until they reach their caps, which would look like a leak.
+fn fill_logs(proxy: &Proxy) {
+    let oldest = || proxy.cli("logs").lines().next().map(String::from);
+    let first = oldest();
+    while oldest() == first {
+        for _ in 0..100 {
+            proxy.get_from(&format!("{}.localhost", mishaps::UNHARMED), "/filler").ok();
+            proxy.cli(&format!("sleep {}", mishaps::UNHARMED));
+        }
+    }
 }
 
 fn at_rest(proxy: &Proxy) -> Holdings {

@@ -1,6 +1,7 @@
 //! The commands' end of the admin API.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
 use bytes::Bytes;
@@ -12,14 +13,20 @@ use serde::de::DeserializeOwned;
 
 use super::messages::{JobChoice, MetricValue, Operation, StatusQuery, Targeted};
 use super::{Change, JournalName, JournalQuery, ProjectStatus, Selector};
+use crate::config::Name;
 use crate::cron::{JobStatus, Run};
 use crate::driver::{Explanation, VersionStatus};
 use crate::engine::Command;
 use crate::store::{Socket, StateFolder};
 use crate::telemetry::Page;
 
+/// A proxy that is suspended still takes connections.
+const FIND_LIMIT: Duration = Duration::from_secs(3);
+
 pub struct AdminClient {
     state: StateFolder,
+    /// The project that it serves, and that one's folder, if it was chosen only for being the only proxy.
+    pub guessed: Option<(Name, PathBuf)>,
 }
 
 impl AdminClient {
@@ -27,13 +34,15 @@ impl AdminClient {
     pub async fn find(state: Option<&Path>) -> anyhow::Result<Self> {
         if let Some(path) = state {
             let state = StateFolder::open(path).with_context(|| not_running(path))?;
-            return Ok(Self { state });
+            return Ok(Self { state, guessed: None });
         }
         let mut running = Vec::new();
         for state in StateFolder::all_defaults()? {
-            let client = Self { state };
-            if let Ok(status) = client.status(None).await {
-                running.push((client, status.folder));
+            let client = Self { state, guessed: None };
+            match tokio::time::timeout(FIND_LIMIT, client.status(None)).await {
+                Ok(Ok(status)) => running.push((client, Some((status.project, status.folder)))),
+                Ok(Err(_)) => {}
+                Err(_) => running.push((client, None)),
             }
         }
         ensure!(
@@ -41,18 +50,29 @@ impl AdminClient {
             "no proxy is running; start one with `idlewake serve`, or name its folder with --state"
         );
         let here = std::env::current_dir()?;
-        let serves_here =
-            running.iter().enumerate().filter(|(_, (_, folder))| running.len() == 1 || here.starts_with(folder));
-        let Some((index, _)) = serves_here.max_by_key(|(_, (_, folder))| folder.as_os_str().len()) else {
-            let choices = running.iter().map(|(client, folder)| {
-                format!("\n  --state {}  ({})", client.state.path().display(), folder.display())
-            });
-            bail!(
-                "several proxies are running; go to a project's folder, or choose one:{}",
-                choices.collect::<String>()
-            );
+        let nearness = |served: &Option<(Name, PathBuf)>| {
+            served.as_ref().filter(|(_, folder)| here.starts_with(folder)).map(|(_, folder)| folder.as_os_str().len())
         };
-        Ok(running.swap_remove(index).0)
+        running.sort_by_key(|(_, served)| nearness(served));
+        match running.pop_if(|(_, served)| nearness(served).is_some()) {
+            Some((client, _)) => Ok(client),
+            None if matches!(running[..], [(_, Some(_))]) => {
+                let (client, guessed) = running.remove(0);
+                Ok(Self { guessed, ..client })
+            }
+            None => {
+                let choices = running.iter().map(|(client, served)| {
+                    let about = served
+                        .as_ref()
+                        .map_or("it does not answer; is it suspended?".into(), |(_, folder)| folder.to_string_lossy());
+                    format!("\n  --state {}  ({about})", client.state.path().display())
+                });
+                bail!(
+                    "no proxy is known to serve this folder; go to a project's, or choose one:{}",
+                    choices.collect::<String>()
+                )
+            }
+        }
     }
 
     pub async fn status(&self, target: Option<Selector>) -> anyhow::Result<ProjectStatus> {

@@ -23,7 +23,7 @@ use tokio::sync::Semaphore;
 use super::Admin;
 use crate::config::normalize_host;
 use crate::digest::random_secret;
-use crate::store::files::write_whole;
+use crate::files::write_whole;
 
 const MOST_CONNECTIONS: usize = 256;
 /// For a request's head, and between requests.

@@ -15,15 +15,17 @@ use tokio::time::Instant;
 pub use recipe::Recipe;
 
 use crate::config::duration::show;
-use crate::config::{Listen, Service, VersionId};
+use crate::config::{Build, Listen, Service, VersionId};
 use crate::driver::{Context, Pool, Program, Unavailable};
+use crate::files;
 use crate::launcher::{Ending, Launch, Launcher, News, Streams};
-use crate::store::files;
 use crate::telemetry::{InstanceLog, Kind};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// Compilers and installers use every core themselves.
 const AT_ONCE: usize = 2;
+/// An empty file in the folder of a build that has succeeded.
+const DONE: &str = ".done";
 
 /// What package managers need of the proxy's environment to reach their registries. A final `*` matches any ending.
 const TOOL_VARIABLES: &[&str] = &[
@@ -87,7 +89,7 @@ impl Builder {
         }
     }
 
-    /// Each build has a folder named after its inputs, so that a running app's is never built over.
+    /// A build has a folder named after its inputs, if they are known, so that a running app's is not built over.
     async fn build(&self, pool: &Arc<Pool>, outline: Recipe) -> Result<Program, Unavailable> {
         // Taken before the build, so that a file edited during it is not counted as built.
         let (built, state_folder) = (pool.clone(), self.state_folder.clone());
@@ -95,12 +97,13 @@ impl Builder {
         let stamp = tokio::task::spawn_blocking(stamp).await.unwrap_or_default();
         let folder = self.folder_of(&pool.service.id).join(stamp.as_deref().unwrap_or("latest"));
         let recipe = Recipe::plan(&pool.service, &folder)?;
-        let done = folder.join(".done");
+        let done = folder.join(DONE);
         if stamp.is_none() || !done.exists() || recipe.product.as_ref().is_some_and(|product| !product.exists()) {
             let log = Arc::new(InstanceLog::new(self.context.telemetry.clone(), pool.service.id.clone(), None));
             let made = async {
                 let _turn = self.turns.acquire().await?;
-                self.sweep(pool, stamp.is_none().then_some(&folder)).await;
+                let writes_beside_code = recipe.product.is_some() || pool.service.source.build != Build::ByRuntime;
+                self.sweep(pool, stamp.is_none().then_some(&folder), writes_beside_code).await;
                 folder.parent().map_or(Ok(()), files::make_folder).context("cannot make the build folder")?;
                 let began = Instant::now();
                 log.event(Kind::Build, "building");
@@ -121,14 +124,21 @@ impl Builder {
         Ok(Program { build_folder: Some(folder), ..recipe.program })
     }
 
-    /// Removes the version's builds, but for those in use and the one to `keep`.
-    async fn sweep(&self, pool: &Pool, keep: Option<&PathBuf>) {
+    /// Removes the version's builds, but for those in use and the one to `keep`. Those count as done no longer if
+    /// the coming build `outdates` what they left beside the code.
+    async fn sweep(&self, pool: &Pool, keep: Option<&PathBuf>, outdates: bool) {
         let namesakes = self.context.pools().into_iter().filter(|other| other.service.id == pool.service.id);
         let in_use = namesakes.filter_map(|other| other.program()?.as_ref().ok()?.build_folder.clone());
         let (kept, all): (Vec<_>, _) = (in_use.chain(keep.cloned()).collect(), self.folder_of(&pool.service.id));
         let remove = move || {
             let builds = all.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-            builds.filter(|build| !kept.contains(build)).for_each(|build| drop(std::fs::remove_dir_all(build)));
+            for build in builds {
+                if !kept.contains(&build) {
+                    let _ = std::fs::remove_dir_all(build);
+                } else if outdates {
+                    let _ = std::fs::remove_file(build.join(DONE));
+                }
+            }
         };
         let _ = tokio::task::spawn_blocking(remove).await;
     }

@@ -76,7 +76,10 @@ impl Recipe {
         if draft.recipe.script.is_some() {
             draft.set("BUILD_DIR", build_folder.display());
         }
-        if !draft.bin_folders.is_empty() {
+        // A build gets no `env_variables`, but must find its tools where we did.
+        if !draft.bin_folders.is_empty()
+            || (draft.recipe.script.is_some() && service.variables.values.contains_key("PATH"))
+        {
             let path = std::env::join_paths(draft.search_path()).map_err(|_| {
                 Unavailable::Broken("a folder's name has a colon, which PATH cannot hold; rename it".into())
             })?;

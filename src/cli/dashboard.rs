@@ -4,7 +4,7 @@ use std::io::{self, Write};
 use std::process::{Command, Stdio};
 
 use crate::admin::AdminClient;
-use crate::store::files::write_whole;
+use crate::files::write_whole;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 
-use crate::config::{self, Name, Project, quoted, read_text};
+use crate::config::{self, Data, Name, Project, quoted, read_text};
 use crate::deploy::files::is_database;
 
 #[derive(clap::Args)]
@@ -39,7 +39,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let file = service.place.file.strip_prefix(&folder).unwrap_or(&service.place.file).display().to_string();
         text +=
             &format!("  {}:\n    file: {}  # keys beside this are laid over it\n", service.id.service, quoted(&file));
-        text += &persist_line(&service.folder, |path| service.data.covers(path));
+        text += &persist_line(&service.folder, &service.data);
     }
     let mut found: Vec<_> = listed.iter().map(|service| format!("the service `{}`", service.id.service)).collect();
     if let Some((what, keys)) =
@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
     {
         text += &format!("  default:  # {what}\n");
         text.extend(keys.lines().map(|line| format!("    {line}\n")));
-        text += &persist_line(&folder, |_| false);
+        text += &persist_line(&folder, &Data::default());
         found.push(what.into());
     }
     ensure!(
@@ -108,7 +108,7 @@ fn recognise(folder: &Path) -> Option<(&'static str, String)> {
     })
 }
 
-fn persist_line(folder: &Path, is_declared: impl Fn(&Path) -> bool) -> String {
+fn persist_line(folder: &Path, declared: &Data) -> String {
     let mut names: Vec<_> = folder
         .read_dir()
         .into_iter()
@@ -119,10 +119,12 @@ fn persist_line(folder: &Path, is_declared: impl Fn(&Path) -> bool) -> String {
     names.sort();
     let is_main_file =
         |name: &&String| !names.iter().any(|other| other != *name && config::is_part_of(name.as_ref(), other.as_ref()));
-    let databases =
-        names.iter().filter(|name| is_database(&folder.join(name)) && !is_declared(name.as_ref())).filter(is_main_file);
+    let databases = names
+        .iter()
+        .filter(|name| is_database(&folder.join(name)) && !declared.covers(name.as_ref()))
+        .filter(is_main_file);
     let mut paths: Vec<_> = databases.map(|name| quoted(name)).collect();
-    if paths.is_empty() && folder.join("manage.py").is_file() && !is_declared("db.sqlite3".as_ref()) {
+    if paths.is_empty() && folder.join("manage.py").is_file() && !declared.covers("db.sqlite3".as_ref()) {
         paths.push("db.sqlite3".into());
     }
     match paths.is_empty() {
@@ -130,6 +132,8 @@ fn persist_line(folder: &Path, is_declared: impl Fn(&Path) -> bool) -> String {
             "    # persist: [uploads/]       # what the app writes beside its code, for all versions to share\n".into()
         }
         false => {
+            // This list takes the place of the service file's.
+            paths.extend(declared.persist.iter().map(|shared| quoted(&shared.to_string())));
             format!("    persist: [{}]  # shared by all versions, and kept through every deploy\n", paths.join(", "))
         }
     }

@@ -65,6 +65,14 @@ fn share(text: &str) -> Result<(Name, f64), String> {
 
 pub async fn deploy(args: DeployArgs, admin: &AdminClient) -> anyhow::Result<()> {
     let project = Project::load(&args.path)?;
+    if let Some((served, folder)) = &admin.guessed {
+        anyhow::ensure!(
+            *served == project.name || project.folder.starts_with(folder),
+            "this is project `{}`, and the only proxy running serves `{served}`; to deploy there, add --state {}",
+            project.name,
+            admin.state_folder().display()
+        );
+    }
     project.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
     let all = || project.services.iter().map(|service| service.id.service.clone()).collect();
     for service in if args.service.is_empty() { all() } else { args.service } {

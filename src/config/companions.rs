@@ -17,7 +17,7 @@ pub struct Companions {
 }
 
 impl Companions {
-    /// `None` if it is some other kind of file. It goes by the name, or by a first key of `dispatch` or `cron`.
+    /// `None` if it is some other kind of file. It goes by the name, or by an only key of `dispatch` or `cron`.
     pub fn from_file(file: &Path) -> Result<Option<Self>> {
         let root = yaml::read(file)?;
         if INERT_FILES.iter().any(|stem| files::is_named(file, stem)) {

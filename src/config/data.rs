@@ -23,6 +23,12 @@ pub struct Persisted {
     pub is_folder: bool,
 }
 
+impl std::fmt::Display for Persisted {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "{}{}", self.path.display(), if self.is_folder { "/" } else { "" })
+    }
+}
+
 impl Data {
     pub(super) fn read(keys: &Section<'_>) -> Result<Self> {
         let persisted =

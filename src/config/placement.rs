@@ -61,14 +61,20 @@ impl Nomad {
             (None, driver) => Task::Files(driver.map_or(Ok(Driver::RawExec), Field::choice)?),
         };
         let is_image = matches!(task, Task::Image(_));
-        for (key, remedy) in LOCAL_ONLY.into_iter().filter(|(key, _)| *key != "port" || !is_image) {
-            if let Some(field) =
-                service.get(key).filter(|field| !["false", "0", "port", "nothing"].iter().any(|word| field.is(word)))
-            {
+        let is_off = |field: &Field<'_>| field.flag().is_ok_and(|flag| !flag);
+        for (key, remedy) in LOCAL_ONLY {
+            let is_harmless = |field: &Field<'_>| match key {
+                "confine" => is_off(field),
+                "standby" => field.is("0"),
+                "listen" => field.is("port") || field.is("nothing"),
+                "port" => is_image,
+                _ => false,
+            };
+            if let Some(field) = service.get(key).filter(|field| !is_harmless(field)) {
                 return Err(field.problem("cannot work on Nomad", remedy));
             }
         }
-        if let Some(field) = service.get("build").filter(|field| is_image && !field.is("false")) {
+        if let Some(field) = service.get("build").filter(|field| is_image && !is_off(field)) {
             return Err(field.problem("cannot change an image", "remove it"));
         }
         // Google's clock speeds for each class.

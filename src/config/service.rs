@@ -130,6 +130,8 @@ impl Service {
         let (mut source, handlers) = (Source::read(keys, &folder)?, handlers::read(keys, &folder)?);
         let nomad = Nomad::read(keys, project)?;
         let has_image = nomad.as_ref().and_then(Nomad::image).is_some();
+        // A Procfile beside it is another service's.
+        source.entrypoint.take_if(|_| has_image && keys.get("entrypoint").is_none());
         // An image is what a `custom` runtime's Dockerfile makes.
         source
             .obstacle

@@ -88,7 +88,11 @@ impl Job {
                 return true;
             }
             let Some(pause) = times::retry_pause(&self.settings.retry, retries, began.elapsed()) else { break };
-            sleep(pause).await;
+            if tokio::time::timeout(pause, self.removed.notified()).await.is_ok() {
+                // Passed on, to end the schedule too.
+                self.removed.notify_one();
+                break;
+            }
         }
         false
     }

@@ -197,7 +197,7 @@ impl Fleet {
         let (project, services) = (self.project(), self.services.lock());
         let changed = changed.iter().filter_map(|name| services.get(name));
         let (gaining, others): (Vec<_>, Vec<_>) =
-            changed.flat_map(|versions| versions.duties(&self.places)).partition(|(_, duty)| *duty == Duty::Traffic);
+            changed.flat_map(Versions::duties).partition(|(_, duty)| *duty == Duty::Traffic);
 
         let place: HashMap<_, _> =
             project.services.iter().enumerate().map(|(index, service)| (&service.id.service, index)).collect();

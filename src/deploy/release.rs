@@ -13,7 +13,7 @@ use super::handover::{Handover, Standard};
 use super::record::{Deployed, Homes};
 use super::source::Source;
 use super::traffic::{COLLISION, planned};
-use super::versions::{Version, Versions};
+use super::versions::{Version, Versions, would_collide};
 use super::{Fleet, Report, on_disk};
 use crate::config::{Name, Project, Service, VersionId};
 use crate::driver::{Overrides, Pool, Unavailable};
@@ -68,7 +68,9 @@ impl Fleet {
                 pool.note(Kind::Release, "the deploy failed, and nothing has changed");
                 pool.set_duty(Duty::Closed).await;
             }
-            self.remove_files(&id, Homes::new()).await?;
+            if let Err(error) = self.remove_files(&id, Homes::new()).await {
+                tracing::warn!("{error:#}");
+            }
         }
         let mut report = result?;
         report.extend(self.prune(&name).await);
@@ -88,7 +90,7 @@ impl Fleet {
         }
         let serving = versions.with_traffic();
         let together = serving.iter().map(|version| &*version.pool.service).chain([&**service]);
-        ensure!(!runs_beside || !versions.would_collide(together, &self.places), COLLISION);
+        ensure!(!runs_beside || !would_collide(together), COLLISION);
         Ok(())
     }
 
@@ -98,8 +100,8 @@ impl Fleet {
         let Some(wanted) = wanted.map(id) else {
             let last = versions.all.iter().filter_map(|version| number(version.name())).max().unwrap_or(0);
             let numbers = last.max(versions.record.last_number).max(1)..u32::MAX;
-            let mut names = numbers.filter_map(|last| format!("v{}", last + 1).parse().ok());
-            return names.by_ref().map(id).find(is_free).context("no number is left; give a --version");
+            let names = numbers.filter_map(|last| format!("v{}", last + 1).parse().ok());
+            return names.map(id).find(is_free).context("no number is left; give a --version");
         };
         ensure!(
             is_free(&wanted),

@@ -15,15 +15,20 @@ use crate::telemetry::Kind;
 
 impl Fleet {
     pub async fn reload(self: &Arc<Self>) -> anyhow::Result<Report> {
-        self.renew(HashSet::new(), Standard::Sound).await
+        self.renew(&mut HashSet::new(), Standard::Sound).await
     }
 
-    /// The services that were `edited` are replaced even if their settings are as before.
-    pub(super) async fn renew(self: &Arc<Self>, edited: HashSet<Name>, standard: Standard) -> anyhow::Result<Report> {
+    /// The services that were `edited` are replaced even if their settings are as before. That is emptied, unless the files are refused.
+    pub(super) async fn renew(
+        self: &Arc<Self>,
+        edited: &mut HashSet<Name>,
+        standard: Standard,
+    ) -> anyhow::Result<Report> {
         let _alone = self.reloading.lock().await;
         let source = self.source.clone().context("this proxy has no files to read")?;
         let project = on_disk(move || Ok(Arc::new(Project::load(&source)?))).await.context("nothing has changed")?;
-        let changed = self.vet_changes(&project, &edited).context("nothing has changed")?;
+        let changed = self.vet_changes(&project, edited).context("nothing has changed")?;
+        edited.clear();
         let before = std::mem::replace(&mut *self.project.lock(), project.clone());
 
         let news = project.warnings.iter().filter(|warning| !before.warnings.contains(warning));

@@ -19,8 +19,8 @@ use crate::telemetry::Kind;
 const LONGEST_MIGRATION: Duration = Duration::from_secs(30 * 86_400);
 /// After a failure to note that a migration has ended.
 const RETRY_PAUSE: Duration = Duration::from_secs(10);
-pub(super) const COLLISION: &str = "the service is exclusive and has data, so two of its versions may not run at once; \
-    move all its traffic in one step, or set `exclusive: false` if two copies can share the data";
+pub(super) const COLLISION: &str = "the service is exclusive, so two of its versions may not run at once; \
+    move all its traffic in one step, or set `exclusive: false` if the app is safe to run twice";
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -71,7 +71,7 @@ impl Fleet {
 
     async fn shift(self: &Arc<Self>, service: &Name, before: &Versions, after: Versions) -> anyhow::Result<Report> {
         let (old, new, serving, wanted) = (before.split(), after.split(), before.with_traffic(), after.with_traffic());
-        ensure!(!after.would_collide(wanted.iter().map(|version| &*version.pool.service), &self.places), COLLISION);
+        ensure!(!super::versions::would_collide(wanted.iter().map(|version| &*version.pool.service)), COLLISION);
         let (had, gets) = (old.shares_at(Timestamp::now()), new.shares_at(Timestamp::now()));
         let coming = wanted.iter().filter(|version| new.shares.of(version.name()) > had.of(version.name()));
         let leaving: Vec<_> = serving.iter().filter(|version| !new.has(version.name())).cloned().collect();

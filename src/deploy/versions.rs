@@ -5,7 +5,6 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use jiff::Timestamp;
 
-use super::files::Places;
 use super::record::Record;
 use crate::config::{Name, Problem, Service};
 use crate::driver::Pool;
@@ -81,23 +80,11 @@ impl Versions {
         self.all.iter().filter(|version| split.has(version.name())).cloned().collect()
     }
 
-    /// Whether these could harm the service's data by running at once.
-    pub fn would_collide<'a>(&self, together: impl IntoIterator<Item = &'a Service>, places: &Places) -> bool {
-        let together: Vec<_> = together.into_iter().collect();
-        together.len() > 1
-            && together.iter().any(|service| service.exclusive)
-            && (!self.record.homes.is_empty()
-                || together.iter().any(|service| !service.data.persist.is_empty())
-                || places.data(&together[0].id.service).read_dir().is_ok_and(|mut entries| entries.next().is_some()))
-    }
-
-    pub fn duties(&self, places: &Places) -> Vec<(Arc<Pool>, Duty)> {
+    pub fn duties(&self) -> Vec<(Arc<Pool>, Duty)> {
         let serving = self.with_traffic();
         let duty = |version: &Version| match () {
             () if serving.iter().any(|other| other.name() == version.name()) => Duty::Traffic,
-            () if self.would_collide(serving.iter().chain([version]).map(|version| &*version.pool.service), places) => {
-                Duty::Barred
-            }
+            () if would_collide(serving.iter().chain([version]).map(|version| &*version.pool.service)) => Duty::Barred,
             () => Duty::Addressed,
         };
         self.all.iter().map(|version| (version.pool.clone(), duty(version))).collect()
@@ -116,4 +103,9 @@ impl Versions {
         let versions = pools.iter().map(|pool| pool.service.clone()).collect();
         Some((Offer { versions, hosts, internal: own.internal || lead.internal, split }, pools))
     }
+}
+
+/// Whether these may not run at once. That a service has no data yet says nothing, since its next request may write some.
+pub(super) fn would_collide<'a>(mut together: impl Iterator<Item = &'a Service> + Clone) -> bool {
+    together.clone().count() > 1 && together.any(|service| service.exclusive)
 }

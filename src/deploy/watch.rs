@@ -51,9 +51,10 @@ impl Fleet {
         watcher.follow(self.project())?;
         Ok(async move {
             let (mut changed, mut echoes) = (BTreeSet::new(), HashMap::<PathBuf, u32>::new());
+            let mut edited = HashSet::new();
             loop {
                 watcher.gather(&mut changed).await;
-                let edited = watcher.edited_services(&changed);
+                edited.extend(watcher.edited_services(&changed));
                 if let Some(first) = changed.first() {
                     let more =
                         if changed.len() > 1 { format!(" and {} more", changed.len() - 1) } else { String::new() };
@@ -62,7 +63,7 @@ impl Fleet {
                         first.strip_prefix(&watcher.project.folder).unwrap_or(first).display()
                     ));
                 }
-                match self.renew(edited, Standard::Answering).await {
+                match self.renew(&mut edited, Standard::Answering).await {
                     Ok(report) => report.iter().for_each(|line| tell(line)),
                     Err(error) => tell(&format!("{error:#}")),
                 }

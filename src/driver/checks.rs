@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use tokio::time::{sleep, timeout};
 
 use super::{Pool, lifecycle_request};
 use crate::config::Check;
 use crate::engine::{CheckKind, CheckResult, InstanceId, Report};
 use crate::telemetry::{InstanceLog, Kind};
-use crate::upstream::{Address, Connection};
+use crate::upstream::Connection;
 
 /// Until the first pass, a request may be waiting.
 const STARTING_INTERVAL: Duration = Duration::from_millis(10);
@@ -18,7 +19,6 @@ const STARTING_INTERVAL: Duration = Duration::from_millis(10);
 pub(super) struct Checker {
     pub pool: Arc<Pool>,
     pub id: InstanceId,
-    pub address: Address,
     pub log: Arc<InstanceLog>,
 }
 
@@ -55,7 +55,10 @@ impl Checker {
     async fn probe(&self, kind: CheckKind, check: &Check, last: &mut String) -> CheckResult {
         self.pool.make_way_for_probe(self.id);
         let ask = async {
-            let connection = Connection::open(&self.address, self.pool.service.traffic.protocol, 0).await?;
+            // An app may open a better listener after its first.
+            let address = self.pool.state.lock().links.get(&self.id).and_then(|link| link.address.clone());
+            let connection =
+                Connection::open(&address.context("it has ended")?, self.pool.service.traffic.protocol, 0).await?;
             let Some(path) = &check.path else { return anyhow::Ok(None) };
             Ok(Some(lifecycle_request::Get::new(&self.pool, check.host.as_deref(), path, &[]).send(connection).await?))
         };

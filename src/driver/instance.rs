@@ -262,11 +262,12 @@ impl Follower {
     }
 
     fn checker(&self) -> Option<Checker> {
-        Some(Checker { pool: self.pool.clone(), id: self.id, address: self.address.clone()?, log: self.log.clone() })
+        self.address.is_some().then(|| Checker { pool: self.pool.clone(), id: self.id, log: self.log.clone() })
     }
 
     fn send(&mut self, path: Option<PathAndQuery>, report: fn(Option<u16>) -> Report) {
-        let (Some(path), Some(Checker { pool, address, log, .. })) = (path, self.checker()) else { return };
+        let (Some(path), Some(address)) = (path, self.address.clone()) else { return };
+        let (pool, log) = (self.pool.clone(), self.log.clone());
         self.errand = Box::pin(async move { report(lifecycle_request::send(&address, &pool, &path, &log).await) });
     }
 

@@ -19,7 +19,7 @@ impl Pool {
     }
 
     pub(super) async fn read_metric_forever(self: Arc<Self>, metric: CustomMetric, url: http::Uri) {
-        let client = match outside::client(None) {
+        let client = match outside::client_for(&url) {
             Ok(client) => client,
             Err(error) => {
                 return self.note(Kind::Notice, &format!("cannot read the metric `{}`: {error}", metric.name));

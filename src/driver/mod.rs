@@ -7,6 +7,7 @@ mod budget;
 mod checks;
 mod environment;
 mod figures;
+mod idle;
 mod instance;
 mod lease;
 mod lifecycle_request;

@@ -12,6 +12,7 @@ use tokio::time::Instant;
 
 use super::budget::Share;
 use super::figures::Figures;
+use super::idle::IdleConnections;
 use super::milestones::Milestones;
 use super::trouble::Trouble;
 use super::{Context, FailureRecord, Overrides, Program, Unavailable, instance};
@@ -22,7 +23,7 @@ use crate::engine::{
 };
 use crate::launcher::{Launcher, Survivor};
 use crate::telemetry::{Condition, Entry, InstanceLog, Kind, Tally};
-use crate::upstream::{Address, IdleConnections};
+use crate::upstream::Address;
 
 pub struct Pool {
     pub service: Arc<Service>,

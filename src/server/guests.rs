@@ -14,6 +14,8 @@ use crate::launcher::{Process, wire};
 
 /// For the guest that started us.
 const FIRST_WAIT: Duration = Duration::from_secs(10);
+/// While the process is out of descriptors.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(50);
 
 /// Returns when the last guest has left.
 pub(super) async fn host(socket: UnixListener, fleet: Arc<Fleet>) {
@@ -21,7 +23,10 @@ pub(super) async fn host(socket: UnixListener, fleet: Arc<Fleet>) {
     loop {
         tokio::select! {
             biased;
-            Ok((stream, _)) = socket.accept() => drop(guests.spawn(attend(stream, fleet.clone()))),
+            accepted = socket.accept() => match accepted {
+                Ok((stream, _)) => drop(guests.spawn(attend(stream, fleet.clone()))),
+                Err(_) => tokio::time::sleep(ACCEPT_PAUSE).await,
+            },
             Some(_) = guests.join_next() => if guests.is_empty() { return },
             () = tokio::time::sleep(FIRST_WAIT), if guests.is_empty() => return,
         }

@@ -35,7 +35,7 @@ impl StateFolder {
     /// Makes the folder if need be, and keeps other proxies out of it for as long as we live.
     pub fn claim(path: &Path) -> anyhow::Result<Self> {
         // An app that runs as another user must pass through to its data. Nothing here is open to it.
-        let made = super::files::make_folder(path).and_then(|()| Self::open(path));
+        let made = crate::files::make_folder(path).and_then(|()| Self::open(path));
         let folder = made.with_context(|| {
             format!("cannot make the state folder {} (choose another with --state)", path.display())
         })?;

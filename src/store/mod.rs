@@ -1,7 +1,6 @@
 //! What a proxy keeps on disk.
 
 mod database;
-pub mod files;
 mod folder;
 
 pub use database::{Database, Table};

@@ -45,7 +45,7 @@ struct Backlog {
 impl Sink {
     pub fn start(target: Target, backlog_bytes: usize) -> io::Result<Self> {
         if let Target::File(path, _) = &target {
-            path.parent().map_or(Ok(()), crate::store::files::make_folder)?;
+            path.parent().map_or(Ok(()), crate::files::make_folder)?;
             // Opening a named pipe would wait for its reader.
             if path.metadata().is_err() || path.is_file() || path.is_dir() {
                 append_to(path)?;

@@ -61,7 +61,7 @@ impl Webhook {
 }
 
 async fn deliver(url: &http::Uri, body: Vec<u8>) -> anyhow::Result<()> {
-    let (client, mut result) = (outside::client(None)?, Ok(()));
+    let (client, mut result) = (outside::client_for(url)?, Ok(()));
     for pause in PAUSES_S {
         tokio::time::sleep(Duration::from_secs(pause)).await;
         let post = async {

@@ -15,7 +15,7 @@ use rcgen::{
 use rustls::sign::CertifiedKey;
 
 use super::certificate::Certificate;
-use crate::store::files::{lock_folder, write_whole};
+use crate::files::{lock_folder, write_whole};
 
 const DAY: Duration = Duration::from_secs(86_400);
 /// Any name under `localhost` can be asked for, so the cache starts over past this many.

@@ -3,7 +3,6 @@
 mod address;
 mod http1;
 mod http2;
-mod idle;
 mod inbox;
 mod message;
 mod timer;
@@ -19,7 +18,6 @@ use idlewake_http1::Fields;
 use tokio::net::TcpStream;
 
 pub use address::{Address, MACHINE_SILENCE};
-pub use idle::IdleConnections;
 pub use inbox::Inbox;
 pub use message::{Delivery, ExchangeError, HeadLimits, HeaderSink, Outgoing, RequestBody, Upload};
 pub use timer::LazyTimer;
@@ -65,11 +63,11 @@ impl Connection {
         }
     }
 
-    fn worker(&self) -> usize {
+    pub fn worker(&self) -> usize {
         either!(&self.0, connection => connection.worker)
     }
 
-    fn is_quiet(&self) -> bool {
+    pub fn is_quiet(&self) -> bool {
         either!(&self.0, connection => connection.is_quiet())
     }
 

@@ -32,6 +32,23 @@ fn a_build_holds_requests_outside_the_pool_and_runs_again_only_for_new_inputs() 
 }
 
 #[test]
+fn undoing_an_edit_builds_again() {
+    let yaml = |edition: &str| {
+        format!(
+            "entrypoint: ./app\nbuild: {{command: cp source made, inputs: [source]}}\nenv_variables: {{A: {edition}}}"
+        )
+    };
+    let proxy = Setup::new("app.yaml", &yaml("first")).file("source", "a").start();
+    proxy.get("/").ok();
+    for source in ["b", "a"] {
+        proxy.write("source", source);
+        proxy.write("app.yaml", &yaml(source));
+        proxy.cli("reload");
+        assert_eq!(proxy.get("/?file=made").text(), source);
+    }
+}
+
+#[test]
 fn a_failed_build_starts_nothing_and_is_not_remembered_as_done() {
     let yaml = "manual_scaling: {instances: 1}\nbuild: {command: 'echo compiling; test -e fixed', inputs: [app.yaml]}";
     let mut proxy = Proxy::app("", yaml);

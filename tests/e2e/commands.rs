@@ -70,10 +70,13 @@ fn commands_find_the_only_proxy_unaided() {
     assert!(String::from_utf8_lossy(&status().stderr).contains("no proxy is running"));
     let mut serve = binary();
     serve.args(["serve", "--listen", "0"]).arg(home.path()).env("XDG_STATE_HOME", &deep).stdout(Stdio::null());
-    let mut proxy = serve.spawn().unwrap();
+    let proxy = Outsider::start(&mut serve);
     eventually("status finds it", || String::from_utf8_lossy(&status().stdout).contains("default/v1"));
-    proxy.kill().unwrap();
-    proxy.wait().unwrap();
+    let other = Setup::app("", "");
+    let deploy = binary().arg("deploy").env("XDG_STATE_HOME", &deep).current_dir(other.folder()).output().unwrap();
+    assert!(String::from_utf8_lossy(&deploy.stderr).contains("the only proxy running serves"));
+    signal(proxy.0.id(), rustix::process::Signal::STOP);
+    assert!(String::from_utf8_lossy(&status().stderr).contains("is it suspended?"));
 }
 
 #[test]

@@ -61,3 +61,15 @@ fn the_next_run_survives_a_restart_and_a_missed_one_is_made_up_for_with_its_retr
     proxy.restart();
     assert_eq!(jobs(&proxy)[0].memory.next_run, before.next_run);
 }
+
+#[test]
+fn a_removed_job_is_not_retried() {
+    let cron = "cron: [{url: '/?status=500', schedule: every 5 hours, retry_parameters: {job_age_limit: 1d, min_backoff_seconds: 0.05, max_backoff_seconds: 0.05}}]";
+    let mut proxy = Setup::app("", "").file("cron.yaml", cron).start();
+    restart_overdue(&mut proxy);
+    proxy.wait_for("GET /?status=500", 2);
+    std::fs::remove_file(proxy.path("cron.yaml")).unwrap();
+    proxy.cli("reload");
+    let runs = proxy.noted("GET /?status=500");
+    holds_for(400, "at most the run under way follows", || proxy.noted("GET /?status=500") <= runs + 1);
+}

@@ -42,6 +42,26 @@ fn what_a_copy_wrote_is_found_shared_and_outlasts_the_copy() {
 }
 
 #[test]
+fn a_file_that_an_app_unpacks_with_an_old_date_is_data_too() {
+    let proxy = Proxy::project(&project(""));
+    proxy.cli("deploy");
+    let file = fs::File::create(proxy.path("state/versions/default/v2/unpacked")).unwrap();
+    file.set_modified(std::time::UNIX_EPOCH).unwrap();
+    assert!(proxy.cli_error("deploy").contains("persist: [unpacked]"));
+}
+
+#[test]
+fn a_new_database_is_seeded_with_its_log() {
+    let yaml = "service: api\nhandlers: [{url: /, static_dir: .}]\npersist: [rows.db]";
+    let proxy =
+        Setup::app("", "").file("new/api.yaml", yaml).file("new/rows.db", "a").file("new/rows.db-wal", "b").start();
+    proxy.cli("deploy new/api.yaml");
+    let home = proxy.path("state/persisted/api");
+    assert_eq!(["rows.db", "rows.db-wal"].map(|name| fs::read_to_string(home.join(name)).unwrap()), ["a", "b"]);
+    assert_eq!(home.read_dir().unwrap().count(), 2);
+}
+
+#[test]
 fn a_file_that_is_saved_by_renaming_keeps_its_changes() {
     let proxy = Setup::new("idlewake.yaml", &project("rows")).file("rows", "").start();
     for change in ["deploy", "deploy", "rollback", "rollback"] {

@@ -107,6 +107,13 @@ fn an_exclusive_app_never_runs_twice() {
 }
 
 #[test]
+fn an_exclusive_app_is_not_run_twice_just_because_it_has_written_nothing_yet() {
+    let proxy = Proxy::app("", "per_version: [journal]");
+    proxy.cli("deploy");
+    assert!(proxy.cli_error("wake default/v1").contains("exclusive"));
+}
+
+#[test]
 fn fifty_changes_under_load_fail_no_request() {
     let proxy = Proxy::app("", SCALED);
     let (load, mut random) = (SteadyLoad::start(proxy.address, "/"), fastrand::Rng::with_seed(8));

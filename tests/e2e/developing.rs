@@ -68,6 +68,15 @@ fn two_commands_share_a_proxy_that_ends_with_the_last() {
 }
 
 #[test]
+fn one_interrupt_ends_a_shell_and_its_background_jobs() {
+    let setup = Setup::running("run");
+    let mut run = Run::start(&setup, &["sleep 1000 & ./app"]);
+    run.get("/").ok();
+    signal(run.process.0.id(), Signal::INT);
+    eventually("it has ended", || run.process.0.try_wait().unwrap().is_some());
+}
+
+#[test]
 fn a_command_that_ignores_its_port_is_found_and_its_exit_status_is_kept() {
     let setup = Setup::running("run");
     let is_free = |port: &u16| TcpListener::bind(("127.0.0.1", *port)).is_ok();
@@ -92,6 +101,7 @@ fn init_writes_a_file_that_passes_check_and_never_overwrites() {
             ],
             "file: api/app.yaml",
         ),
+        (&[("app.yaml", "entrypoint: x\npersist: [media/]"), ("rows.db", "")], "persist: [rows.db, media/]"),
         (&[("Procfile", "web: x")], "Procfile"),
         (&[("index.html", "")], "static files"),
     ] {

@@ -41,7 +41,10 @@ fn three_instances_that_hard_code_a_port_run_side_by_side() {
 #[test]
 fn an_app_that_listens_on_8080_too_is_served_on_its_port() {
     for is_taken in [false, true] {
-        let proxy = Proxy::app("--decoy 8080 --boot-gate go", "automatic_scaling: {min_instances: 1}");
+        let proxy = Proxy::app(
+            "--decoy 8080 --boot-gate go",
+            "automatic_scaling: {min_instances: 1}\nreadiness_check: {path: /ready, timeout_sec: 1}",
+        );
         proxy.wait_for("booting", 1);
         let port: u16 = proxy.journal()[0].1.strip_prefix("port ").unwrap().parse().unwrap();
         let _thief = is_taken.then(|| TcpListener::bind(("127.0.0.1", port)));

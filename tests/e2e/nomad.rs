@@ -148,7 +148,7 @@ fn isolated_tasks_and_images_run_behind_tls_and_a_token_in_a_namespace() {
         signal(proxy.pid(), Signal::TERM);
         assert!(proxy.wait_for_exit().success());
         proxy.wait_for_log("ended: exit status 0");
-        assert_eq!(cluster.jobs(), 0);
+        assert_eq!((cluster.jobs(), proxy.path("state/nomad.id").exists()), (0, false));
     };
     for task in [
         "nomad: {driver: exec}\nentrypoint: test-app",
@@ -179,9 +179,9 @@ fn what_cannot_work_there_is_refused_or_stated() {
         let output = setup.command("check").output().unwrap();
         String::from_utf8([output.stdout, output.stderr].concat()).unwrap()
     };
-    for key in ["standby: 1", "confine: true", "persist: a", "uses: a", "listen: unix", "port: 80"] {
+    for key in ["standby: 1", "confine: true", "persist: nothing", "uses: a", "listen: unix", "port: 80"] {
         assert!(check(key).contains("cannot work on Nomad"), "{key}");
     }
-    assert!(check("confine: false").contains("with no confinement"));
+    assert!(check("confine: off").contains("with no confinement"));
     assert!(!check("launcher: local, standby: 1").contains("Nomad"));
 }

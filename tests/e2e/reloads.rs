@@ -64,6 +64,13 @@ fn watching_replaces_instances_for_source_alone_and_shows_a_failure_to_its_devel
         assert!(!page(&["X-Forwarded-For: 192.0.2.1"]).text().contains("sauce"));
         proxy.write("src/sauce", "");
         eventually("it has recovered", || page(&[]).status == 200);
+
+        let (settings, before) = (std::fs::read_to_string(proxy.path("app.yaml")).unwrap(), proxy.get("/").pid());
+        proxy.write("app.yaml", "oops: 1");
+        proxy.write("src/new/code", "y");
+        proxy.wait_for_log("nothing has changed");
+        proxy.write("app.yaml", &settings);
+        eventually("the edit that came with a bad file is taken up", || proxy.get("/").pid() != before);
     }
 }
 

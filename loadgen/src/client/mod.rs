@@ -199,7 +199,13 @@ impl Client {
         *request.method_mut() = self.call.method.clone();
         *request.uri_mut() = self.call.target.uri().clone();
         *request.headers_mut() = self.call.headers.clone();
-        let mut response = sender.send_request(request).await.map_err(|_| ErrorKind::Closed)?;
+        let mut response = sender.send_request(request).await.map_err(|error| {
+            let cause = std::error::Error::source(&error).and_then(|cause| cause.downcast_ref::<h2::Error>());
+            // Only a refused stream is safe to send again (RFC 9113, 8.7).
+            let is_reset =
+                cause.is_some_and(|cause| cause.is_reset() && cause.reason() != Some(h2::Reason::REFUSED_STREAM));
+            if is_reset { ErrorKind::Protocol } else { ErrorKind::Closed }
+        })?;
         let mut answer = Answer::begin(response.status(), response.headers());
         while let Some(frame) = response.frame().await {
             answer.bytes += frame.map_err(|_| ErrorKind::Truncated)?.data_ref().map_or(0, |data| data.len() as u64);

@@ -39,8 +39,9 @@ pub(super) fn plan(draft: &mut Draft<'_>, given: Option<&str>) -> Planned<Entryp
         draft.need(tool, "it, or put a built jar beside app.yaml and set `build: false`")?;
     }
     draft.need("java", "a JDK")?;
+    // A running JVM keeps the jar that it has open.
     draft.then(&format!(
-        "cd {root}\n{program} {task}\ncp \"$(ls -S {output}/*.jar | head -n 1)\" \"$BUILD_DIR/app.jar\""
+        "cd {root}\n{program} {task}\nrm -f \"$BUILD_DIR/app.jar\"\ncp \"$(ls -S {output}/*.jar | head -n 1)\" \"$BUILD_DIR/app.jar\""
     ));
     let inputs = [
         "src",

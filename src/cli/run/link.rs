@@ -39,7 +39,7 @@ impl Link {
     pub async fn open_again(&mut self) -> anyhow::Result<()> {
         let (deadline, mut started) = (Instant::now() + PATIENCE, None::<Child>);
         let (stream, welcome) = loop {
-            if let Ok(joined) = self.join().await {
+            if let Ok(Ok(joined)) = tokio::time::timeout(PATIENCE, self.join()).await {
                 break joined;
             }
             if let Some(ended) = started.take_if(|proxy| !matches!(proxy.try_wait(), Ok(None))) {

@@ -42,7 +42,11 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
     let watch = |number| signal(SignalKind::from_raw(number));
     let (mut interrupt, mut suspend) = (watch(libc::SIGINT)?, watch(libc::SIGTSTP)?);
     let (mut terminate, mut hangup, mut quit) = (watch(libc::SIGTERM)?, watch(libc::SIGHUP)?, watch(libc::SIGQUIT)?);
-    let mut link = Link::open(state.clone(), args.listen, hello).await?;
+    let mut link = tokio::select! {
+        link = Link::open(state.clone(), args.listen, hello) => link?,
+        _ = interrupt.recv() => return Ok(ExitCode::from(128 + libc::SIGINT as u8)),
+        _ = terminate.recv() => return Ok(ExitCode::from(128 + libc::SIGTERM as u8)),
+    };
 
     let descriptor_limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
     let launcher =

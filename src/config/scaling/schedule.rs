@@ -64,6 +64,8 @@ pub(super) fn profile(field: Field<'_>, base: &Regime, zone: &TimeZone, metrics:
         },
         None => between(&keys, &zone)?,
     };
+    // Google's 0 for "no cap" would read as "off" here.
+    keys.read("max_instances", |field| field.number(1..=i32::MAX.unsigned_abs()))?;
     Ok(Profile {
         name: keys.require("name", "what to call the profile")?.text()?.into(),
         when,

@@ -62,7 +62,7 @@ impl Places {
     /// Made in place: a kill would strand a draft, which no sweep looks for.
     pub fn mark_unfinished(&self, id: &VersionId) -> std::io::Result<fs::File> {
         let mark = self.copy(id).with_extension(UNFINISHED);
-        mark.parent().map_or(Ok(()), crate::store::files::make_folder)?;
+        mark.parent().map_or(Ok(()), crate::files::make_folder)?;
         let file = fs::File::create(mark)?;
         file.sync_all().map(|()| file)
     }

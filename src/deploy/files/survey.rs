@@ -1,6 +1,7 @@
 //! What a deploy would do to a service's data.
 
 use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, bail};
@@ -62,11 +63,7 @@ impl Survey {
         if stranded.is_empty() {
             return Ok(());
         }
-        let declared = service
-            .data
-            .persist
-            .iter()
-            .map(|shared| format!("{}{}", shared.path.display(), if shared.is_folder { "/" } else { "" }));
+        let declared = service.data.persist.iter().map(ToString::to_string);
         let stranded: Vec<_> = stranded.into_iter().take(MOST_SUGGESTIONS).collect();
         let line: Vec<_> = declared.chain(stranded.clone()).map(|path| crate::config::quoted(&path)).collect();
         bail!(
@@ -123,13 +120,24 @@ impl Survey {
         let owner = owner_of(&self.source.service)?;
         let innermost = if is_folder && !seed.exists() { home } else { home.parent().unwrap_or(home) };
         let all = self.places.state.join("persisted");
-        crate::store::files::make_folder(&all)?;
+        crate::files::make_folder(&all)?;
         let missing: Vec<PathBuf> =
             innermost.ancestors().take_while(|folder| !folder.exists()).map(Into::into).collect();
         for folder in missing.iter().rev() {
             std::os::unix::fs::DirBuilderExt::mode(&mut std::fs::DirBuilder::new(), 0o700).create(folder)?;
             owner.map_or(Ok(()), |Owner { uid, gid }| std::os::unix::fs::chown(folder, Some(uid), Some(gid)))?;
         }
-        if seed.exists() && !home.exists() { copy_tree(seed, home, owner, |_| true) } else { Ok(()) }
+        if !seed.exists() || home.exists() {
+            return Ok(());
+        }
+        // The home appears last and whole, since the next deploy takes whatever it finds there.
+        let with = |path: &Path, ending: &str| PathBuf::from(OsString::from_iter([path.as_os_str(), ending.as_ref()]));
+        let draft = with(home, ".idlewake-draft");
+        let _ = std::fs::remove_dir_all(&draft);
+        copy_tree(seed, &draft, owner, |_| true)?;
+        for log in ["-wal", "-journal"].into_iter().filter(|log| with(seed, log).is_file()) {
+            copy_tree(&with(seed, log), &with(home, log), owner, |_| true)?;
+        }
+        Ok(std::fs::rename(draft, home)?)
     }
 }

@@ -29,12 +29,12 @@ pub(in crate::deploy) fn is_cache(path: &Path) -> bool {
 /// By its name, or by SQLite's first bytes.
 pub fn is_database(path: &Path) -> bool {
     let mut start = [0; 16];
-    let is_sqlite = || {
+    let mut is_sqlite = || {
         path.is_file()
             && std::fs::File::open(path).and_then(|mut file| file.read_exact(&mut start)).is_ok()
             && start == *b"SQLite format 3\0"
     };
-    (has_ending(path, &DATABASE_ENDINGS) && !path.ends_with("Thumbs.db") && !path.is_dir()) || { is_sqlite }()
+    (has_ending(path, &DATABASE_ENDINGS) && !path.ends_with("Thumbs.db") && !path.is_dir()) || is_sqlite()
 }
 
 fn has_ending(path: &Path, endings: &[&str]) -> bool {
@@ -58,10 +58,21 @@ fn is_newer(entry: &DirEntry, time: Timestamp) -> bool {
         .is_ok_and(|file| (file.mtime(), file.mtime_nsec()) > time && (file.ctime(), file.ctime_nsec()) > time)
 }
 
+/// An app may unpack or copy a file with its old date, so birth counts too. But in a restored backup all is newborn.
+fn is_written_in(version: &Version, sealed: Timestamp) -> impl Fn(&DirEntry) -> bool {
+    let is_born_late = move |path: &Path| {
+        path.metadata()
+            .and_then(|file| file.created())
+            .is_ok_and(|time| Timestamp::try_from(time).is_ok_and(|time| time > sealed))
+    };
+    let is_restored = is_born_late(&version.pool.service.folder);
+    move |entry| is_newer(entry, sealed) || (!is_restored && is_born_late(entry.path()))
+}
+
 /// Whether anything at or under `path` is the app's own. In the served folder, anything may be.
 pub(super) fn has_written(version: &Version, path: &Path) -> bool {
     match version.sealed {
-        Some(sealed) => files(path, |_| false).any(|entry| is_newer(&entry, sealed)),
+        Some(sealed) => files(path, |_| false).find(is_written_in(version, sealed)).is_some(),
         None => path.exists(),
     }
 }
@@ -74,7 +85,7 @@ pub(super) fn in_copy(places: &Places, homes: &Homes, version: &Version) -> Vec<
     let known: Vec<_> = shared.chain(service.data.per_version.iter().map(|path| service.folder.join(path))).collect();
     let is_skipped = |path: &Path| is_cache(path) || known.iter().any(|known| is_part_of(path, known));
     files(&places.copy(&service.id), is_skipped)
-        .filter(|entry| is_newer(entry, sealed))
+        .filter(is_written_in(version, sealed))
         .map(DirEntry::into_path)
         .collect()
 }

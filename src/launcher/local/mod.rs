@@ -10,13 +10,14 @@ mod ports;
 pub mod spawner;
 mod spawner_link;
 
+use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::bail;
-use dashmap::DashMap;
+use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::net::unix::pipe;
@@ -52,18 +53,18 @@ struct Shared {
     spawner: SpawnerLink,
     ports: Ports,
     /// By the name in the file. Looking a user up can take a network call.
-    accounts: DashMap<String, Option<Account>>,
+    accounts: Mutex<HashMap<String, Option<Account>>>,
 }
 
 impl LocalLauncher {
     pub fn start(settings: Settings) -> io::Result<Self> {
         // Each service's own folder is private. This one lets its user through to it.
-        crate::store::files::make_folder(&settings.data_folder)?;
+        crate::files::make_folder(&settings.data_folder)?;
         Ok(Self(Arc::new(Shared {
             settings,
             spawner: SpawnerLink::start()?,
             ports: Ports::default(),
-            accounts: DashMap::new(),
+            accounts: Mutex::default(),
         })))
     }
 
@@ -104,7 +105,11 @@ impl Launcher for LocalLauncher {
 impl Shared {
     fn account(&self, service: &Service) -> anyhow::Result<Option<Account>> {
         let Some(user) = &service.containment.user else { return Ok(None) };
-        Ok(self.accounts.entry(user.clone()).or_try_insert_with(|| Account::to_become(user))?.clone())
+        let mut accounts = self.accounts.lock();
+        if !accounts.contains_key(user) {
+            accounts.insert(user.clone(), Account::to_become(user)?);
+        }
+        Ok(accounts[user].clone())
     }
 
     async fn run(

@@ -62,7 +62,7 @@ impl Api {
             ("namespace", variable("NOMAD_NAMESPACE")),
             ("region", variable("NOMAD_REGION")),
         ])?;
-        let client = outside::client(Some(trust(address.scheme_str() == Some("https"))?))?;
+        let client = outside::client(trust(address.scheme_str() == Some("https"))?);
         Ok(Self { address, client, headers, scope, turns: Semaphore::new(CALLS_AT_ONCE) })
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,7 +16,7 @@ use super::api::{Allocation, Api, CALL_LIMIT, Job};
 use super::job::{self, Preferences};
 use super::package::Shelf;
 use crate::config::VersionId;
-use crate::store::files::write_whole;
+use crate::files::write_whole;
 use crate::telemetry::{Condition, Raised, Telemetry};
 
 /// Holds what tells this state folder's jobs from all others.
@@ -32,6 +32,7 @@ pub struct Cluster {
     pub(super) log_streams: Semaphore,
     pub(super) view: watch::Sender<View>,
     prefix: String,
+    owner_file: PathBuf,
     telemetry: Arc<Telemetry>,
     /// By job.
     claims: Mutex<HashMap<String, VersionId>>,
@@ -93,6 +94,7 @@ impl Cluster {
             log_streams: Semaphore::new(LOG_STREAMS),
             view: watch::Sender::default(),
             prefix: format!("idlewake-{}-", crate::config::read_text(&file)?.trim()),
+            owner_file: file,
             telemetry,
             claims: Mutex::default(),
             survivors: survivors.into(),
@@ -114,8 +116,14 @@ impl Cluster {
     pub async fn finish(&self) {
         self.claims.lock().clear();
         self.abandon_survivors();
-        if let Err(error) = tokio::time::timeout(CALL_LIMIT, self.tidy()).await.context("no answer in time").flatten() {
-            tracing::warn!("jobs named {}* may be left on Nomad until the next start: {error:#}", self.prefix);
+        match tokio::time::timeout(CALL_LIMIT, self.tidy()).await.context("no answer in time").flatten() {
+            // With no job left, the next proxy need not ask for any.
+            Ok(()) => drop(std::fs::remove_file(&self.owner_file)),
+            Err(error) => tracing::warn!(
+                "jobs named {}* may be left on Nomad until the next start: {error:#}; if the cluster is gone for good, remove {}",
+                self.prefix,
+                self.owner_file.display()
+            ),
         }
     }
 

@@ -2,20 +2,20 @@
 
 mod order;
 
+use std::collections::HashMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::time::{Duration, SystemTime};
 
-use dashmap::DashMap;
 use parking_lot::Mutex;
 use rustls::sign::CertifiedKey;
 use tokio::sync::{Notify, watch};
 
 use super::certificate::Certificate;
 use crate::config::{self, Challenge, duration::show};
+use crate::files::write_whole;
 use crate::routing::{Router, Standing};
-use crate::store::files::write_whole;
 use crate::telemetry::{Condition, Telemetry};
 use order::Authority;
 
@@ -32,9 +32,9 @@ pub(super) struct Acme {
     authority: Authority,
     challenge: Option<Challenge>,
     /// Says which names are ours. With none, no name is.
-    router: Mutex<Option<Arc<Router>>>,
+    router: watch::Sender<Option<Arc<Router>>>,
     folder: PathBuf,
-    names: DashMap<String, Arc<Managed>>,
+    names: Mutex<HashMap<String, Arc<Managed>>>,
     secondary_names: AtomicUsize,
     control: tokio::runtime::Handle,
     telemetry: Arc<Telemetry>,
@@ -74,9 +74,9 @@ impl Acme {
         Self {
             challenge: settings.challenge,
             authority: Authority::new(settings, folder.join("account.json")),
-            router: Mutex::default(),
+            router: watch::Sender::default(),
             folder,
-            names: DashMap::new(),
+            names: Mutex::default(),
             secondary_names: AtomicUsize::new(0),
             control: tokio::runtime::Handle::current(),
             telemetry,
@@ -84,11 +84,11 @@ impl Acme {
     }
 
     pub fn follow(&self, router: Option<Arc<Router>>) {
-        *self.router.lock() = router;
+        self.router.send_replace(router);
     }
 
     fn standing(&self, name: &str) -> Option<Standing> {
-        self.router.lock().clone()?.standing(name)
+        self.router.borrow().as_ref()?.standing(name)
     }
 
     pub fn covers(&self, name: &str) -> bool {
@@ -96,22 +96,23 @@ impl Acme {
     }
 
     pub fn certificate(&self, name: &str) -> Option<Arc<CertifiedKey>> {
-        Some(self.names.get(name)?.state.borrow().valid()?.key.clone())
+        Some(self.names.lock().get(name)?.state.borrow().valid()?.key.clone())
     }
 
     pub fn expiries(&self) -> Vec<(String, SystemTime)> {
         self.names
+            .lock()
             .iter()
-            .filter_map(|entry| Some((entry.key().clone(), entry.state.borrow().certificate.as_ref()?.not_after)))
+            .filter_map(|(name, managed)| Some((name.clone(), managed.state.borrow().certificate.as_ref()?.not_after)))
             .collect()
     }
 
     pub fn http_answer(&self, token: &str) -> Option<String> {
-        self.authority.http_answers.get(token).map(|answer| answer.clone())
+        self.authority.http_answers.lock().get(token).cloned()
     }
 
     pub fn tls_answer(&self, name: &str) -> Option<Arc<CertifiedKey>> {
-        self.authority.tls_answers.get(name).map(|answer| answer.clone())
+        self.authority.tls_answers.lock().get(name).cloned()
     }
 
     /// Holds a handshake while the name's certificate is being ordered.
@@ -125,41 +126,53 @@ impl Acme {
 
     /// From now on the name has a certificate, if it may.
     pub fn manage(self: &Arc<Self>, name: &str) -> Option<Arc<Managed>> {
-        if let Some(managed) = self.names.get(name) {
+        let mut names = self.names.lock();
+        if let Some(managed) = names.get(name) {
             return Some(managed.clone());
         }
         let standing = self.standing(name)?;
         let stored = std::fs::read(self.path(name)).ok().and_then(|pem| Certificate::from_pem(&pem, &pem).ok());
-        let entry = self.names.entry(name.into()).or_try_insert_with(|| {
-            if stored.is_none()
-                && standing == Standing::Secondary
-                && self.secondary_names.fetch_add(1, Relaxed) >= MOST_SECONDARY_NAMES
-            {
-                return Err(());
-            }
-            let managed = Arc::new(Managed {
-                state: watch::Sender::new(State { certificate: stored, backing_off: false }),
-                due: Notify::new(),
-            });
-            self.control.spawn(self.clone().keep_fresh(name.into(), managed.clone()));
-            Ok(managed)
-        });
-        entry.ok().map(|managed| managed.clone())
+        if stored.is_none()
+            && standing == Standing::Secondary
+            && self.secondary_names.fetch_add(1, Relaxed) >= MOST_SECONDARY_NAMES
+        {
+            return None;
+        }
+        let state = watch::Sender::new(State { certificate: stored, backing_off: false });
+        let managed = Arc::new(Managed { state, due: Notify::new() });
+        names.insert(name.into(), managed.clone());
+        self.control.spawn(self.clone().keep_fresh_while_ours(name.into(), managed.clone()));
+        Some(managed)
     }
 
     fn path(&self, name: &str) -> PathBuf {
         self.folder.join(format!("{name}.pem"))
     }
 
-    async fn keep_fresh(self: Arc<Self>, name: String, managed: Arc<Managed>) {
+    /// Its alert ends with it.
+    async fn keep_fresh_while_ours(self: Arc<Self>, name: String, managed: Arc<Managed>) {
+        let mut router = self.router.subscribe();
+        let is_lost =
+            |router: &Option<Arc<Router>>| router.as_ref().and_then(|router| router.standing(&name)).is_none();
+        tokio::select! {
+            biased;
+            _ = router.wait_for(is_lost) => {}
+            () = self.keep_fresh(&name, &managed) => {}
+        }
+        self.names.lock().remove(&name);
+        // A handshake may be waiting.
+        managed.state.send_modify(|state| state.backing_off = true);
+    }
+
+    async fn keep_fresh(&self, name: &str, managed: &Managed) {
         let (mut failures, mut alert) = (0, None);
-        while self.covers(&name) {
+        loop {
             let until_renewal = managed.state.borrow().until_renewal();
             if let Some(wait) = until_renewal {
                 let _ = tokio::time::timeout(wait.min(LONGEST_SLEEP), managed.due.notified()).await;
                 continue;
             }
-            match self.renew(&name).await {
+            match self.renew(name).await {
                 Ok(certificate) => {
                     tracing::info!("got a certificate for {name}");
                     (failures, alert) = (0, None);
@@ -170,7 +183,7 @@ impl Acme {
                     failures += 1;
                     tracing::error!("cannot get a certificate for {name}: {error:#}; trying again in {}", show(wait));
                     alert.get_or_insert_with(|| {
-                        self.telemetry.raise(Condition::Certificate, &name, &format!("{error:#}"))
+                        self.telemetry.raise(Condition::Certificate, name, &format!("{error:#}"))
                     });
                     managed.state.send_modify(|state| state.backing_off = true);
                     tokio::time::sleep(wait).await;
@@ -178,9 +191,6 @@ impl Acme {
                 }
             }
         }
-        self.names.remove(&name);
-        // A handshake may be waiting.
-        managed.state.send_modify(|state| state.backing_off = true);
     }
 
     async fn renew(&self, name: &str) -> anyhow::Result<Certificate> {

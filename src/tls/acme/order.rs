@@ -1,20 +1,21 @@
 //! One order from an ACME authority (RFC 8555), with the answers to its challenges (and RFC 8737).
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, bail};
-use dashmap::DashMap;
 use instant_acme::{
     Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
 };
+use parking_lot::Mutex;
 use rcgen::{CertificateParams, CustomExtension, KeyPair};
 use rustls::sign::CertifiedKey;
 use tokio::sync::OnceCell;
 
 use crate::config::{Acme, Challenge};
-use crate::store::files::write_whole;
+use crate::files::write_whole;
 
 const POLLING: RetryPolicy =
     RetryPolicy::new().initial_delay(Duration::from_millis(200)).timeout(Duration::from_secs(60));
@@ -24,9 +25,9 @@ pub(super) struct Authority {
     account_path: PathBuf,
     account: OnceCell<Account>,
     /// By token.
-    pub http_answers: DashMap<String, String>,
+    pub http_answers: Mutex<HashMap<String, String>>,
     /// By name.
-    pub tls_answers: DashMap<String, Arc<CertifiedKey>>,
+    pub tls_answers: Mutex<HashMap<String, Arc<CertifiedKey>>>,
 }
 
 /// Takes back one order's answer, and no other's, however the order ends.
@@ -34,8 +35,8 @@ struct Posted<'a>(&'a Authority, String);
 
 impl Drop for Posted<'_> {
     fn drop(&mut self) {
-        self.0.http_answers.remove(&self.1);
-        self.0.tls_answers.remove(&self.1);
+        self.0.http_answers.lock().remove(&self.1);
+        self.0.tls_answers.lock().remove(&self.1);
     }
 }
 
@@ -45,8 +46,8 @@ impl Authority {
             settings,
             account_path,
             account: OnceCell::new(),
-            http_answers: DashMap::new(),
-            tls_answers: DashMap::new(),
+            http_answers: Mutex::default(),
+            tls_answers: Mutex::default(),
         }
     }
 
@@ -85,11 +86,12 @@ impl Authority {
         let posted = Posted(self, if kind == Challenge::Http { challenge.token.clone() } else { name.into() });
         match kind {
             Challenge::Http => {
-                _ = self.http_answers.insert(posted.1.clone(), challenge.key_authorization().as_str().into())
+                _ = self.http_answers.lock().insert(posted.1.clone(), challenge.key_authorization().as_str().into())
             }
             Challenge::TlsAlpn => {
                 _ = self
                     .tls_answers
+                    .lock()
                     .insert(posted.1.clone(), proof(name, challenge.key_authorization().digest().as_ref())?)
             }
         }

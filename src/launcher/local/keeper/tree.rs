@@ -107,6 +107,8 @@ impl Tree {
         // Once the app is reaped, its id may be someone else's.
         if self.status.is_none() {
             let _ = kill_process_group(self.app, signal);
+        } else {
+            send(descendants(getpid()).into_iter().filter(|pid| getpgid(Some(*pid)) == Ok(self.app)), signal);
         }
     }
 

@@ -3,8 +3,8 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::Connection;
 use crate::engine::Time;
+use crate::upstream::Connection;
 
 /// Under the shortest common keep-alive timeout: gunicorn's 2 s.
 const IDLE_LIMIT: Duration = Duration::from_millis(1500);

@@ -28,21 +28,41 @@ pub fn waits() -> Result<()> {
         }
     }
     println!();
-    for (proxy, own) in lineup.proxies.iter().zip(waits) {
+    let ideal = (0..ROUNDS).flat_map(ideal_waits).collect();
+    for (name, own) in lineup.proxies.iter().map(|proxy| proxy.name).zip(waits).chain([("ideal", ideal)]) {
         let at = |percent| percentile(own.iter().copied(), percent);
-        println!("{:10} waits p50 {:.1} ms, p99 {:.1} ms, over {} requests", proxy.name, at(50.0), at(99.0), own.len());
+        println!("{name:10} waits p50 {:.1} ms, p99 {:.1} ms, over {} requests", at(50.0), at(99.0), own.len());
     }
     Ok(())
 }
 
-/// The same arrivals and service times for each proxy. A wait is a latency less its service time.
-async fn round(address: SocketAddr, seed: u64) -> Result<Vec<f64>> {
+/// When each request arrives, in seconds, and its service time in milliseconds. The same for each proxy.
+fn arrivals(seed: u64) -> impl Iterator<Item = (f64, u64)> {
     let mean_s = (USUAL_MS as f64 * (1.0 - SLOW_SHARE) + SLOW_MS as f64 * SLOW_SHARE) / 1e3;
-    let (mut random, mut requests, began, mut offset) =
-        (fastrand::Rng::with_seed(seed), tokio::task::JoinSet::new(), Instant::now(), 0.0);
-    while offset < ROUND_S {
-        offset -= (1.0 - random.f64()).ln() * mean_s / (BUSY * f64::from(QUEUEING.instances));
-        let millis = if random.f64() < SLOW_SHARE { SLOW_MS } else { USUAL_MS };
+    let (mut random, mut offset) = (fastrand::Rng::with_seed(seed), 0.0);
+    std::iter::from_fn(move || {
+        (offset < ROUND_S).then(|| {
+            offset -= (1.0 - random.f64()).ln() * mean_s / (BUSY * f64::from(QUEUEING.instances));
+            (offset, if random.f64() < SLOW_SHARE { SLOW_MS } else { USUAL_MS })
+        })
+    })
+}
+
+/// Computed for one queue in order of arrival, with nothing taking any time but the service.
+fn ideal_waits(seed: u64) -> impl Iterator<Item = f64> {
+    let mut free_at = vec![0.0_f64; QUEUEING.instances as usize];
+    arrivals(seed).map(move |(offset, millis)| {
+        free_at.sort_by(f64::total_cmp);
+        let (arrived, starts) = (offset * 1e3, free_at[0].max(offset * 1e3));
+        free_at[0] = starts + millis as f64;
+        starts - arrived
+    })
+}
+
+/// A wait is a latency less its service time.
+async fn round(address: SocketAddr, seed: u64) -> Result<Vec<f64>> {
+    let (mut requests, began) = (tokio::task::JoinSet::new(), Instant::now());
+    for (offset, millis) in arrivals(seed) {
         tokio::time::sleep_until(began + Duration::from_secs_f64(offset)).await;
         requests.spawn(async move {
             let (sent, mut stream, mut reply) =

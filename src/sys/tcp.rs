@@ -19,10 +19,14 @@ pub fn socket(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
     if address.ip().to_canonical().is_loopback() {
-        // Loopback has no congestion, and BBR's model and pacing cost CPU. A machine may forbid the choice.
-        let _ = socket.set_tcp_congestion(b"reno");
+        tune_for_loopback(&socket);
     }
     Ok(socket)
+}
+
+/// Loopback has no congestion, and BBR's model and pacing cost CPU. A machine may forbid the choice.
+pub fn tune_for_loopback(socket: &Socket) {
+    let _ = socket.set_tcp_congestion(b"reno");
 }
 
 /// A socket nearly always has room, so this asks the kernel before it asks the event loop.

@@ -116,6 +116,7 @@ impl Confiner {
             IpAddr::V6(_) if socket.only_v6()? => Ipv6Addr::LOCALHOST.into(),
             IpAddr::V6(_) => Ipv4Addr::LOCALHOST.to_ipv6_mapped().into(),
         };
+        crate::sys::tcp::tune_for_loopback(&socket);
         let bind = |port| socket.bind(&SocketAddr::new(ip, port).into());
         let result = match self.granted.get(&asked.port()) {
             Some(&port) => bind(port),

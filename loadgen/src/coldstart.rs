@@ -189,9 +189,7 @@ impl Findings {
         }
         let answers = requests.join_all().await.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
         ensure!(
-            answers
-                .iter()
-                .any(|(_, answer)| answer.cold.is_some_and(|(timing, _)| timing.thawed == (wake == Wake::Thaw))),
+            answers.iter().any(|(_, answer)| answer.cold.is_some_and(|timing| timing.thawed == (wake == Wake::Thaw))),
             "it was answered with {}, and no process started for it. The start failed (see `idlewake status`), other traffic woke \
              the service first, the proxy answers this path itself (choose another with --path), or server_timing is `never`",
             answers[0].1.status
@@ -205,7 +203,7 @@ impl Findings {
         let warm = warm[WARM_REQUESTS / 2];
 
         let cold: Vec<_> =
-            answers.iter().filter_map(|(total, answer)| Some(Phases::split(*total, answer.cold?.0, warm))).collect();
+            answers.iter().filter_map(|(total, answer)| Some(Phases::split(*total, answer.cold?, warm))).collect();
         for (name, _, spread) in Phases::spreads(&cold).rows() {
             self.samples.entry(format!("{name}_ms")).or_default().push(spread.mean);
         }
@@ -217,11 +215,10 @@ impl Findings {
     }
 }
 
-/// In milliseconds: to the head of a cold response, and to the end of a warm one.
+/// In milliseconds: to the response's head.
 async fn timed(client: &Client, lane: &mut Option<Lane>, timeout: Duration) -> anyhow::Result<(f64, Answer)> {
     let sent = Instant::now();
     let answer = tokio::time::timeout(timeout, client.send(lane)).await.context("no answer came within --timeout")?;
     let answer = answer.map_err(|kind| anyhow!("the request failed ({kind})"))?;
-    let ended = answer.cold.map_or_else(Instant::now, |(_, head)| head);
-    Ok(((ended - sent).as_secs_f64() * 1e3, answer))
+    Ok(((answer.head_came - sent).as_secs_f64() * 1e3, answer))
 }

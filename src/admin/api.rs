@@ -22,7 +22,7 @@ use crate::driver::{Context, Explanation, History, Pool, VersionStatus};
 use crate::engine::Duty;
 use crate::proxy::{ListenAddress, Site, Surroundings, reachable};
 use crate::routing::Client;
-use crate::telemetry::{Entry, Page};
+use crate::telemetry::{Alert, Condition, Entry, Page};
 
 /// How long a follower's request is held when nothing is logged.
 const FOLLOW_WAIT: Duration = Duration::from_secs(30);
@@ -128,6 +128,14 @@ async fn status(
         }
         (None, None) => lineup.all().cloned().collect(),
     };
+    // One about a certificate or a cluster may be about any service.
+    let is_about_another = |alert: &Alert| {
+        !matches!(alert.condition, Condition::Certificate | Condition::ScalingStuck)
+            && target.is_some()
+            && pools.iter().all(|pool| pool.service.id.to_string() != alert.subject)
+    };
+    let mut alerts = admin.context.telemetry.alerts.active();
+    alerts.retain(|alert| !is_about_another(alert));
     Ok(Json(ProjectStatus {
         project: lineup.project.name.clone(),
         folder: lineup.project.folder.clone(),
@@ -135,7 +143,7 @@ async fn status(
         listeners: admin.listeners.clone(),
         tls_listeners: admin.tls_listeners.clone(),
         versions: pools.iter().map(|pool| pool.status()).collect(),
-        alerts: admin.context.telemetry.alerts.active(),
+        alerts,
     }))
 }
 

@@ -16,6 +16,7 @@ use crate::driver::Unavailable;
 use crate::launcher::local::{LocalLauncher, Settings};
 use crate::launcher::{Launch, Launcher, News, Streams};
 use crate::proxy::{ListenAddress, Listeners};
+use crate::server::refuse_root;
 use crate::store::StateFolder;
 use crate::tls::{self, LocalCa};
 use crate::upstream::Address;
@@ -50,6 +51,7 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
         is_healthy &= grade != Grade::Problem;
         writeln!(io::stdout(), "{grade:8} {subject:13} {text}")
     };
+    let is_public = args.listen.iter().any(|address| !address.first().ip().to_canonical().is_loopback());
     for address in args.listen {
         tell("port", port(address, state).await)?;
     }
@@ -76,6 +78,11 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
         Ok(project) => {
             project.warnings.iter().try_for_each(|warning| tell("project", (Grade::Warning, warning.to_string())))?;
             project.services.iter().try_for_each(|service| tell("toolchain", toolchain(service, &launcher)))?;
+            for problem in
+                project.services.iter().filter(|_| is_public).filter_map(|service| refuse_root(service).err())
+            {
+                tell("project", (Grade::Problem, problem.to_string()))?;
+            }
             for pair in project.front.tls.iter().flat_map(|tls| &tls.certificates) {
                 tell(
                     "certificates",

@@ -33,6 +33,8 @@ pub(super) const WAITING_PAGE_DELAY: Duration = Duration::from_secs(1);
 pub(super) struct Cargo {
     pub upload: Upload,
     pub handshake: Option<Box<Handshake>>,
+    /// It is sent again only once, even if it follows its traffic to another version.
+    pub was_resent: bool,
 }
 
 /// When no slot is given, the cargo is left whole.
@@ -59,8 +61,8 @@ pub(super) async fn forward(
     };
     let may_compress = service.traffic.compress && compress::is_accepted(head);
     let looks_at_headers = head.version == Version::HTTP_2 || service.traffic.compress || cargo.handshake.is_some();
-    let mut attempt =
-        Attempt { arrival, repeatable: (head.method.is_idempotent() || head.method == Method::CONNECT) && !streams };
+    let is_safe = head.method.is_idempotent() || head.method == Method::CONNECT;
+    let mut attempt = Attempt { arrival, repeatable: is_safe && !streams && !cargo.was_resent };
     let (mut lease, exchange, status) = loop {
         // The slow paths are boxed to keep this future small.
         let entrance = pool.enter(attempt, &Described { head, inbound })?;
@@ -108,7 +110,7 @@ pub(super) async fn forward(
             }
             (ExchangeError::Closed(Delivery::Written), Some(upload)) if attempt.repeatable => {
                 drop(lease);
-                attempt = Attempt { arrival, repeatable: false };
+                (attempt, cargo.was_resent) = (Attempt { arrival, repeatable: false }, true);
                 Box::pin(tokio::time::sleep(RESEND_PAUSE)).await;
                 upload
             }

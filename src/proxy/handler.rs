@@ -6,9 +6,10 @@ use std::rc::Rc;
 
 use http::header::HOST;
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Response, StatusCode, Version};
+use http::{HeaderName, HeaderValue, Method, Response, StatusCode, Version};
 use http_body_util::BodyExt;
 use hyper::body::Body;
+use idlewake_http1::RequestError;
 
 use super::access::{Account, Served};
 use super::connection::{Activity, Peer};
@@ -48,6 +49,7 @@ pub(super) async fn handle(
     head: &mut Parts,
     body: RequestBody,
 ) -> Response<ResponseBody> {
+    activity.note_request();
     let (site, survey) = (peer.worker.site(), Survey::of(&head.headers));
     let origin = Origin::of(&site, peer, &head.headers, survey);
     let inbound =
@@ -87,6 +89,13 @@ async fn respond<'a>(
     body: RequestBody,
     found: &mut Option<&'a Route>,
 ) -> Result<Response<ResponseBody>, ProxyError> {
+    // No handler would match such a target, and so no login would guard it (RFC 9112, 3.2).
+    match (&head.method, head.uri.path()) {
+        (_, path) if path.starts_with('/') => {}
+        (&Method::OPTIONS, "*") => {}
+        (&Method::CONNECT, _) => return Err(ProxyError::Unsupported),
+        _ => return Err(ProxyError::Unreadable(RequestError::Malformed)),
+    }
     let peer = inbound.peer;
     let (site, host) = (inbound.site, host(inbound, head)?);
     if let Some((tls, port)) =
@@ -138,7 +147,7 @@ async fn respond<'a>(
         }
         _ => {}
     }
-    let mut cargo = Cargo { upload, handshake };
+    let mut cargo = Cargo { upload, handshake, was_resent: false };
     match forward::forward(inbound, head, destination, &mut cargo).await {
         Err(ProxyError::Refused(Refusal::Moved)) => {
             Box::pin(follow(inbound, head, &route.pool.service.id.service, &mut cargo)).await

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use parking_lot::Mutex;
 
-use crate::config::{Driver, Service, Task};
+use crate::config::{Driver, Problem, Service, Task};
 use crate::driver::Context;
 use crate::launcher::Launcher;
 use crate::launcher::local::LocalLauncher;
@@ -25,15 +25,23 @@ pub(super) struct Launchers {
     pub cluster: Mutex<Option<Arc<Cluster>>>,
 }
 
+/// For a proxy that listens beyond loopback.
+pub fn refuse_root(service: &Service) -> Result<(), Problem> {
+    let runs_as_root = match &service.nomad {
+        Some(nomad) => nomad.user.is_none() && nomad.task == Task::Files(Driver::RawExec),
+        None => service.containment.user.is_none() && rustix::process::geteuid().is_root(),
+    };
+    if runs_as_root {
+        let cause = format!("service `{}` would face the network as root", service.id.service);
+        return Err(service.place.problem(cause, "add `user: NAME`, or `user: root` if you mean it"));
+    }
+    Ok(())
+}
+
 impl Launchers {
     pub fn of(&self, service: &Service) -> anyhow::Result<Arc<dyn Launcher>> {
-        let runs_as_root = match &service.nomad {
-            Some(nomad) => nomad.user.is_none() && nomad.task == Task::Files(Driver::RawExec),
-            None => service.containment.user.is_none() && rustix::process::geteuid().is_root(),
-        };
-        if self.is_public && runs_as_root {
-            let cause = format!("service `{}` would face the network as root", service.id.service);
-            return Err(service.place.problem(cause, "add `user: NAME`, or `user: root` if you mean it").into());
+        if self.is_public {
+            refuse_root(service)?;
         }
         self.local.vet(service).with_context(|| service.place.to_string())?;
         Ok(match &service.nomad {

@@ -5,6 +5,8 @@ mod guests;
 mod launchers;
 mod signals;
 
+pub use launchers::refuse_root;
+
 use std::net::SocketAddr;
 use std::path::PathBuf;
 use std::sync::Arc;

@@ -69,6 +69,7 @@ pub(super) struct Exchange {
     spare: Option<Upload>,
     timer: LazyTimer,
     silent_since: Option<Instant>,
+    is_head: bool,
 }
 
 impl Exchange {
@@ -87,7 +88,14 @@ impl Exchange {
         // gRPC servers refuse a request without it.
         request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
         let stage = Stage::Head(Box::pin(connection.sender.try_send_request(request)));
-        Box::new(Self { connection, stage, spare, timer: LazyTimer::default(), silent_since: None })
+        Box::new(Self {
+            connection,
+            stage,
+            spare,
+            timer: LazyTimer::default(),
+            silent_since: None,
+            is_head: outgoing.method() == http::Method::HEAD,
+        })
     }
 
     pub fn poll_head(
@@ -108,7 +116,7 @@ impl Exchange {
                     Fields::Lines(lines) => head
                         .headers
                         .iter()
-                        .filter(|(name, _)| *name != CONTENT_LENGTH)
+                        .filter(|(name, _)| self.is_head || *name != CONTENT_LENGTH)
                         .for_each(|(name, value)| lines.push(name.as_str(), value.as_bytes())),
                 }
                 self.stage = if body.is_end_stream() { Stage::Complete } else { Stage::Body(body) };

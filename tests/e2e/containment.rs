@@ -165,6 +165,9 @@ fn root_must_name_a_user_to_face_the_network() {
     let public = |yaml| Setup::app("", yaml).arguments("--listen 0.0.0.0:0");
     if is_root() {
         assert!(public("").refusal().contains("add `user: NAME`"));
+        let setup = public("");
+        let doctor = setup.command("doctor --listen 0.0.0.0:0").output().unwrap();
+        assert!(String::from_utf8_lossy(&doctor.stdout).contains("add `user: NAME`"));
     }
     public(if is_root() { "user: root" } else { "" }).start().get("/").ok();
 }

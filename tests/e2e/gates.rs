@@ -90,3 +90,21 @@ fn low_priority_paths_are_shed_first() {
     proxy.open("go");
     ordinary.reply().ok();
 }
+
+#[test]
+fn a_target_that_is_no_path_passes_no_login() {
+    let proxy = Proxy::app("", "handlers: [{url: /.*, script: auto, login: admin}]");
+    assert_eq!(["localhost", "*", "http://localhost"].map(|target| get(&proxy, target, &[]).status), [400, 400, 401]);
+}
+
+#[test]
+fn the_password_holds_through_the_wait_for_a_file_that_is_being_built() {
+    let yaml = "build: until [ -e go ]; do sleep 0.01; done; echo made > out/a\npassword: sesame\nhandlers: [{url: /, static_dir: out}]";
+    let proxy = Setup::new("app.yaml", yaml).file("out/b", "").start();
+    let mut client = proxy.connect();
+    // a:sesame
+    client.send("GET /a", &["Authorization: Basic YTpzZXNhbWU="]);
+    assert_eq!(get(&proxy, "/b", &[]).status, 401);
+    proxy.open("go");
+    assert_eq!(client.reply().ok().text(), "made\n");
+}

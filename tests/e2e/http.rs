@@ -188,3 +188,21 @@ fn large_responses_reach_slow_and_leaving_clients_unmixed_and_a_short_one_never_
     assert!(client.read_body(&mut reply).is_err());
     eventually("every slot is free", || proxy.in_flight() == 0);
 }
+
+#[test]
+fn a_broken_response_that_ends_by_closing_is_reset() {
+    let proxy = Proxy::app("", "");
+    let mut client = proxy.connect();
+    client.write("GET /?raw=HTTP/1.1+200+X|Transfer-Encoding:+chunked||4|part| HTTP/1.0\r\n\r\n");
+    let ending = std::io::copy(&mut client.socket(), &mut std::io::sink());
+    assert_eq!(ending.unwrap_err().kind(), std::io::ErrorKind::ConnectionReset);
+}
+
+#[test]
+fn a_refusal_after_a_head_request_has_its_body() {
+    let proxy = Proxy::app("", "");
+    let mut client = proxy.connect();
+    client.send("HEAD /", &[]).head().ok();
+    let reply = client.write("nonsense\r\n\r\n").reply();
+    assert!(reply.status == 400 && !reply.body.is_empty());
+}

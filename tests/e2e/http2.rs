@@ -133,3 +133,42 @@ fn shutdown_says_goodbye_and_finishes_what_is_running() {
     assert_eq!(busy.wait(running).unwrap().status(), 200);
     assert!(proxy.wait_for_exit().success());
 }
+
+#[test]
+fn shutdown_sends_the_last_piece_of_a_response_that_waits_for_its_window() {
+    let mut proxy = Setup::app("", "drain_timeout: 1h").start();
+    let (mut client, idle) = (Http2::connect(&proxy), Http2::connect(&proxy));
+    let mut quiet = proxy.connect();
+    quiet.get("/").ok();
+    let running = client.begin("/?stream=1&ticks=40000&gate=go");
+    proxy.wait_for("GET /?stream=1&ticks=40000&gate=go", 1);
+    signal(proxy.pid(), Signal::TERM);
+    eventually("the grace is over", || idle.is_closed() && quiet.is_closed());
+    proxy.open("go");
+    let mut response = client.wait(running).unwrap();
+    assert_eq!(client.text(response.body_mut()).unwrap().len(), 200_000);
+    assert!(proxy.wait_for_exit().success());
+}
+
+#[test]
+fn our_own_answer_to_head_has_no_body() {
+    let proxy = Proxy::app("", "no_wake: {paths: [/healthz]}");
+    let mut client = Http2::connect(&proxy);
+    let (response, _) = client.send(Request::head("http://localhost/healthz"), true);
+    assert!(client.wait(response).unwrap().body().is_end_stream());
+}
+
+#[test]
+fn queued_uploads_do_not_starve_the_one_that_has_the_slot() {
+    let proxy = Proxy::app("", "max_concurrent_requests: 1");
+    let (mut client, body) = (Http2::connect(&proxy), bytes::Bytes::from(vec![0; 1 << 20]));
+    let (first, mut upload) = client.send(Request::post("http://localhost/env"), false);
+    eventually("it has the slot", || proxy.in_flight() == 1);
+    let mut others: Vec<_> = (0..12).map(|_| client.send(Request::post("http://localhost/env"), false)).collect();
+    others.iter_mut().for_each(|(_, upload)| upload.send_data(body.clone(), true).unwrap());
+    proxy.wait_for_pending(12);
+    upload.send_data(body, true).unwrap();
+    for response in std::iter::once(first).chain(others.into_iter().map(|(response, _)| response)) {
+        assert_eq!(client.wait(response).unwrap().status(), 200);
+    }
+}

@@ -124,3 +124,10 @@ fn on_a_full_disk_requests_go_on_and_changes_are_refused_until_there_is_room() {
         std::fs::read_to_string(state.join("logs/access.log")).unwrap().contains("/after")
     });
 }
+
+#[test]
+fn a_connection_that_gets_only_our_own_answers_is_not_idle() {
+    let proxy = limited("idle_timeout: 1s");
+    let mut client = proxy.connect();
+    holds_for(1500, "it is served", || client.send("GET /", &["Host: nobody.localhost"]).reply().status == 404);
+}

@@ -187,3 +187,13 @@ fn a_missing_metric_and_an_expired_certificate_are_told() {
     proxy.cli("metric default jobs 0");
     assert_eq!(next(), "cleared metric_unavailable default/v1");
 }
+
+#[test]
+fn the_status_of_one_service_has_only_its_own_alerts() {
+    let proxy = Proxy::project("services:\n  bad: {entrypoint: exit 3}\n  good: {entrypoint: ./app}");
+    proxy.cli_error("wake bad");
+    assert_eq!(
+        ["status", "status bad", "status good"].map(|words| proxy.cli(words).contains("start_failed")),
+        [true, true, false]
+    );
+}

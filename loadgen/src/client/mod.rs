@@ -49,17 +49,14 @@ pub enum Protocol {
 pub(crate) struct Answer {
     pub status: u16,
     pub bytes: u64,
-    /// For a cold start: its phases, and when the head came.
-    pub cold: Option<(ColdTiming, Instant)>,
+    pub head_came: Instant,
+    /// If it waited for a start.
+    pub cold: Option<ColdTiming>,
 }
 
 impl Answer {
     fn begin(status: http::StatusCode, headers: &HeaderMap) -> Self {
-        Self {
-            status: status.as_u16(),
-            bytes: 0,
-            cold: ColdTiming::read(headers).map(|timing| (timing, Instant::now())),
-        }
+        Self { status: status.as_u16(), bytes: 0, head_came: Instant::now(), cold: ColdTiming::read(headers) }
     }
 }
 

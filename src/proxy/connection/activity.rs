@@ -28,6 +28,8 @@ enum Wait {
     Request(u64),
     /// For the client to read, after this many writes.
     Reader(u64),
+    /// At shutdown, for HTTP/2 to send what its ended streams have left in its buffers, after this many writes.
+    Flush(u64),
     /// For a slot or for the app. Those waits have limits of their own.
     App,
     /// So has the silence of an upgraded connection, but it does not hold up a shutdown.
@@ -47,6 +49,8 @@ pub(in crate::proxy) struct Activity {
     /// With HTTP/2, the connection's task. Its streams end in other tasks, and frames are no sign of a request.
     multiplexer: Cell<Option<Waker>>,
     is_multiplexed: Cell<bool>,
+    /// Of an HTTP/2 stream: all that it can wait for now, but for its app, is its client's window.
+    is_answered: Cell<bool>,
 }
 
 /// Marks a request as being served, or a tunnel as open, until dropped.
@@ -59,6 +63,15 @@ impl Activity {
 
     pub fn multiplex(&self) {
         self.is_multiplexed.set(true);
+    }
+
+    /// One that we answer ourselves takes no hold, and must put off the idle limit all the same.
+    pub fn note_request(&self) {
+        self.requests.update(|count| count + 1);
+    }
+
+    pub fn note_answer(&self) {
+        self.is_answered.set(true);
     }
 
     fn is_serving(&self) -> bool {
@@ -79,7 +92,7 @@ impl Activity {
 
     fn hold(self: &Rc<Self>, counter: fn(&Self) -> &Cell<u32>) -> Hold {
         counter(self).update(|count| count + 1);
-        self.requests.update(|count| count + 1);
+        self.note_request();
         Hold(self.clone(), counter)
     }
 
@@ -89,11 +102,13 @@ impl Activity {
         self.writes.update(|count| count + u64::from(waits));
     }
 
-    fn wait(&self) -> Wait {
+    fn wait(&self, is_closing: bool) -> Wait {
         match () {
             () if self.write_blocked.get() => Wait::Reader(self.writes.get()),
             () if self.is_serving() => Wait::App,
             () if self.tunnels.get() > 0 => Wait::Tunnel,
+            () if self.is_answered.get() => Wait::Reader(self.writes.get()),
+            () if is_closing && self.is_multiplexed.get() => Wait::Flush(self.writes.get()),
             () if self.receiving.get() && !self.is_multiplexed.get() => Wait::Request(self.requests.get()),
             () => Wait::Idle(self.requests.get()),
         }
@@ -106,14 +121,15 @@ impl Activity {
             if work.as_mut().poll(cx).is_ready() {
                 return Poll::Ready(());
             }
-            let (wait, closing) = (self.wait(), worker.closing_since.get().map(|since| since + CLOSING_GRACE));
-            let limits = worker.limits.get();
+            let closing = worker.closing_since.get().map(|since| since + CLOSING_GRACE);
+            let (wait, limits) = (self.wait(closing.is_some()), worker.limits.get());
             current.take_if(|(earlier, _)| *earlier != wait);
             let mut after = |limit| current.get_or_insert_with(|| (wait, Instant::now())).1 + limit;
             let deadline = match wait {
                 Wait::Idle(_) => Some(closing.unwrap_or_else(|| after(limits.idle_timeout))),
                 Wait::Request(_) => Some(closing.unwrap_or_else(|| after(limits.header_timeout))),
                 Wait::Reader(_) => Some(after(limits.stall_timeout)),
+                Wait::Flush(_) => Some(after(CLOSING_GRACE)),
                 Wait::Tunnel => closing,
                 Wait::App => None,
             };
@@ -159,6 +175,11 @@ impl Watched {
     /// The next write is the last, and the socket is closed right after it. So the two can share a packet.
     pub fn expect_close(&mut self) {
         self.flags = SendFlags::MORE;
+    }
+
+    /// Where an orderly close would be taken for the end of the response.
+    pub fn reset_on_close(&self) {
+        let _ = socket2::SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
     }
 
     /// Sends a response's head, if that is still to go, and then has `write` put some of its body in the socket.

@@ -18,13 +18,12 @@ use hyper_util::rt::TokioIo;
 use super::stream::ClientStream;
 use super::{Activity, Peer};
 use crate::proxy::handler;
+use crate::proxy::response::ResponseBody;
 use crate::upstream::{ExchangeError, RequestBody};
 
 /// Streams that a client may cancel before we have taken them up. A dev server's page reload cancels hundreds.
 const MAX_PENDING_RESETS: usize = 4096;
-/// A request that waits for a slot keeps its window's bytes unread, so the connection's must be several of those.
 const STREAM_WINDOW: u32 = 512 * 1024;
-const CONNECTION_WINDOW: u32 = 4 << 20;
 
 #[derive(Clone)]
 struct Streams {
@@ -60,7 +59,14 @@ pub(super) async fn serve(peer: &Rc<Peer>, stream: ClientStream) {
             false => RequestBody::Streaming(Box::pin(body.map_err(|_| ExchangeError::ClientAborted))),
         };
         // Boxed, since hyper moves a stream's future several times.
-        Box::pin(async move { Ok::<_, Infallible>(handler::handle(&peer, &activity, &mut head, body).await) })
+        Box::pin(async move {
+            let mut response = handler::handle(&peer, &activity, &mut head, body).await;
+            activity.note_answer();
+            if head.method == Method::HEAD {
+                *response.body_mut() = ResponseBody::EMPTY;
+            }
+            Ok::<_, Infallible>(response)
+        })
     });
     let limits = &peer.worker.limits.get();
     let mut builder = http2::Builder::new(streams.clone());
@@ -71,7 +77,8 @@ pub(super) async fn serve(peer: &Rc<Peer>, stream: ClientStream) {
     builder
         .max_pending_accept_reset_streams(MAX_PENDING_RESETS)
         .initial_stream_window_size(STREAM_WINDOW)
-        .initial_connection_window_size(CONNECTION_WINDOW);
+        // Queued requests leave their windows unread, and the one that has a slot must still move.
+        .initial_connection_window_size(STREAM_WINDOW.saturating_mul(limits.max_streams).min(i32::MAX.unsigned_abs()));
     let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
     let mut said_goodbye = false;
     let _ = poll_fn(|cx| {

@@ -62,20 +62,23 @@ impl Gates {
             return Ok(Some(health_of(pool)));
         }
         let login = routing::login_for_app(&pool.service.handlers, head.uri.path());
-        self.admit(inbound, head, login).map(|()| None)
+        // A browser goes on sending it to open paths too.
+        if self.admit(inbound, head, login)? {
+            head.headers.remove(AUTHORIZATION);
+        }
+        Ok(None)
     }
 
-    /// One client's excess, or a stranger's, uses up none of the service's rate.
-    pub fn admit(&self, inbound: &Inbound<'_>, head: &mut Parts, login: Login) -> Result<(), ProxyError> {
-        let client = || client_key(inbound.origin.address);
+    /// Returns whether it has our password. One client's excess, or a stranger's, uses up none of the service's rate.
+    pub fn admit(&self, inbound: &Inbound<'_>, head: &Parts, login: Login) -> Result<bool, ProxyError> {
+        let (client, mut is_right) = (|| client_key(inbound.origin.address), false);
         if let Some(limiter) = &self.per_client {
             limiter.admit(client()).map_err(ProxyError::RateLimited)?;
         }
         if let Some(Password { accepted, guards_all, mistakes }) = &self.password {
             let given =
                 head.headers.get(AUTHORIZATION).and_then(basic_password).map(|given| digest::digest(&SHA256, &given));
-            let is_right =
-                given.is_some_and(|given| accepted.iter().any(|accepted| accepted.as_ref() == given.as_ref()));
+            is_right = given.is_some_and(|given| accepted.iter().any(|accepted| accepted.as_ref() == given.as_ref()));
             if *guards_all || login != Login::Optional {
                 mistakes.peek(client()).map_err(ProxyError::RateLimited)?;
                 if !is_right {
@@ -83,12 +86,9 @@ impl Gates {
                     return Err(if *guards_all { ProxyError::Unauthorized } else { ProxyError::LoginRequired });
                 }
             }
-            // A browser goes on sending it to open paths too.
-            if is_right {
-                head.headers.remove(AUTHORIZATION);
-            }
         }
-        self.per_service.as_ref().map_or(Ok(()), |limiter| limiter.admit(0).map_err(ProxyError::RateLimited))
+        self.per_service.iter().try_for_each(|limiter| limiter.admit(0)).map_err(ProxyError::RateLimited)?;
+        Ok(is_right)
     }
 }
 

@@ -53,7 +53,8 @@ impl Reply {
             None if request.version == Version::HTTP_11 => Framing::Chunked,
             None => Framing::UntilClose,
         };
-        let leaves_body_unread = connection.body != BodyDecoder::Length(0) && matches!(body, ResponseBody::Whole(_));
+        let leaves_body_unread = connection.body != BodyDecoder::Length(0)
+            && (matches!(body, ResponseBody::Whole(_)) || connection.owes_continue || !status.is_success());
         let keeps_alive = terms.keep_alive && framing != Framing::UntilClose && !leaves_body_unread;
         connection.owes_continue = false;
 
@@ -96,7 +97,7 @@ impl Reply {
         if headers.capacity() > request.headers.capacity() {
             request.headers = headers;
         }
-        request.uri = Uri::default();
+        (request.uri, request.method) = (Uri::default(), Method::GET);
 
         let mut is_open = framing != Framing::NoBody;
         if let (ResponseBody::Whole(bytes), true) = (&mut body, is_open) {
@@ -126,7 +127,13 @@ impl Reply {
                 ready!(connection.poll_flush(cx))?;
                 return Poll::Pending;
             };
-            self.pack(frame.transpose().map_err(|_| Broken)?, connection);
+            let Ok(frame) = frame.transpose() else {
+                if self.framing == Framing::UntilClose {
+                    connection.stream.socket().reset_on_close();
+                }
+                return Poll::Ready(Err(Broken));
+            };
+            self.pack(frame, connection);
             self.has_begun = true;
         }
         connection.poll_flush(cx)

@@ -50,7 +50,7 @@ fn an_app_that_listens_on_8080_too_is_served_on_its_port() {
         let _thief = is_taken.then(|| TcpListener::bind(("127.0.0.1", port)));
         proxy.open("go");
         proxy.wait_for_log("| listening");
-        // Another program may take `$PORT` by chance, too, and the app then gets another port in its place.
+        // If `$PORT` is taken, the app gets another port in its place.
         eventually("the decoy is passed over", || {
             proxy.count(Phase::Serving) == 1 && proxy.noted(&format!("decoy {}", port_of(&proxy))) == 0
         });

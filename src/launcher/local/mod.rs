@@ -29,7 +29,7 @@ use crate::telemetry::LineSplitter;
 use accounts::Account;
 pub use accounts::{Owner, owner_of};
 use job::Job;
-use ports::Ports;
+use ports::Promise;
 use spawner_link::SpawnerLink;
 
 const OUTPUT_READ_SIZE: usize = 16 * 1024;
@@ -51,7 +51,6 @@ pub struct Settings {
 struct Shared {
     settings: Settings,
     spawner: SpawnerLink,
-    ports: Ports,
     /// By the name in the file. Looking a user up can take a network call.
     accounts: Mutex<HashMap<String, Option<Account>>>,
 }
@@ -60,12 +59,7 @@ impl LocalLauncher {
     pub fn start(settings: Settings) -> io::Result<Self> {
         // Each service's own folder is private. This one lets its user through to it.
         crate::files::make_folder(&settings.data_folder)?;
-        Ok(Self(Arc::new(Shared {
-            settings,
-            spawner: SpawnerLink::start()?,
-            ports: Ports::default(),
-            accounts: Mutex::default(),
-        })))
+        Ok(Self(Arc::new(Shared { settings, spawner: SpawnerLink::start()?, accounts: Mutex::default() })))
     }
 
     /// Says so now if the service's user could never run it.
@@ -130,9 +124,9 @@ impl Shared {
         self.spawner.request_keeper(&descriptors).await?;
         drop((keepers_end, apps_end));
         // Worked out while the spawner forks.
-        let port = self.ports.promise()?;
+        let port = Promise::of_any_port()?;
         let account = self.account(&launch.service).map_err(io::Error::other)?;
-        let job = Job::new(launch, account, port.number(), &self.settings);
+        let job = Job::new(launch, account, port.number, &self.settings);
         control.set_nonblocking(true)?;
         let mut control = UnixStream::from_std(control)?;
         let (reports, mut orders) = control.split();

@@ -52,7 +52,7 @@ const BROWSER_HEADERS: &[&str] = &[
 pub const SMALL: Scenario = Scenario {
     name: "small",
     body_size: 13,
-    rounds: 7,
+    rounds: 21,
     seconds: 1,
     variants: &[("idlewake", PROXY_CORE, "")],
     peers: 2,
@@ -76,8 +76,8 @@ const LOGGING: [(&str, &str, &str); 3] = [
 
 pub fn all() -> Vec<Scenario> {
     vec![
-        Scenario { rounds: 21, ..SMALL },
-        Scenario { name: "go-peers", rounds: 5, peers: 4, ..SMALL },
+        SMALL,
+        Scenario { name: "go-peers", rounds: 11, peers: 4, ..SMALL },
         Scenario { name: "post", upload_size: 4000, ..SMALL },
         Scenario { name: "browser", body_size: 4000, headers: BROWSER_HEADERS, ..SMALL },
         Scenario { name: "100KB", body_size: 100_000, ..SMALL },
@@ -90,7 +90,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario { name: "static-4KB", is_static: true, peers: 1, body_size: 4000, ..SMALL },
         Scenario { name: "static-1MB", is_static: true, peers: 1, body_size: 1_000_000, connections: 8, ..SMALL },
         Scenario { name: "access-log", logs: true, variants: &LOGGING, ..SMALL },
-        Scenario { name: "5000-connections", connections: 5000, rounds: 3, seconds: 3, ..SMALL },
+        Scenario { name: "5000-connections", connections: 5000, rounds: 7, seconds: 3, ..SMALL },
         Scenario { name: "1000-services", services: 1000, ..SMALL },
         Scenario {
             name: "workers",

@@ -12,7 +12,7 @@ mod settings;
 
 use anyhow::Result;
 use common::{cpu, is_selected, median};
-use lineup::Lineup;
+use lineup::{Lineup, Proxy};
 use scenarios::Scenario;
 
 fn main() -> Result<()> {
@@ -31,35 +31,35 @@ fn main() -> Result<()> {
     Ok(())
 }
 
-#[derive(Clone)]
 struct Round {
     requests: f64,
     /// Microseconds of CPU for each.
     cost: f64,
 }
 
+/// For the latency at half load.
+const LATENCY_ROUNDS: usize = 5;
+
 fn compare(scenario: &Scenario) -> Result<()> {
     let lineup = Lineup::start(scenario)?;
     let proxies = &lineup.proxies;
-    let mut runs = vec![Vec::new(); proxies.len()];
     for proxy in proxies {
         scenario.load(proxy, 1)?;
     }
-    // Many short rounds, each starting with another proxy: a shared machine drifts by a fifth within seconds.
-    for index in
-        (0..scenario.rounds).flat_map(|round| (0..proxies.len()).map(move |turn| (turn + round) % proxies.len()))
-    {
-        let before = cpu(proxies[index].pid)?;
-        let requests = scenario.load(&proxies[index], scenario.seconds)?;
-        let cost = (cpu(proxies[index].pid)? - before) / requests * 1e6;
-        runs[index].push(Round { requests: requests / f64::from(scenario.seconds), cost });
-    }
+    let runs = interleave(proxies, scenario.rounds, |proxy| {
+        let before = cpu(proxy.pid)?;
+        let requests = scenario.load(proxy, scenario.seconds)?;
+        let cost = (cpu(proxy.pid)? - before) / requests * 1e6;
+        Ok(Round { requests: requests / f64::from(scenario.seconds), cost })
+    })?;
     let rates: Vec<_> = runs.iter().map(|own| median(own.iter().map(|round| round.requests))).collect();
     let half_load = rates.iter().copied().fold(f64::MAX, f64::min) / 2.0;
+    let p99s = interleave(proxies, LATENCY_ROUNDS, |proxy| scenario.p99_ms(proxy, half_load))?;
     println!("{}", scenario.name);
-    for ((proxy, own), rate) in proxies.iter().zip(&runs).zip(rates) {
+    for (((proxy, own), rate), p99s) in proxies.iter().zip(&runs).zip(rates).zip(p99s) {
         let ratio = median(own.iter().zip(&runs[0]).map(|(theirs, ours)| theirs.cost / ours.cost));
-        let p99 = scenario.p99_ms(proxy, half_load)?.map(|p99| format!("; p99 {p99:.2} ms at {half_load:.0} a second"));
+        let p99 = p99s.into_iter().collect::<Option<Vec<_>>>().map(median);
+        let p99 = p99.map(|p99| format!("; p99 {p99:.2} ms at {half_load:.0} a second"));
         let cost = median(own.iter().map(|round| round.cost));
         println!(
             "  {:22} {cost:7.1} µs, {ratio:.2} of ours, {rate:.0} a second{}",
@@ -68,4 +68,13 @@ fn compare(scenario: &Scenario) -> Result<()> {
         );
     }
     Ok(())
+}
+
+/// Each proxy's results. Rounds are short, and each starts with another proxy: a shared machine drifts by a fifth within seconds.
+fn interleave<T>(proxies: &[Proxy], rounds: usize, measure: impl Fn(&Proxy) -> Result<T>) -> Result<Vec<Vec<T>>> {
+    let mut results: Vec<_> = proxies.iter().map(|_| Vec::new()).collect();
+    for index in (0..rounds).flat_map(|round| (0..proxies.len()).map(move |turn| (turn + round) % proxies.len())) {
+        results[index].push(measure(&proxies[index])?);
+    }
+    Ok(results)
 }

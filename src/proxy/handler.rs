@@ -41,6 +41,8 @@ pub(super) struct Inbound<'a> {
     /// Drawn for a client that had no cookie to say which version is its own.
     pub new_shard: Cell<Option<Shard>>,
     pub served: Cell<Option<Served>>,
+    /// Against the rate limits. One that waits for a build comes to the gates twice.
+    pub is_counted: Cell<bool>,
 }
 
 pub(super) async fn handle(
@@ -52,8 +54,16 @@ pub(super) async fn handle(
     activity.note_request();
     let (site, survey) = (peer.worker.site(), Survey::of(&head.headers));
     let origin = Origin::of(&site, peer, &head.headers, survey);
-    let inbound =
-        Inbound { site: &site, peer, activity, survey, origin, new_shard: Cell::new(None), served: Cell::new(None) };
+    let inbound = Inbound {
+        site: &site,
+        peer,
+        activity,
+        survey,
+        origin,
+        new_shard: Cell::new(None),
+        served: Cell::new(None),
+        is_counted: Cell::new(false),
+    };
     let mut account = Account::open(&inbound, head);
     let (mut response, refusal) = match respond(&inbound, head, body, &mut account.route).await {
         Ok(response) => (response, None),

@@ -1,7 +1,5 @@
 //! The test app as a gRPC-like server: it speaks HTTP/2 only, echoes the body as it comes, and ends with trailers.
 
-use std::convert::Infallible;
-
 use bytes::Bytes;
 use http::{HeaderMap, HeaderValue, Request, Response};
 use http_body_util::{BodyExt, Empty, combinators::BoxBody};
@@ -18,15 +16,16 @@ pub fn serve(stream: std::net::TcpStream) {
     });
 }
 
-async fn answer(request: Request<Incoming>) -> Result<Response<BoxBody<Bytes, hyper::Error>>, Infallible> {
+async fn answer(request: Request<Incoming>) -> Result<Response<BoxBody<Bytes, hyper::Error>>, &'static str> {
     super::note(&format!("{} {}", request.method(), request.uri().path()));
     let seen = format!("{} {:?}", request.uri(), request.headers());
     let response = Response::builder().header("x-seen", seen).header("x-pid", std::process::id());
-    if request.uri().path() == "/error" {
-        return Ok(response
-            .header("grpc-status", 12)
-            .body(Empty::new().map_err(|never| match never {}).boxed())
-            .unwrap());
+    let empty = Empty::new().map_err(|never| match never {}).boxed();
+    match request.uri().path() {
+        "/error" => return Ok(response.header("grpc-status", 12).body(empty).unwrap()),
+        "/sized" => return Ok(response.header("content-length", 5).body(empty).unwrap()),
+        "/reset" => return Err("the stream is reset"),
+        _ => {}
     }
     let trailers = HeaderMap::from_iter([("grpc-status".parse().unwrap(), HeaderValue::from(0))]);
     Ok(response.body(request.into_body().with_trailers(async { Some(Ok(trailers)) }).boxed()).unwrap())

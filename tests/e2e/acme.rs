@@ -10,6 +10,28 @@ fn free_port() -> u16 {
 }
 
 #[test]
+fn the_alert_for_a_certificate_ends_when_its_name_is_dropped() {
+    // Bound and not listening, so that nothing else can take the port.
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let yaml = |hosts: &str| {
+        format!(
+            "services: {{default: {{entrypoint: ./app, hosts: [{hosts}]}}}}
+tls: {{acme: {{accept_terms: true, directory: 'https://{}/dir', ca_file: ca.pem}}}}",
+            closed.local_addr().unwrap()
+        )
+    };
+    let authority = rcgen::generate_simple_self_signed(["127.0.0.1".into()]).unwrap().cert.pem();
+    let proxy =
+        Setup::new("idlewake.yaml", &yaml("a.example, b.example")).file("ca.pem", &authority).with_tls().start();
+    let subjects = || proxy.status().alerts.into_iter().map(|alert| alert.subject).collect::<Vec<_>>();
+    eventually("both fail", || subjects().len() == 2);
+    proxy.write("idlewake.yaml", &yaml("b.example"));
+    proxy.cli("reload");
+    eventually("one is left", || subjects() == ["b.example"]);
+}
+
+#[test]
 #[ignore = "needs pebble"]
 fn certificates_are_issued_and_renewed_by_either_challenge_for_names_that_route() {
     for challenge in ["challenge: http-01", "challenge: tls-alpn-01", ""] {

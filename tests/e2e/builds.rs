@@ -71,6 +71,29 @@ fn a_build_does_not_outlive_the_proxy() {
 }
 
 #[test]
+fn a_file_that_waited_for_its_build_counts_once_against_a_rate() {
+    let yaml = "build: 'until [ -e go ]; do sleep 0.01; done; mkdir s; echo made > s/file'
+handlers: [{url: /s, static_dir: s}]\nrate_limit: 1/h";
+    let proxy = Proxy::app("", yaml);
+    let (replies, arrived) = std::sync::mpsc::channel();
+    for mut client in [(); 2].map(|()| proxy.begin("/s/file")) {
+        let replies = replies.clone();
+        std::thread::spawn(move || replies.send(client.reply()));
+    }
+    drop(replies);
+    // So the other has been admitted, and waits.
+    assert_eq!(arrived.recv().unwrap().refusal(), (429, "rate_limit"));
+    proxy.open("go");
+    assert_eq!(arrived.recv().unwrap().ok().text(), "made\n");
+}
+
+#[test]
+fn a_build_looks_for_tools_on_the_apps_own_path() {
+    let yaml = "build: 'echo $PATH > made'\nenv_variables: {PATH: '/own:/bin'}";
+    assert_eq!(Proxy::app("", yaml).get("/?file=made").text(), "/own:/bin\n");
+}
+
+#[test]
 fn a_missing_toolchain_is_named() {
     let proxy = Setup::new("app.yaml", "runtime: go122\nenv_variables: {PATH: /nowhere}").file("main.go", "").start();
     assert!(proxy.cli("status").contains("`go` is not on PATH"));

@@ -41,6 +41,12 @@ fn a_host_that_contradicts_the_authority_is_refused() {
 }
 
 #[test]
+fn an_h2c_apps_answer_to_head_keeps_its_length() {
+    let proxy = Proxy::app("--h2c", "protocol: h2c");
+    assert_eq!(proxy.connect().send("HEAD /sized", &[]).head().header("content-length"), Some("5"));
+}
+
+#[test]
 fn a_grpc_like_app_scales_from_zero_and_keeps_its_trailers_and_its_streams() {
     let proxy =
         Proxy::app("--h2c", "protocol: h2c\nbasic_scaling: {max_instances: 1}\nreadiness_check: {path: /ready}");

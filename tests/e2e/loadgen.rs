@@ -78,6 +78,16 @@ fn errors_are_counted_by_kind_and_thresholds_set_the_exit_status() {
 }
 
 #[test]
+fn a_stream_that_the_server_resets_is_an_error_and_is_not_sent_again() {
+    let proxy = Proxy::app("--h2c", "protocol: h2c");
+    proxy.cli("wake default");
+    let app = proxy.version().instances.remove(0).address.unwrap();
+    let output = proxy.try_cli(&format!("load http://{app}/reset --http2 -X POST --rate 20 -d 200ms"));
+    assert!(String::from_utf8_lossy(&output.stdout).contains("protocol: 4"), "{output:?}");
+    assert_eq!(proxy.noted("POST /reset"), 4);
+}
+
+#[test]
 fn mistakes_get_a_clear_message() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("bad.csv"), "offset_s\n1\nx\n").unwrap();

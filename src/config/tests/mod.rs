@@ -50,6 +50,11 @@ fn errors_name_line_cause_and_remedy() {
             4,
             "no effect where rules",
         ),
+        (
+            "entrypoint: x\nautomatic_scaling:\n  profiles:\n  - {name: a, days: mon, from: '08:00', max_instances: 0}",
+            4,
+            "from 1",
+        ),
         ("entrypoint: x\nhttp: false\nstandby: 1", 3, "listens on nothing"),
         ("service: a", 1, "has no entrypoint"),
         ("runtime: go122\nservice: a\nmodule: a", 3, "another name for service"),
@@ -173,4 +178,11 @@ fn rules_that_flap_or_go_one_way_get_a_warning() {
     assert_eq!(warnings(&pair(35)), "");
     assert!(warnings("{metric: latency, above: 1s, add: 1}").contains("only add"));
     assert!(warnings("{metric: memory, below: 1GB, remove: 1}").contains("only remove"));
+}
+
+#[test]
+fn an_image_keeps_its_own_command_beside_a_procfile() {
+    let project =
+        folder(&[("app.yaml", "launcher: nomad\nnomad: {image: 'a:1'}"), ("Procfile", "web: other")]).unwrap();
+    assert_eq!(project.services[0].source.entrypoint, None);
 }

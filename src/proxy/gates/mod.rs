@@ -72,7 +72,8 @@ impl Gates {
     /// Returns whether it has our password. One client's excess, or a stranger's, uses up none of the service's rate.
     pub fn admit(&self, inbound: &Inbound<'_>, head: &Parts, login: Login) -> Result<bool, ProxyError> {
         let (client, mut is_right) = (|| client_key(inbound.origin.address), false);
-        if let Some(limiter) = &self.per_client {
+        let counts = !inbound.is_counted.replace(true);
+        if let Some(limiter) = self.per_client.as_ref().filter(|_| counts) {
             limiter.admit(client()).map_err(ProxyError::RateLimited)?;
         }
         if let Some(Password { accepted, guards_all, mistakes }) = &self.password {
@@ -87,7 +88,9 @@ impl Gates {
                 }
             }
         }
-        self.per_service.iter().try_for_each(|limiter| limiter.admit(0)).map_err(ProxyError::RateLimited)?;
+        if let Some(limiter) = self.per_service.as_ref().filter(|_| counts) {
+            limiter.admit(0).map_err(ProxyError::RateLimited)?;
+        }
         Ok(is_right)
     }
 }

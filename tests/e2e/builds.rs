@@ -1,3 +1,5 @@
+use std::os::unix::fs::PermissionsExt;
+
 use idlewake::driver::VersionState;
 use rustix::process::Signal;
 
@@ -150,6 +152,31 @@ fn ruby_is_bundled() {
         "ruby33",
         &[("config.ru", "run ->(_) { [200, {}, [ENV['GAE_RUNTIME']]] }"), ("Gemfile", "gem 'rack'\ngem 'puma'")],
     );
+}
+
+#[test]
+#[ignore = "needs ruby, bundler, railties and puma"]
+fn rails_runs_several_instances_from_one_folder() {
+    let application = "require 'rails'\nrequire 'action_controller/railtie'
+class App < Rails::Application
+  config.eager_load, config.secret_key_base, config.logger = false, 'x', Logger.new($stdout)
+  routes.append { root to: ->(_) { [200, {}, [Rails.env]] } }
+end";
+    let script = "#!/usr/bin/env ruby\nAPP_PATH = File.expand_path('config/application')\nrequire 'rails/commands'";
+    for entrypoint in ["", "entrypoint: bundle exec bin/rails s -b 127.0.0.1 -p $PORT"] {
+        let setup =
+            Setup::new("app.yaml", &format!("runtime: ruby33\nbasic_scaling: {{max_instances: 2}}\n{entrypoint}"))
+                .file("Gemfile", "gem 'railties'\ngem 'puma'")
+                .file("config.ru", "require_relative 'config/application'\nrun App.initialize!")
+                .file("config/application.rb", application)
+                .file("bin/rails", script);
+        std::fs::set_permissions(setup.folder().join("bin/rails"), PermissionsExt::from_mode(0o755)).unwrap();
+        let proxy = setup.start();
+        for instance in 0..2 {
+            let host = format!("{instance}-dot-v1-dot-default.localhost");
+            assert_eq!(proxy.get_from(&host, "/").ok().text(), "production");
+        }
+    }
 }
 
 #[test]

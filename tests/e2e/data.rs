@@ -51,6 +51,17 @@ fn a_file_that_an_app_unpacks_with_an_old_date_is_data_too() {
 }
 
 #[test]
+fn a_tools_output_is_not_data_but_a_folder_of_the_same_name_may_be() {
+    for (folder, manifest) in [("vendor", "composer.json"), ("build", "build.gradle"), ("target", "pom.xml")] {
+        let proxy = Proxy::project(&project(""));
+        proxy.get(&format!("/?append={folder}/rows.json")).ok();
+        assert!(proxy.cli_error("deploy").contains(&format!("{folder}/rows.json")));
+        proxy.write(manifest, "");
+        proxy.cli("deploy");
+    }
+}
+
+#[test]
 fn a_new_database_is_seeded_with_its_log() {
     let yaml = "service: api\nhandlers: [{url: /, static_dir: .}]\npersist: [rows.db]";
     let proxy =

@@ -7,12 +7,14 @@ pub(super) fn plan(draft: &mut Draft<'_>, given: Option<&str>) -> Planned<Entryp
     let manifest =
         [("Gemfile", "Gemfile.lock"), ("gems.rb", "gems.locked")].into_iter().find(|(gemfile, _)| draft.has(gemfile));
     let bundled = if manifest.is_some() { "bundle exec " } else { "" };
-    let command = match given {
+    let command: String = match given {
         Some(command) => command.into(),
         None if draft.has("bin/rails") => format!("{bundled}bin/rails server --binding {} --port $PORT", draft.host()),
         None if draft.has("config.ru") => format!("{bundled}rackup --host {} --port $PORT", draft.host()),
         None => return Ok(Err("a bin/rails, a config.ru")),
     };
+    let command =
+        if draft.service.variables.values.contains_key("PIDFILE") { command } else { with_own_pid_file(&command) };
     for name in ["RACK_ENV", "RAILS_ENV", "APP_ENV"] {
         draft.set(name, "production");
     }
@@ -36,4 +38,15 @@ pub(super) fn plan(draft: &mut Draft<'_>, given: Option<&str>) -> Planned<Entryp
     draft.set("BUNDLE_WITHOUT", "development:test");
     draft.bin_folders.push(draft.build_folder.join("gems/bin"));
     Ok(Ok(command))
+}
+
+/// Rails will not start while the process in its pid file lives, and all instances share a folder.
+fn with_own_pid_file(command: &str) -> String {
+    let mut words: Vec<_> = command.split(' ').collect();
+    let rails = words.windows(2).position(|pair| pair[0].ends_with("rails") && matches!(pair[1], "server" | "s"));
+    // One that the command gives comes later, and wins.
+    if let Some(index) = rails {
+        words.insert(index + 2, "--pid $TMPDIR/server.pid");
+    }
+    words.join(" ")
 }

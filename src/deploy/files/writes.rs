@@ -14,8 +14,13 @@ use crate::deploy::record::Homes;
 use crate::deploy::versions::Version;
 
 /// What runtimes make again whenever it is missing.
-const CACHES: [&str; 9] =
-    [".git", "__pycache__", "node_modules", ".next", ".cache", ".venv", "venv", ".mypy_cache", "target"];
+const CACHES: [&str; 8] = [".git", "__pycache__", "node_modules", ".next", ".cache", ".venv", "venv", ".mypy_cache"];
+/// Each is a tool's output only beside one of that tool's files. Elsewhere an app may keep its data under such a name.
+const TOOL_FOLDERS: [(&str, &[&str]); 3] = [
+    ("target", &["Cargo.toml", "pom.xml", "build.sbt", "project.clj", "deps.edn"]),
+    ("build", &["build.gradle", "build.gradle.kts"]),
+    ("vendor", &["composer.json"]),
+];
 const CACHE_ENDINGS: [&str; 3] = [".pyc", ".pid", "tmp/cache"];
 const DATABASE_ENDINGS: [&str; 8] = [".db", ".sqlite", ".sqlite3", ".duckdb", ".rdb", "-wal", "-shm", "-journal"];
 const UPLOAD_FOLDERS: [&str; 6] = ["uploads", "upload", "media", "storage", "instance", "data"];
@@ -23,7 +28,12 @@ const RECORD_ENDINGS: [&str; 7] = [".json", ".jsonl", ".ndjson", ".csv", ".pickl
 const NAMED_FILES: usize = 5;
 
 pub(in crate::deploy) fn is_cache(path: &Path) -> bool {
-    CACHES.iter().any(|name| path.ends_with(name)) || has_ending(path, &CACHE_ENDINGS)
+    let is_tools = |(folder, manifests): &(&str, &[&str])| {
+        path.ends_with(folder) && manifests.iter().any(|manifest| path.with_file_name(manifest).is_file())
+    };
+    CACHES.iter().any(|name| path.ends_with(name))
+        || has_ending(path, &CACHE_ENDINGS)
+        || TOOL_FOLDERS.iter().any(is_tools)
 }
 
 /// By its name, or by SQLite's first bytes.

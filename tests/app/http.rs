@@ -174,10 +174,12 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
         _ => [head.as_bytes(), &body].concat(),
     };
     drop(busy);
-    // Head and body go separately, as many servers send them.
-    out.write_all(format!("{fields}content-length: {}\r\n\r\n", body.len()).as_bytes())?;
-    if method != "HEAD" {
-        out.write_all(&body)?;
+    let sized_head = format!("{fields}content-length: {}\r\n\r\n", body.len());
+    let parts = [sized_head.as_bytes(), if method == "HEAD" { b"" } else { &body }];
+    match FLAGS.one_write {
+        true => out.write_all(&parts.concat())?,
+        // As many servers send them.
+        false => parts.iter().try_for_each(|part| out.write_all(part))?,
     }
     Ok(header("connection") != Some("close"))
 }

@@ -54,6 +54,9 @@ struct Flags {
     status: u64,
     #[arg(long)]
     h2c: bool,
+    /// Head and body in one write. An end that came between the two would cut the response, and nothing can repeat that.
+    #[arg(long)]
+    one_write: bool,
     /// One connection at a time.
     #[arg(long)]
     single_threaded: bool,

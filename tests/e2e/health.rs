@@ -58,7 +58,7 @@ fn recycling_never_leaves_the_pool_short() {
 
 #[test]
 fn with_instances_killed_under_load_nothing_repeatable_fails_and_no_post_is_repeated() {
-    let proxy = Proxy::app("", "automatic_scaling: {min_instances: 3, max_instances: 3}");
+    let proxy = Proxy::app("--one-write", "automatic_scaling: {min_instances: 3, max_instances: 3}");
     let done = AtomicBool::new(false);
     let answered_posts = in_parallel(7, |role| {
         if role == 0 {

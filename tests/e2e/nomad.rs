@@ -64,7 +64,7 @@ fn it_scales_over_both_nodes_deploys_and_goes_back_to_zero() {
 #[ignore = "needs nomad, and root"]
 fn a_lost_node_fails_no_safe_request_and_a_lost_server_stops_only_scaling() {
     let cluster = Cluster::start(Kind::Open);
-    let proxy = cluster.setup("entrypoint: ./app\nmanual_scaling: {instances: 4}").start();
+    let proxy = cluster.setup("entrypoint: ./app --one-write\nmanual_scaling: {instances: 4}").start();
     eventually("four serve", || proxy.count(Phase::Serving) == 4);
     assert_eq!(nodes(&proxy).len(), 2);
     let lost = proxy.version().instances[0].node.clone().unwrap();

@@ -15,7 +15,7 @@ use crate::config::{Project, Service};
 use crate::driver::Unavailable;
 use crate::launcher::local::{LocalLauncher, Settings};
 use crate::launcher::{Launch, Launcher, News, Streams};
-use crate::proxy::{ListenAddress, Listeners};
+use crate::proxy::{self, ListenAddress, Listeners};
 use crate::server::refuse_root;
 use crate::store::StateFolder;
 use crate::tls::{self, LocalCa};
@@ -51,7 +51,7 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
         is_healthy &= grade != Grade::Problem;
         writeln!(io::stdout(), "{grade:8} {subject:13} {text}")
     };
-    let is_public = args.listen.iter().any(|address| !address.first().ip().to_canonical().is_loopback());
+    let is_public = args.listen.iter().any(|address| proxy::is_public(address.first()));
     for address in args.listen {
         tell("port", port(address, state).await)?;
     }

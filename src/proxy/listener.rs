@@ -97,9 +97,8 @@ impl Listeners {
         self.sockets.is_empty()
     }
 
-    /// Whether anything listens beyond loopback.
     pub fn is_public(&self) -> bool {
-        self.plain.iter().chain(&self.tls).any(|address| !address.ip().to_canonical().is_loopback())
+        self.plain.iter().chain(&self.tls).copied().any(is_public)
     }
 
     fn add_all(&mut self, wanted: &[ListenAddress], scheme: Scheme) -> anyhow::Result<()> {
@@ -151,6 +150,11 @@ pub fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     socket.bind(&address.into())?;
     socket.listen(BACKLOG)?;
     Ok(socket.into())
+}
+
+/// Whether it listens beyond loopback.
+pub fn is_public(listener: SocketAddr) -> bool {
+    !listener.ip().to_canonical().is_loopback()
 }
 
 /// Where to connect to reach a listener.

@@ -20,6 +20,6 @@ mod statics;
 mod tunnel;
 mod worker;
 
-pub use listener::{ListenAddress, Listeners, listen, reachable};
+pub use listener::{ListenAddress, Listeners, is_public, listen, reachable};
 pub use site::{Site, Surroundings};
 pub use worker::Workers;

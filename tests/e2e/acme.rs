@@ -11,9 +11,7 @@ fn free_port() -> u16 {
 
 #[test]
 fn the_alert_for_a_certificate_ends_when_its_name_is_dropped() {
-    // Bound and not listening, so that nothing else can take the port.
-    let closed = tokio::net::TcpSocket::new_v4().unwrap();
-    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = closed_port();
     let yaml = |hosts: &str| {
         format!(
             "services: {{default: {{entrypoint: ./app, hosts: [{hosts}]}}}}

@@ -91,9 +91,7 @@ fn a_stream_that_the_server_resets_is_an_error_and_is_not_sent_again() {
 fn mistakes_get_a_clear_message() {
     let folder = tempfile::tempdir().unwrap();
     std::fs::write(folder.path().join("bad.csv"), "offset_s\n1\nx\n").unwrap();
-    // Bound and not listening, so that nothing else can take the port.
-    let closed = tokio::net::TcpSocket::new_v4().unwrap();
-    closed.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    let closed = closed_port();
     let closed = format!("http://{}/", closed.local_addr().unwrap());
     for (arguments, message) in [
         (closed.clone(), "check that the server is running"),

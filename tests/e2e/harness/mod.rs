@@ -60,6 +60,13 @@ pub fn process_figure(pid: u32, field: &str) -> u32 {
     idlewake::sys::usage::field(&format!("/proc/{pid}/status"), field).unwrap() as u32
 }
 
+/// Bound and not listening, so that nothing else can take the port.
+pub fn closed_port() -> tokio::net::TcpSocket {
+    let socket = tokio::net::TcpSocket::new_v4().unwrap();
+    socket.bind(([127, 0, 0, 1], 0).into()).unwrap();
+    socket
+}
+
 pub fn is_root() -> bool {
     rustix::process::geteuid().is_root()
 }

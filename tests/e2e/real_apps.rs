@@ -70,7 +70,9 @@ fn django_keeps_every_row_across_deploys_and_rollbacks() {
     let developing = crate::developing::Run::start(&setup, &["python3", "manage.py", "runserver"]);
     assert_eq!(developing.get("/").ok().text(), "0");
     drop(developing);
-    crate::harness::eventually("its proxy has gone", || !setup.folder().join("state/admin.sock").exists());
+    // Its socket goes before its lock does.
+    let is_free = || std::fs::File::open(setup.folder().join("state")).unwrap().try_lock().is_ok();
+    crate::harness::eventually("its proxy has gone", || !setup.folder().join("state/admin.sock").exists() && is_free());
 
     assert!(setup.command("init").output().unwrap().status.success());
     let proxy = setup.start();

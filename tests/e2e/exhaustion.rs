@@ -1,0 +1,1 @@
+//! What apps exhaust, kill or flood does not reach the proxy or other apps.

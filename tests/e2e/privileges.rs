@@ -1,0 +1,1 @@
+//! A root proxy follows no path that an app can change.

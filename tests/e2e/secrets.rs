@@ -1,0 +1,1 @@
+//! Gates and secrets belong to the project, and hold for every version.

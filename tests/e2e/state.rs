@@ -1,0 +1,1 @@
+//! The state folder opens whole, or is refused.

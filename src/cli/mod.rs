@@ -176,7 +176,7 @@ struct Target {
 
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = crate::sys::runtime::builder().build();
     match runtime.map_err(anyhow::Error::from).and_then(|runtime| runtime.block_on(cli.run())) {
         Ok(code) => code,
         // Our reader, such as `head`, has seen enough.
@@ -196,6 +196,11 @@ impl Cli {
     async fn run(self) -> anyhow::Result<ExitCode> {
         let state = self.state.as_deref();
         let admin = AdminClient::find(state);
+        if matches!(self.verb, Verb::Demo(_) | Verb::Serve(_) | Verb::Run(_) | Verb::Host(_)) {
+            crate::sys::runtime::reserve_blocking_thread(&tokio::runtime::Handle::current());
+            // A log that reaches `ulimit -f` is then a failed write, like one on a full disk.
+            crate::sys::signals::survive(libc::SIGXFSZ);
+        }
         match self.verb {
             Verb::Demo(args) => demo::run(args, state).await?,
             Verb::Serve(args) => serve::run(args, state).await?,

@@ -4,6 +4,7 @@
 pub mod listeners;
 pub mod pipes;
 pub mod process;
+pub mod runtime;
 pub mod seccomp;
 pub mod signals;
 pub mod sockets;

@@ -32,6 +32,13 @@ impl AsFd for ChildSignals {
     }
 }
 
+/// Makes a signal do nothing to this process. Unlike an ignored signal, it has its usual effect on programs that we run.
+pub fn survive(signal: libc::c_int) {
+    extern "C" fn do_nothing(_: libc::c_int) {}
+    // SAFETY: the handler touches nothing, so it may run at any moment.
+    unsafe { libc::signal(signal, do_nothing as extern "C" fn(libc::c_int) as libc::sighandler_t) };
+}
+
 /// A child inherits its parent's blocked signals, and an app must start with none.
 pub fn unblock_all() {
     set_mask(&[]);

@@ -46,7 +46,7 @@ fn with_own_pid_file(command: &str) -> String {
     let rails = words.windows(2).position(|pair| pair[0].ends_with("rails") && matches!(pair[1], "server" | "s"));
     // One that the command gives comes later, and wins.
     if let Some(index) = rails {
-        words.insert(index + 2, "--pid $TMPDIR/server.pid");
+        words.insert(index + 2, "--pid $TMPDIR/server-$PORT.pid");
     }
     words.join(" ")
 }

@@ -1,9 +1,17 @@
-//! Writing so that a crash or a second process leaves nothing half done.
+//! Working on files so that a crash leaves nothing half done, and an app's link leads us nowhere.
+
+mod folder;
+mod guarded;
+mod tree;
 
 use std::fs::{self, DirBuilder, File, OpenOptions};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
+
+pub use folder::{Folder, Owner};
+pub use guarded::open_guarded;
+pub use tree::{DEEPEST, Entry, Step, remove_tree, walk};
 
 /// Others may pass through it, to a file that is open to them, but not list it.
 pub fn make_folder(path: &Path) -> io::Result<()> {

@@ -49,6 +49,7 @@ impl Findings {
             Some(companions) => companions,
             None => {
                 let project = Project::load(path)?;
+                crate::cron::check(&project)?;
                 project.services.iter().for_each(|service| self.add_service(service));
                 self.warnings.extend(crate::cron::warnings(&project));
                 Companions { dispatch: project.dispatch, cron: project.cron, warnings: project.warnings }

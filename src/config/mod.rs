@@ -14,14 +14,17 @@ mod handlers;
 mod health;
 mod ignored;
 mod lifecycle;
+mod links;
 mod names;
 mod observing;
 mod placement;
 mod project;
+mod protection;
 mod scaling;
 mod section;
 mod service;
 pub mod size;
+mod snapshot;
 mod source;
 mod text;
 mod traffic;
@@ -45,12 +48,14 @@ pub use names::{Name, VersionId, normalize_host};
 pub use observing::{AccessLog, LogFormat, Observing};
 pub use placement::{Driver, Nomad, Task};
 pub use project::Project;
+pub use protection::Protection;
 pub use scaling::{
     Automatic, Basic, Comparison, CustomMetric, Direction, Metric, Predictive, PredictiveMode, Profile, Reduction,
     Regime, Rule, Scaling, ScalingKind, Step, When,
 };
 pub use section::closest;
 pub use service::Service;
+pub use snapshot::Snapshot;
 pub use source::{Build, Source};
 pub use text::read_text;
 pub use traffic::{Audience, NoWake, PathPattern, Protocol, Rate, Traffic, WaitingPage};

@@ -18,6 +18,8 @@ const PROJECT_KEYS: &[&str] = &["project", "domains", "services", "memory_budget
 #[derive(Clone, Debug)]
 pub struct Project {
     pub name: Name,
+    /// Whether its file gives the name. Otherwise it is the folder's.
+    pub is_named: bool,
     /// Absolute.
     pub folder: PathBuf,
     /// The project file, if there is one. Absolute.
@@ -59,21 +61,18 @@ impl Project {
 
     /// One service of a project file or a service file, whatever state the others are in.
     pub fn load_service(file: &Path, name: &Name) -> Result<Service> {
-        let root = yaml::read(file)?;
-        let Some(services) = Field::root(&root).entries()?.into_iter().find(|field| field.key == "services") else {
-            return Service::from_file(root);
-        };
-        let entry = services.entries()?.into_iter().find(|entry| entry.key.eq_ignore_ascii_case(name.as_str()));
-        listed_service(
-            entry.ok_or_else(|| services.problem(format!("has no `{name}`"), "add it"))?,
-            &project_keys(&root)?,
-        )
+        read_one(file, name, |service, _, _| service)
+    }
+
+    pub fn service(&self, name: &Name) -> Option<&Arc<Service>> {
+        self.services.iter().find(|service| service.id.service == *name)
     }
 
     /// With no service, and every setting at its default.
     pub fn empty(folder: PathBuf) -> Self {
         Self {
             name: Name::of_folder(&folder),
+            is_named: false,
             folder,
             file: None,
             public_versions: false,
@@ -122,10 +121,12 @@ impl Project {
                 "add `services:`, and under it `default: {entrypoint: COMMAND}`",
             )
         })?;
-        let project = Self::assemble(file, listed.into_iter().map(|entry| listed_service(entry, &keys)))?;
+        let project =
+            Self::assemble(file, listed.into_iter().map(|entry| listed_service(entry, &keys, |service, _| service)))?;
         let project = project.with(Companions::in_folder(files::parent(file), Some(&keys))?);
         Ok(Self {
             name: keys.read("project", Field::name)?.unwrap_or(project.name),
+            is_named: keys.get("project").is_some(),
             domains: keys.read("domains", |field| field.list(service::host))?.unwrap_or_default(),
             memory_budget: keys.read("memory_budget", Field::size)?,
             file: file.file_name().map(|name| project.folder.join(name)),
@@ -155,11 +156,34 @@ impl Project {
     }
 }
 
+/// Reads one service, and gives `then` the service, its keys and the project's.
+pub(super) fn read_one<T>(
+    file: &Path,
+    name: &Name,
+    then: impl FnOnce(Service, &Section<'_>, Option<&Section<'_>>) -> T,
+) -> Result<T> {
+    let root = yaml::read(file)?;
+    let Some(services) = Field::root(&root).entries()?.into_iter().find(|field| field.key == "services") else {
+        let root = google::expand_includes(root)?;
+        let keys = Field::root(&root).section(&service::keys())?;
+        return Ok(then(Service::read(&keys, None, None)?, &keys, None));
+    };
+    let entry = services.entries()?.into_iter().find(|entry| entry.key.eq_ignore_ascii_case(name.as_str()));
+    let entry = entry.ok_or_else(|| services.problem(format!("has no `{name}`"), "add it"))?;
+    let project = project_keys(&root)?;
+    listed_service(entry, &project, |service, keys| then(service, keys, Some(&project)))
+}
+
 fn project_keys(root: &yaml::Node) -> Result<Section<'_>> {
     Field::root(root).section(&[PROJECT_KEYS, front::KEYS, observing::KEYS, placement::KEYS, companions::KEYS].concat())
 }
 
-fn listed_service(entry: Field<'_>, project: &Section<'_>) -> Result<Service> {
+/// Gives `then` the service and its keys.
+fn listed_service<T>(
+    entry: Field<'_>,
+    project: &Section<'_>,
+    then: impl FnOnce(Service, &Section<'_>) -> T,
+) -> Result<T> {
     let name = entry.key.parse().map_err(|remedy| entry.problem("cannot name a service", format!("{remedy}")))?;
     let over = entry.section(&[&service::keys()[..], &["file"]].concat())?;
     if let Some(field) = over.get("includes") {
@@ -167,7 +191,7 @@ fn listed_service(entry: Field<'_>, project: &Section<'_>) -> Result<Service> {
     }
     let is_overlaid = entry.entries()?.iter().any(|field| field.key != "file") || project.get("launcher").is_some();
     let Some(field) = over.get("file") else {
-        return Ok(Service { is_overlaid, ..Service::read(&over, Some(name), Some(project))? });
+        return Ok(then(Service { is_overlaid, ..Service::read(&over, Some(name), Some(project))? }, &over));
     };
     let root = google::expand_includes(yaml::read(&field.file()?)?)?;
     let mut base = Field::root(&root).section(&service::keys())?;
@@ -175,7 +199,8 @@ fn listed_service(entry: Field<'_>, project: &Section<'_>) -> Result<Service> {
     if let Some(block) = scaling::BLOCKS.into_iter().find(|block| over.get(block).is_some()) {
         base.retain(|key| key == block || !scaling::BLOCKS.contains(&key));
     }
-    Ok(Service { is_overlaid, ..Service::read(&base.overlaid_with(over), Some(name), Some(project))? })
+    let keys = base.overlaid_with(over);
+    Ok(then(Service { is_overlaid, ..Service::read(&keys, Some(name), Some(project))? }, &keys))
 }
 
 fn clashes(services: &[Arc<Service>]) -> Vec<Problem> {

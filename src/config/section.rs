@@ -13,6 +13,8 @@ use super::{Name, duration};
 
 /// More keys than this are not listed in an error.
 const LONGEST_LIST: usize = 40;
+/// Comparing words takes time and memory by the product of their lengths.
+const LONGEST_MISSPELLING: usize = 256;
 
 /// A map whose keys are all known.
 #[derive(Clone)]
@@ -72,6 +74,11 @@ impl<'a> Section<'a> {
         self
     }
 
+    /// In the order in which they are laid over each other.
+    pub fn fields(&self) -> impl Iterator<Item = Field<'a>> {
+        self.fields.iter().copied()
+    }
+
     pub fn retain(&mut self, keep: impl Fn(&str) -> bool) {
         self.fields.retain(|field| keep(field.key));
     }
@@ -85,6 +92,11 @@ impl<'a> Field<'a> {
     /// Its text, if it has no quotes.
     pub fn plain(self) -> Option<&'a str> {
         if let Value::Scalar { text, is_plain: true } = self.value { Some(text) } else { None }
+    }
+
+    /// Its value, on one line.
+    pub fn to_yaml(self) -> String {
+        self.value.to_yaml()
     }
 
     pub fn is_null(self) -> bool {
@@ -120,6 +132,15 @@ impl<'a> Field<'a> {
             }
             _ => Ok(vec![read(self)?]),
         }
+    }
+
+    /// The items of a list in which each costs much to read.
+    pub fn short_list(self, most: usize) -> Result<Vec<Field<'a>>> {
+        let items = self.list(Ok)?;
+        if items.len() > most {
+            return Err(self.problem(format!("has over {most} items"), "remove or join some"));
+        }
+        Ok(items)
     }
 
     pub fn text(self) -> Result<&'a str> {
@@ -242,6 +263,9 @@ impl<'a> Field<'a> {
 
 /// The candidate that `word` is most likely a misspelling of.
 pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) -> Option<&'a str> {
+    if word.len() > LONGEST_MISSPELLING {
+        return None;
+    }
     let word = word.to_lowercase();
     let scored = candidates
         .into_iter()

@@ -1,13 +1,14 @@
 //! One service: App Engine's `app.yaml`, and our keys.
 
+use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::error::{Place, Problem, Result};
 use super::section::{Field, Section};
 use super::{
-    Containment, Data, ErrorPage, Handler, Health, Lifecycle, Limits, Listen, Name, Nomad, Scaling, Source, Traffic,
-    Variables, VersionId, containment, data, files, google, handlers, health, lifecycle, normalize_host, placement,
-    scaling, source, traffic, variables,
+    Containment, Data, ErrorPage, Handler, Health, Lifecycle, Limits, Listen, Login, Name, Nomad, Protection, Scaling,
+    Source, Traffic, Variables, VersionId, containment, data, files, google, handlers, health, lifecycle,
+    normalize_host, placement, scaling, source, traffic, variables,
 };
 
 const KEYS: &[&str] = &["service", "module", "version", "hosts", "internal", "exclusive", "uses"];
@@ -22,6 +23,10 @@ pub struct Service {
     pub folder: PathBuf,
     /// The files in which its settings stand. Absolute.
     pub setting_files: Vec<PathBuf>,
+    /// The files in which its keys stand. Absolute.
+    pub yaml_files: Vec<PathBuf>,
+    /// Its `env_file`, and the file in which its password stands. Absolute.
+    pub secret_files: Vec<PathBuf>,
     /// Whether a project file gives it keys, so that a service file alone would not describe it.
     pub is_overlaid: bool,
     pub source: Source,
@@ -48,6 +53,8 @@ pub struct Service {
     pub limits: Limits,
     pub traffic: Traffic,
     pub handlers: Vec<Handler>,
+    /// For a deployed version, the project's handlers, if they ask for other logins than its own do. Both hold.
+    pub project_logins: Vec<Handler>,
     pub error_pages: Vec<ErrorPage>,
     /// What is valid, and will not do what was meant.
     pub warnings: Vec<Problem>,
@@ -112,12 +119,44 @@ impl Service {
         scaling::warnings(automatic).into_iter().chain(idle_worker).collect()
     }
 
+    /// Its service file, or else the project file. Absolute.
+    pub fn file(&self) -> PathBuf {
+        self.folder.join(self.place.file.file_name().unwrap_or_default())
+    }
+
+    /// Whether some path asks for a login.
+    pub fn has_login(&self) -> bool {
+        self.handlers.iter().chain(&self.project_logins).any(|handler| handler.login != Login::Optional)
+    }
+
+    /// Whether `other` has new gates or secrets, and can run the program that was built for this one.
+    pub fn differs_only_in_protection(&self, other: &Self) -> bool {
+        let mut same = Protection::of(other).apply_to(self);
+        same.project_logins.clone_from(&other.project_logins);
+        // The files that hold gates and secrets come and go with them.
+        same.setting_files.clone_from(&other.setting_files);
+        same.yaml_files.clone_from(&other.yaml_files);
+        same.secret_files.clone_from(&other.secret_files);
+        same.is_overlaid = other.is_overlaid;
+        // A program has the PATH in it.
+        same == *other && self.variables.values.get("PATH") == other.variables.values.get("PATH")
+    }
+
     pub fn serves_http(&self) -> bool {
         self.containment.listen != Listen::Nothing
     }
 
     /// `listed_as` is the service's key in a project file.
     pub(super) fn read(keys: &Section<'_>, listed_as: Option<Name>, project: Option<&Section<'_>>) -> Result<Self> {
+        Self::read_in(folder_of(&keys.place.file)?, keys, listed_as, project)
+    }
+
+    pub(super) fn read_in(
+        folder: PathBuf,
+        keys: &Section<'_>,
+        listed_as: Option<Name>,
+        project: Option<&Section<'_>>,
+    ) -> Result<Self> {
         let name = match (keys.either("service", "module")?, listed_as) {
             (Some(field), Some(listed)) if field.name()? != listed => {
                 let cause = format!("is `{}`, but the project file lists it as `{listed}`", field.text()?);
@@ -126,7 +165,6 @@ impl Service {
             (Some(field), _) => field.name()?,
             (None, listed) => listed.unwrap_or_else(Name::default_service),
         };
-        let folder = folder_of(&keys.place.file)?;
         let (mut source, handlers) = (Source::read(keys, &folder)?, handlers::read(keys, &folder)?);
         let nomad = Nomad::read(keys, project)?;
         let has_image = nomad.as_ref().and_then(Nomad::image).is_some();
@@ -155,6 +193,9 @@ impl Service {
             error_pages: handlers::error_pages(keys, &folder, &mut warnings)?,
             folder,
             setting_files: setting_files(keys),
+            yaml_files: absolute(keys.fields().flat_map(files_with_keys)),
+            secret_files: secret_files(keys),
+            project_logins: Vec::new(),
             is_overlaid: false,
             data: Data::read(keys)?,
             uses: keys.read("uses", |field| field.list(Field::name))?.unwrap_or_default(),
@@ -186,10 +227,28 @@ impl Service {
 
 fn setting_files(keys: &Section<'_>) -> Vec<PathBuf> {
     let named = FILE_KEYS.iter().filter_map(|key| keys.get(key)?.list(Field::file).ok()).flatten();
-    named
-        .chain([keys.place.file.to_path_buf()])
-        .filter_map(|file| Some(folder_of(&file).ok()?.join(file.file_name()?)))
-        .collect()
+    let pages = keys.get("error_handlers").and_then(|field| field.list(Field::entries).ok()).unwrap_or_default();
+    let pages = pages.into_iter().flatten().filter(|field| field.key == "file");
+    let pages = pages.filter_map(|field| Some(keys.place.file.with_file_name(field.text().ok()?)));
+    absolute(named.chain(pages.filter(|page| page.is_file())).chain([keys.place.file.to_path_buf()]))
+}
+
+/// An included file's variables are merged into the service file's, and keep their own places.
+fn files_with_keys(field: Field<'_>) -> Vec<PathBuf> {
+    let inner = field.entries().unwrap_or_default();
+    inner.iter().chain([&field]).map(|field| field.place.file.to_path_buf()).collect()
+}
+
+/// A key that the project file overrides counts too: its secret is no less of one.
+fn secret_files(keys: &Section<'_>) -> Vec<PathBuf> {
+    let named = keys.layers("env_file").chain(keys.layers("password_file"));
+    let named = named.filter_map(|field| field.list(Field::file).ok()).flatten();
+    absolute(named.chain(keys.layers("password").map(|field| field.place.file.to_path_buf())))
+}
+
+fn absolute(files: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let distinct: BTreeSet<_> = files.collect();
+    distinct.into_iter().filter_map(|file| Some(folder_of(&file).ok()?.join(file.file_name()?))).collect()
 }
 
 pub(super) fn folder_of(file: &Path) -> Result<PathBuf> {

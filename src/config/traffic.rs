@@ -70,7 +70,7 @@ pub enum WaitingPage {
 }
 
 /// So many requests in a period, which may all come at once.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub struct Rate {
     pub count: u32,
     pub period: Duration,

@@ -22,22 +22,37 @@ const RESERVED: &[&str] = &[
     "GAE_VERSION",
 ];
 
+const MOST_FILES: usize = 32;
+
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Variables {
+    /// What the app gets: `secrets`, with `listed` laid over them.
     pub values: BTreeMap<String, String>,
     /// Names to copy from the proxy's own environment.
     pub passed: Vec<String>,
+    /// From `env_file`.
+    pub(super) secrets: BTreeMap<String, String>,
+    /// From `env_variables`.
+    listed: BTreeMap<String, String>,
 }
 
 impl Variables {
     pub(super) fn read(keys: &Section<'_>) -> Result<Self> {
-        let mut values = BTreeMap::new();
-        for file in keys.read("env_file", |field| field.list(Field::file))?.unwrap_or_default() {
-            values.extend(env_file(&file)?);
+        let mut secrets = BTreeMap::new();
+        for item in keys.read("env_file", |field| field.short_list(MOST_FILES))?.unwrap_or_default() {
+            secrets.extend(env_file(&item.file()?)?);
         }
-        values.extend(listed(keys, "env_variables")?);
+        let listed = listed(keys, "env_variables")?;
         let passed = keys.read("pass_env", |field| field.list(|item| settable(item.text()?, item.place)))?;
-        Ok(Self { values, passed: passed.unwrap_or_default() })
+        let mut variables = Self { passed: passed.unwrap_or_default(), listed, ..Self::default() };
+        variables.set_secrets(secrets);
+        Ok(variables)
+    }
+
+    pub(super) fn set_secrets(&mut self, secrets: BTreeMap<String, String>) {
+        self.values = secrets.clone();
+        self.values.extend(self.listed.clone());
+        self.secrets = secrets;
     }
 }
 

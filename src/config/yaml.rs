@@ -36,6 +36,46 @@ pub(super) struct Entry {
     pub node: Node,
 }
 
+impl Value {
+    /// On one line. Text that could be a number or a flag stays without quotes if it had none.
+    pub fn to_yaml(&self) -> String {
+        match self {
+            Self::Null => "null".into(),
+            Self::Scalar { text, is_plain } => {
+                let is_simple = text.chars().all(|c| c.is_ascii_alphanumeric() || "._+-:".contains(c));
+                if *is_plain && is_simple && !text.ends_with([':', '-']) { text.clone() } else { in_quotes(text) }
+            }
+            Self::List(items) => {
+                let items: Vec<_> = items.iter().map(|item| item.value.to_yaml()).collect();
+                format!("[{}]", items.join(", "))
+            }
+            Self::Map(entries) => {
+                let entry = |entry: &Entry| format!("{}: {}", in_quotes(&entry.key), entry.node.value.to_yaml());
+                format!("{{{}}}", entries.iter().map(entry).collect::<Vec<_>>().join(", "))
+            }
+        }
+    }
+
+    /// How many levels of lists and maps lie below it.
+    fn height(&self) -> usize {
+        match self {
+            Self::Null | Self::Scalar { .. } => 0,
+            Self::List(items) => items.iter().map(|item| item.value.height() + 1).max().unwrap_or(0),
+            Self::Map(entries) => entries.iter().map(|entry| entry.node.value.height() + 1).max().unwrap_or(0),
+        }
+    }
+}
+
+/// In double quotes, with an escape for all but printable ASCII.
+pub(super) fn in_quotes(text: &str) -> String {
+    let escaped = |c: char| match c {
+        '"' | '\\' => format!("\\{c}"),
+        ' '..='~' => c.to_string(),
+        _ => format!("\\U{:08x}", u32::from(c)),
+    };
+    format!("\"{}\"", text.chars().map(escaped).collect::<String>())
+}
+
 pub(super) fn read(path: &Path) -> Result<Node> {
     parse(&super::read_text(path)?, Place::file(path))
 }
@@ -112,6 +152,10 @@ impl<'a> Builder<'a> {
                     return Err(place.problem("this alias refers to a value that contains it", "write the value out"));
                 };
                 self.spend(weight, &place)?;
+                if depth + node.value.height() > MAX_DEPTH {
+                    let cause = format!("this alias nests values more than {MAX_DEPTH} levels deep");
+                    return Err(place.problem(cause, "use fewer aliases within aliases"));
+                }
                 return Ok(Some(node));
             }
             _ => return Ok(None),

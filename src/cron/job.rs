@@ -127,7 +127,7 @@ impl Job {
                 return (None, Err(anyhow::anyhow!("its target is not in this project")));
             };
             let pool = lineup.pools[target.service][target.version.unwrap_or(0)].clone();
-            if routing::login_for_app(&pool.service.handlers, url.path()) == Login::Required {
+            if routing::login_for(&pool.service, url.path()) == Login::Required {
                 let cause =
                     anyhow::anyhow!("its path has `login: required`, which cron does not pass; use `login: admin`");
                 return (Some(pool), Err(cause));

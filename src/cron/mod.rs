@@ -13,7 +13,7 @@ use tokio::sync::Notify;
 
 pub use job::{Memory, Run};
 
-use crate::config::{CronJob, Name, Problem, Project};
+use crate::config::{CronJob, Name, Problem, Problems, Project};
 use crate::driver::Context;
 use crate::routing::{Client, Router, Target};
 use crate::store::Table;
@@ -55,13 +55,19 @@ impl Cron {
         Self { context, keeps_schedules, jobs: Mutex::default(), is_closing: Arc::default() }
     }
 
-    /// Takes up these jobs in place of the earlier ones. One that has not changed is left as it is.
-    pub fn follow(&self, wanted: &[CronJob]) -> anyhow::Result<()> {
+    /// Nothing changes until the result is called. That takes up these jobs in place of the earlier ones.
+    pub fn prepare<'a>(&'a self, wanted: &'a [CronJob]) -> anyhow::Result<impl FnOnce() + 'a> {
+        let stored = self.context.database.documents::<Memory>(Table::CronJobs)?;
+        Ok(move || self.follow(wanted, stored))
+    }
+
+    /// A job that has not changed is left as it is.
+    fn follow(&self, wanted: &[CronJob], mut stored: HashMap<String, Memory>) {
         let mut jobs = self.jobs.lock();
         if jobs.iter().map(|job| &job.settings).eq(wanted) {
-            return Ok(());
+            return;
         }
-        let (mut stored, mut twins) = (self.context.database.documents::<Memory>(Table::CronJobs)?, HashMap::new());
+        let mut twins = HashMap::new();
         let mut earlier: HashMap<_, _> = jobs.drain(..).map(|job| (job.key.clone(), job)).collect();
         for settings in wanted {
             let target = settings.target.iter().map(Name::as_str).collect::<Vec<_>>().join(".");
@@ -100,7 +106,6 @@ impl Cron {
             let database = self.context.database.clone();
             tokio::spawn(async move { database.put(Table::CronJobs, key, None::<&Memory>).await });
         }
-        Ok(())
     }
 
     /// No run begins after this. One under way is drained like any request.
@@ -142,6 +147,23 @@ impl Cron {
         });
         run.await.unwrap_or(Err(RunError::Unknown))
     }
+}
+
+/// Refuses the jobs that are aimed at a worker.
+pub fn check(project: &Project) -> Result<(), Problems> {
+    let router = std::cell::LazyCell::new(|| Router::of_files(project));
+    let mut problems = Vec::new();
+    for job in &project.cron {
+        let Some(target) = target_of(job, project, &router) else { continue };
+        let service = &router.offers()[target.service].versions[0];
+        if !service.serves_http() {
+            problems.push(job.place.problem(
+                format!("this job is a request to `{}`, which has `http: false`", service.id.service),
+                "set `target` to a service that takes requests",
+            ));
+        }
+    }
+    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
 }
 
 /// For the jobs that have nowhere to go.

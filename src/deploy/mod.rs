@@ -3,6 +3,7 @@
 //! A change is prepared and tried beside what is running. It takes effect in one step: a write to the database, and then a
 //! new lineup. So a failure changes nothing, and a proxy that is killed comes back on one side of that step or the other.
 
+mod change;
 pub mod files;
 mod handover;
 mod overrides;
@@ -10,37 +11,45 @@ mod record;
 mod release;
 mod reload;
 mod removal;
+mod restore;
+mod settings;
 mod source;
 mod traffic;
 mod versions;
 mod watch;
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail};
+use anyhow::{Context as _, bail, ensure};
 use parking_lot::Mutex;
 
 pub use release::Deployment;
 pub use traffic::TrafficChange;
 
 use crate::build::Builder;
-use crate::config::{Name, Project, Service, closest};
+use crate::config::{Name, Project, Protection, Service, VersionId, closest};
 use crate::driver::{Context, Equipment, Lineup, Overrides, Pool};
 use crate::engine::Duty;
 use crate::routing::Router;
-use crate::store::Table;
+use crate::store::{Row, Table};
 use files::Places;
 use record::Record;
+use settings::Settings;
+use source::Source;
 use versions::{Version, Versions};
 
 /// The rest of the proxy, as a change needs it.
 pub trait Stage: Send + Sync {
     /// Fails if the service could never run here.
     fn equip(&self, project: &Project, service: &Arc<Service>) -> anyhow::Result<Equipment>;
-    /// Takes up a project's own settings, or fails and changes nothing.
-    fn adopt(&self, project: &Project) -> anyhow::Result<()>;
+    /// Does all that can fail in taking up a project's own settings. Nothing changes until the result is called.
+    fn prepare<'a>(&'a self, project: &'a Project) -> anyhow::Result<Box<dyn FnOnce() + Send + 'a>>;
+    /// Calls between services go by this, until the next lineup. Clients see nothing of it.
+    fn preview(&self, lineup: &Lineup);
+    /// Closes the ports that were opened for `uses`, but for those of these services.
+    fn keep_ports(&self, used: &HashSet<Name>);
     /// From now on requests go by this.
     fn publish(&self, lineup: &Lineup);
 }
@@ -73,7 +82,7 @@ impl Fleet {
         source: Option<PathBuf>,
     ) -> anyhow::Result<Arc<Self>> {
         let project = context.lineup().project.clone();
-        stage.adopt(&project)?;
+        stage.prepare(&project)?();
         let fleet = Arc::new(Self {
             places: Places { state: state_folder, project: project.folder.clone() },
             overrides: context.database.documents(Table::Overrides)?.into(),
@@ -87,14 +96,26 @@ impl Fleet {
             source,
         });
         let mut services = BTreeMap::new();
+        let mut stored = fleet.context.database.documents::<Settings>(Table::Settings)?;
+        let mut rows = Vec::new();
         for (name, record) in fleet.context.database.documents::<Record>(Table::Services)? {
+            let settings = stored.remove(&name).unwrap_or_default();
             let name: Name = name.parse()?;
-            services.insert(name.clone(), fleet.restore(&name, record)?);
+            let versions = fleet.restore(&name, record, settings.clone())?;
+            if !versions.record.versions.is_empty() && versions.settings != settings {
+                rows.push(versions.settings_row(&name)?);
+            }
+            services.insert(name, versions);
+        }
+        // A full disk must not keep the proxy down, and the next start works the same settings out again.
+        if let Err(error) = fleet.context.database.write_now(&rows) {
+            tracing::warn!("{error:#}");
         }
         fleet.places.sweep(|service| services.get(service).map(|versions| &versions.record));
         for service in &project.services {
             let versions = services.entry(service.id.service.clone()).or_default();
             versions.check_folder_name(service)?;
+            versions.settings.set_protection(Protection::of(service), None);
             let pool = fleet.new_pool(service.clone(), None, fleet.stored_overrides(&service.id))?;
             fleet.remember_later(&pool);
             versions.set_folder(Some(pool));
@@ -119,7 +140,10 @@ impl Fleet {
         }
         let equipment = Equipment { launcher, ..self.stage.equip(&self.project(), &service)? };
         let pool = Pool::new(service, None, Overrides::default(), equipment, self.context.clone())?;
-        self.services.lock().entry(name.clone()).or_default().set_folder(Some(pool.clone()));
+        let mut versions = Versions::default();
+        versions.settings.set_protection(Protection::of(&pool.service), None);
+        versions.set_folder(Some(pool.clone()));
+        self.services.lock().insert(name.clone(), versions);
         self.publish(&[name]);
         self.builder.provide(&pool);
         Ok(pool)
@@ -164,32 +188,73 @@ impl Fleet {
         Pool::new(service, deployed, overrides, equipment, self.context.clone())
     }
 
-    /// A copy that can no longer be read is kept as a version that cannot run, so that the rest are served.
-    fn restore(&self, name: &Name, record: Record) -> anyhow::Result<Versions> {
+    /// A version whose copy is gone or unreadable is kept as one that cannot run, so that the rest are served.
+    fn restore(&self, name: &Name, record: Record, mut settings: Settings) -> anyhow::Result<Versions> {
+        let project = self.project();
+        let origin = settings.origin.clone();
+        if let Some(service) = project.service(name) {
+            settings.set_protection(Protection::of(service), None);
+        }
+        match restore::read_origin(&project, name, origin.as_deref()) {
+            Ok(Some(protection)) => settings.set_protection(protection, origin.as_deref()),
+            Ok(None) => {}
+            Err(error) => tracing::warn!("{error:#}"),
+        }
         let mut all = Vec::new();
         for deployed in &record.versions {
-            let (id, overrides) = (deployed.id(name), self.stored_overrides(&deployed.id(name)));
+            let id = deployed.id(name);
             let root = self.places.copy(&id);
-            let open = |service| self.new_pool(Arc::new(service), Some(deployed.time), overrides);
-            let file = root.join(&deployed.file);
-            let linked = files::link(&self.places, &record.homes, &root.join(&deployed.folder), None);
-            let read = Project::load_service(&file, name).map_err(anyhow::Error::from);
-            let pool =
-                linked.and(read).and_then(|service| open(Service { id: id.clone(), ..service })).or_else(|error| {
-                    tracing::warn!("{id} cannot run: {error:#}");
-                    open(Service::unreadable(id.clone(), &file, format!("{error:#}"))?)
-                })?;
+            let open = |service| self.new_pool(Arc::new(service), Some(deployed.time), self.stored_overrides(&id));
+            let mut read = || {
+                ensure!(root.is_dir(), "its copy {} is missing", root.display());
+                if !settings.versions.contains_key(&id.version) {
+                    restore::import(&mut settings, &id, deployed, &root)?;
+                }
+                let folder: PathBuf = root.join(&deployed.folder).components().collect();
+                files::link(&self.places, &record.homes, &folder, None)?;
+                restore::service(&settings, &id, &folder)
+            };
+            let pool = read().and_then(open).or_else(|error| {
+                tracing::warn!("{id} cannot run: {error:#}");
+                let stand_in = Service::unreadable(id.clone(), &root.join(&deployed.file), format!("{error:#}"))?;
+                open(settings.protection_of(&id.version).apply_to(&stand_in))
+            })?;
             all.push(Version { pool, sealed: Some(deployed.sealed) });
         }
-        Ok(Versions { record, all, ..Versions::default() })
+        for note in settings.notes(name) {
+            tracing::info!("{note}");
+        }
+        Ok(Versions { record, settings, all, ..Versions::default() })
     }
 
-    /// The one step in which a change takes effect. The caller has the service's turn.
-    async fn commit(&self, name: &Name, versions: Versions) -> anyhow::Result<()> {
-        self.context.database.put(Table::Services, name.to_string(), Some(&versions.record)).await?;
+    fn guard_source(&self, source: Source, versions: &Versions, is_promoted: bool) -> Source {
+        source.joining(&versions.settings, is_promoted)
+    }
+
+    fn add_settings(&self, versions: &mut Versions, source: &Source, id: &VersionId) -> anyhow::Result<()> {
+        source.add_to(&mut versions.settings, &id.version)
+    }
+
+    /// The one step in which a change to one service takes effect. The caller has the service's turn.
+    async fn commit(&self, name: &Name, mut versions: Versions) -> anyhow::Result<()> {
+        versions.settings.versions.retain(|version, _| versions.record.has(version));
+        if versions.record.versions.is_empty() {
+            versions.settings.origin = None;
+        }
+        let record = Row::new(Table::Services, name.to_string(), Some(&versions.record))?;
+        self.context.database.write(vec![record, versions.settings_row(name)?]).await?;
         self.services.lock().insert(name.clone(), versions);
         self.publish(std::slice::from_ref(name));
         Ok(())
+    }
+
+    /// After a change that has failed.
+    fn close_unused_ports(&self) {
+        let mut pools = self.context.pools();
+        pools.retain(|pool| {
+            pool.duty() != Duty::Closed || pool.status().instances.iter().any(|instance| instance.in_flight > 0)
+        });
+        self.stage.keep_ports(&pools.iter().flat_map(|pool| pool.service.uses.clone()).collect());
     }
 
     /// A version can take requests before any are routed to it, and gives them up only once none are.
@@ -199,18 +264,23 @@ impl Fleet {
         let (gaining, others): (Vec<_>, Vec<_>) =
             changed.flat_map(Versions::duties).partition(|(_, duty)| *duty == Duty::Traffic);
 
-        let place: HashMap<_, _> =
-            project.services.iter().enumerate().map(|(index, service)| (&service.id.service, index)).collect();
-        let mut ordered: Vec<_> = services.iter().collect();
-        ordered.sort_by_key(|(name, _)| place.get(name).copied().unwrap_or(usize::MAX));
-        let (offers, pools) = ordered.into_iter().filter_map(|(_, versions)| versions.offer()).unzip();
-        let lineup = Arc::new(Lineup { router: Router::new(&project, offers).into(), project: project.clone(), pools });
+        let lineup = Arc::new(lineup_of(&project, &services));
 
         gaining.iter().for_each(|(pool, duty)| drop(pool.set_duty(*duty)));
         self.context.set_lineup(lineup.clone());
         self.stage.publish(&lineup);
         others.iter().for_each(|(pool, duty)| drop(pool.set_duty(*duty)));
     }
+}
+
+/// The project's services come first, in its order.
+fn lineup_of(project: &Arc<Project>, services: &BTreeMap<Name, Versions>) -> Lineup {
+    let place: HashMap<_, _> =
+        project.services.iter().enumerate().map(|(index, service)| (&service.id.service, index)).collect();
+    let mut ordered: Vec<_> = services.iter().collect();
+    ordered.sort_by_key(|(name, _)| place.get(name).copied().unwrap_or(usize::MAX));
+    let (offers, pools) = ordered.into_iter().filter_map(|(_, versions)| versions.offer()).unzip();
+    Lineup { router: Router::new(project, offers).into(), project: project.clone(), pools }
 }
 
 /// Off the control thread, where starts and deadlines would wait for it.

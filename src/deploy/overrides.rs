@@ -2,18 +2,29 @@
 
 use std::sync::Arc;
 
+use anyhow::ensure;
+
 use super::Fleet;
 use crate::config::VersionId;
-use crate::driver::{Overrides, Pool};
+use crate::driver::{OperationError, Overrides, Pool};
 use crate::engine::{Command, Duty};
 use crate::store::Table;
 
 impl Fleet {
-    /// Returns when the command has taken full effect.
+    /// Returns when the command has taken full effect. It is stored first, so that a failed write changes nothing.
     pub async fn operate(&self, pool: &Arc<Pool>, command: Command) -> anyhow::Result<()> {
-        let done = pool.begin(command).await?;
-        self.remember(pool).await?;
-        Ok(done.await?)
+        pool.built().await.map_err(OperationError::from)?;
+        let alone = self.saving_overrides.lock().await;
+        ensure!(pool.duty() != Duty::Closed, "it has just been replaced or removed; try again");
+        let id = &pool.service.id;
+        let before = self.stored_overrides(id);
+        self.store_overrides(id, pool.overrides_after(command)).await?;
+        let begun = pool.begin(command).await;
+        if begun.is_err() {
+            self.store_overrides(id, before).await?;
+        }
+        drop(alone);
+        Ok(begun?.await?)
     }
 
     pub(super) fn stored_overrides(&self, id: &VersionId) -> Overrides {

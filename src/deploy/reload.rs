@@ -1,163 +1,272 @@
 //! Reading the project's files again, and replacing only what they change.
 
-use std::collections::HashSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::path::PathBuf;
 use std::sync::Arc;
 
-use anyhow::{Context as _, bail, ensure};
-use tokio::task::JoinSet;
+use anyhow::{Context as _, ensure};
 
-use super::handover::{Handover, Standard};
-use super::{Fleet, Report, on_disk};
-use crate::config::{Name, Project, Service};
+use super::change::{Change, Replacement};
+use super::handover::Standard;
+use super::source::Source;
+use super::versions::Versions;
+use super::{Fleet, Report, lineup_of, on_disk, restore};
+use crate::config::{Name, Project, Protection, Service};
 use crate::driver::{Pool, Unavailable};
 use crate::engine::Duty;
-use crate::telemetry::Kind;
+
+/// What a reload has read.
+struct Files {
+    project: Arc<Project>,
+    /// The gates and secrets of services that were deployed from elsewhere, with the file that each was read from.
+    foreign: BTreeMap<Name, (PathBuf, Protection)>,
+    warnings: Report,
+}
 
 impl Fleet {
     pub async fn reload(self: &Arc<Self>) -> anyhow::Result<Report> {
         self.renew(&mut HashSet::new(), Standard::Sound).await
     }
 
-    /// The services that were `edited` are replaced even if their settings are as before. That is emptied, unless the files are refused.
+    /// The services in `edited` are replaced even if their settings are as before. Success empties that set.
     pub(super) async fn renew(
         self: &Arc<Self>,
         edited: &mut HashSet<Name>,
         standard: Standard,
     ) -> anyhow::Result<Report> {
         let _alone = self.reloading.lock().await;
-        let source = self.source.clone().context("this proxy has no files to read")?;
-        let project = on_disk(move || Ok(Arc::new(Project::load(&source)?))).await.context("nothing has changed")?;
-        let changed = self.vet_changes(&project, edited).context("nothing has changed")?;
-        edited.clear();
-        let before = std::mem::replace(&mut *self.project.lock(), project.clone());
-
-        let news = project.warnings.iter().filter(|warning| !before.warnings.contains(warning));
-        let mut report: Report = news.map(|warning| format!("warning: {warning}")).collect();
-        let listed: HashSet<_> = project.services.iter().map(|service| &service.id.service).collect();
-        let removed = before.services.iter().map(|service| &service.id.service).filter(|name| !listed.contains(name));
-        let mut changes: Vec<_> = removed.map(|name| (name.clone(), None)).collect();
-        for service in changed {
-            let overrides = self.stored_overrides(&service.id);
-            let pool = self.new_pool(service, None, overrides)?;
-            self.builder.provide(&pool);
-            changes.push((pool.service.id.service.clone(), Some(pool)));
-        }
-
-        // Whatever needs no trial goes in one step.
-        let (mut at_once, mut replaced, mut trials) = (Vec::new(), Vec::new(), JoinSet::new());
-        for (name, new) in changes {
-            let mut services = self.services.lock();
-            let versions = services.entry(name.clone()).or_default();
-            if versions.turn.try_lock().is_ok() && needs_no_trial(versions.folder(), new.as_ref()) {
-                report.push(self.outcome(&name, versions.folder(), new.as_ref()));
-                replaced.extend(versions.set_folder(new));
-                at_once.push(name);
-            } else {
-                trials.spawn(self.clone().replace(name, new, standard));
-            }
-        }
-        self.publish(&at_once);
-        replaced.iter().for_each(|pool| drop(pool.set_duty(Duty::Closed)));
-
-        let mut has_failed = false;
-        for outcome in trials.join_all().await {
-            has_failed |= outcome.is_err();
-            report.push(outcome.unwrap_or_else(|error| format!("{error:#}")));
-        }
-        if has_failed {
-            bail!("{}", report.join("\n"));
-        }
-        Ok(if report.is_empty() { vec!["reloaded; no service has changed".into()] } else { report })
-    }
-
-    /// Returns the services that need a new pool.
-    fn vet_changes(&self, project: &Project, edited: &HashSet<Name>) -> anyhow::Result<Vec<Arc<Service>>> {
-        let name = &self.context.project;
-        ensure!(
-            project.name == *name,
-            "the project is now called `{}`, and was `{name}`; restart the proxy for that",
-            project.name
-        );
-        let (services, mut changed) = (self.services.lock(), Vec::new());
-        for service in &project.services {
-            let versions = services.get(&service.id.service);
-            versions.iter().try_for_each(|versions| versions.check_folder_name(service))?;
-            // What failed is tried again, unless its file says that it cannot work.
-            let is_current = |pool: &&Arc<Pool>| {
-                pool.service == *service
-                    && pool.failed_change.lock().is_none()
-                    && (pool.obstacle().is_none() || service.source.obstacle.is_some())
-            };
-            if edited.contains(&service.id.service)
-                || versions.and_then(|versions| versions.folder()).filter(is_current).is_none()
-            {
-                self.stage.equip(project, service)?;
-                changed.push(service.clone());
-            }
-        }
-        self.stage.adopt(project)?;
-        Ok(changed)
-    }
-
-    async fn replace(
-        self: Arc<Self>,
-        name: Name,
-        new: Option<Arc<Pool>>,
-        standard: Standard,
-    ) -> anyhow::Result<String> {
-        let built = if let Some(pool) = &new { pool.built().await.err() } else { None };
-        let (_turn, versions) = self.take_turn(&name).await;
-        let old = versions.folder();
-        let swap = async {
-            let outcome = self.outcome(&name, old, new.as_ref());
-            self.services.lock().entry(name.clone()).or_default().set_folder(new.clone());
-            self.publish(std::slice::from_ref(&name));
-            old.iter().for_each(|old| drop(old.set_duty(Duty::Closed)));
-            outcome
-        };
-        let (Some(old), Some(new)) = (old, &new) else { return Ok(swap.await) };
+        let mut change = Change::default();
         let attempt = async {
-            if let Some(cause) = built.filter(|cause| !matches!(cause, Unavailable::OnlyStatic)) {
-                bail!("{} cannot run: {cause}", new.service.id);
+            let files = self.read_files().await?;
+            let adopt = self.stage.prepare(&files.project)?;
+            self.plan_folders(&mut change, &files.project, edited)?;
+            for replacement in &change.replacements {
+                replacement.built().await?;
             }
-            if old.overrides().is_stopped || old.pause_if_empty() {
-                return Ok(swap.await);
-            }
-            let (pools, mut outcome) = (vec![old.clone()], String::new());
-            let handover =
-                Handover { serving: pools.clone(), leaving: pools, coming: vec![(new.clone(), 1.0)], standard };
-            let commit = async {
-                outcome = swap.await;
-                Ok(())
-            };
-            handover.run(async { Ok(()) }, commit).await.map(|()| outcome)
+            self.plan_services(&mut change, &files).await?;
+            let outcomes = self.carry_out(&change, &files.project, standard, adopt).await?;
+            anyhow::Ok((files.warnings, outcomes))
         };
-        attempt.await.map_err(|error| {
-            drop(new.set_duty(Duty::Closed));
-            *old.failed_change.lock() = Some(format!("{error:#}"));
-            error.context(format!("`{name}` is left as it was"))
-        })
+        let (mut report, outcomes) = match attempt.await {
+            Ok(done) => done,
+            Err(error) => return Err(self.abandon(&change, error).await.context("nothing has changed")),
+        };
+        edited.clear();
+        for pool in self.context.lineup().all() {
+            pool.failed_change.lock().take();
+        }
+        if outcomes.is_empty() {
+            report.push("reloaded; no service has changed".into());
+        }
+        report.extend(outcomes);
+        report.extend(self.services.lock().iter().flat_map(|(name, versions)| versions.settings.notes(name)));
+        Ok(report)
     }
 
-    /// Just before `new` takes the place of `old`.
-    fn outcome(self: &Arc<Self>, name: &Name, old: Option<&Arc<Pool>>, new: Option<&Arc<Pool>>) -> String {
-        let Some(new) = new else { return format!("`{name}` is no longer served from the folder") };
-        old.iter().filter(|old| old.service.id == new.service.id).for_each(|old| new.adopt(old.overrides()));
-        self.remember_later(new);
-        let verb = if old.is_some() { "is replaced" } else { "is added" };
-        new.note(Kind::Release, &format!("{verb}, as its files now say"));
-        match old.filter(|old| old.traffic() == 0.0) {
-            Some(_) => format!("{} {verb}, but has no traffic; `idlewake deploy` releases the change", new.service.id),
-            None => format!("{} {verb}", new.service.id),
+    /// Gives a service's other versions the gates and secrets that a deploy has brought, so that no rollback opens it.
+    pub(super) async fn spread_gates(self: &Arc<Self>, source: &Source) -> Report {
+        let name = &source.service.id.service;
+        let mut report = Report::from_iter(source.note());
+        if self.versions(name).is_ok_and(|versions| versions.outdated().is_empty()) {
+            return report;
         }
+        let _alone = self.reloading.lock().await;
+        let mut change = Change::default();
+        let attempt = async {
+            let project = self.project();
+            let (turn, mut versions) = self.take_turn(name).await;
+            change.turns.push(turn);
+            self.plan_protection(&mut change, &project, &mut versions)?;
+            change.services.insert(name.clone(), versions);
+            self.carry_out(&change, &project, Standard::Sound, || {}).await
+        };
+        if let Err(error) = attempt.await {
+            let error = self.abandon(&change, error).await;
+            report.push(format!("warning: other versions have their old gates and secrets until a reload: {error:#}"));
+        }
+        report
+    }
+
+    async fn read_files(&self) -> anyhow::Result<Files> {
+        let source = self.source.clone().context("this proxy has no files to read")?;
+        let before = self.project();
+        let origin = |(name, versions): (&Name, &Versions)| Some((name.clone(), versions.settings.origin.clone()?));
+        let origins: Vec<_> = self.services.lock().iter().filter_map(origin).collect();
+        on_disk(move || {
+            let project = Arc::new(Project::load(&source)?);
+            ensure!(
+                project.name == before.name,
+                "the project is now called `{}`, and was `{}`; restart the proxy for that",
+                project.name,
+                before.name
+            );
+            let news = project.warnings.iter().filter(|warning| !before.warnings.contains(warning));
+            let mut warnings: Report = news.map(|warning| format!("warning: {warning}")).collect();
+            let mut foreign = BTreeMap::new();
+            for (name, origin) in origins {
+                match restore::read_origin(&project, &name, Some(&origin)) {
+                    Ok(read) => foreign.extend(read.map(|protection| (name, (origin, protection)))),
+                    Err(error) => warnings.push(format!("warning: {error:#}")),
+                }
+            }
+            Ok(Files { project, foreign, warnings })
+        })
+        .await
+    }
+
+    /// Plans the versions that are served from the folder, and begins their builds. It takes no turn, as builds are long.
+    fn plan_folders(&self, change: &mut Change, project: &Project, edited: &HashSet<Name>) -> anyhow::Result<()> {
+        let services = self.services.lock().clone();
+        for (name, versions) in &services {
+            if versions.folder().is_some() && project.service(name).is_none() {
+                change.replacements.push(Replacement {
+                    service: name.clone(),
+                    old: versions.folder().cloned(),
+                    new: None,
+                });
+            }
+        }
+        let mut unbuilt = Vec::new();
+        for service in &project.services {
+            let name = &service.id.service;
+            let versions = services.get(name).cloned().unwrap_or_default();
+            versions.check_folder_name(service)?;
+            let unedited = versions.folder().filter(|_| !edited.contains(name));
+            if unedited.is_some_and(|old| is_current(old, service)) {
+                continue;
+            }
+            let equipment = self.stage.equip(project, service)?;
+            let overrides = self.stored_overrides(&service.id);
+            let new = Pool::new(service.clone(), None, overrides, equipment, self.context.clone())?;
+            unbuilt.push((new.clone(), unedited.cloned()));
+            change.replacements.push(Replacement {
+                service: name.clone(),
+                old: versions.folder().cloned(),
+                new: Some(new),
+            });
+        }
+        for (new, old) in unbuilt {
+            self.provide(&new, old.as_deref());
+        }
+        Ok(())
+    }
+
+    /// Takes the turn of each service that changes, and plans its deployed versions.
+    async fn plan_services(&self, change: &mut Change, files: &Files) -> anyhow::Result<()> {
+        let folders: BTreeMap<_, _> = change
+            .replacements
+            .iter()
+            .map(|replacement| (replacement.service.clone(), replacement.new.clone()))
+            .collect();
+        let names: BTreeSet<_> = self.services.lock().keys().chain(folders.keys()).cloned().collect();
+        for name in names {
+            let (turn, before) = self.take_turn(&name).await;
+            let mut after = before.clone();
+            if let Some(service) = files.project.service(&name) {
+                after.check_folder_name(service)?;
+                after.settings.set_protection(Protection::of(service), None);
+            } else if let Some((origin, protection)) = files.foreign.get(&name)
+                && before.settings.origin.as_ref() == Some(origin)
+            {
+                after.settings.set_protection(protection.clone(), Some(origin));
+            }
+            if let Some(new) = folders.get(&name) {
+                after.set_folder(new.clone());
+            }
+            let has_new_pools = self.plan_protection(change, &files.project, &mut after)?;
+            if has_new_pools || folders.contains_key(&name) || after.settings != before.settings {
+                change.turns.push(turn);
+                change.services.insert(name, after);
+            }
+        }
+        Ok(())
+    }
+
+    /// Replaces each pool in `versions` whose gates or secrets are not those in its settings. Returns whether any was.
+    fn plan_protection(&self, change: &mut Change, project: &Project, versions: &mut Versions) -> anyhow::Result<bool> {
+        let outdated = versions.outdated();
+        for (index, service) in &outdated {
+            let old = versions.all[*index].pool.clone();
+            let equipment = self.stage.equip(project, service)?;
+            let new = Pool::new(service.clone(), old.deployed, old.overrides(), equipment, self.context.clone())?;
+            if old.duty() == Duty::Barred {
+                drop(new.set_duty(Duty::Barred));
+            }
+            self.provide(&new, Some(&old));
+            versions.all[*index].pool = new.clone();
+            change.replacements.push(Replacement {
+                service: service.id.service.clone(),
+                old: Some(old),
+                new: Some(new),
+            });
+        }
+        Ok(!outdated.is_empty())
+    }
+
+    /// A pool that differs from `old` only in gates and secrets runs the same program, with no build.
+    fn provide(&self, new: &Arc<Pool>, old: Option<&Pool>) {
+        let same = old.filter(|old| old.service.differs_only_in_protection(&new.service));
+        match same.and_then(Pool::program) {
+            Some(program @ (Ok(_) | Err(Unavailable::OnlyStatic))) => new.open(program.clone()),
+            _ => self.builder.provide(new),
+        }
+    }
+
+    /// Tries the change, and commits it. Nothing can fail after the write to the database.
+    async fn carry_out(
+        self: &Arc<Self>,
+        change: &Change,
+        project: &Arc<Project>,
+        standard: Standard,
+        adopt: impl FnOnce(),
+    ) -> anyhow::Result<Report> {
+        let preview = |ready: &[&Name]| {
+            let mut services = self.services.lock().clone();
+            services.extend(ready.iter().filter_map(|&name| Some((name.clone(), change.services.get(name)?.clone()))));
+            self.stage.preview(&lineup_of(project, &services));
+        };
+        change.try_out(standard, preview).await?;
+        let _no_commands = self.saving_overrides.lock().await;
+        let mut rows = Vec::new();
+        for (name, versions) in change.services.iter().filter(|(_, versions)| !versions.record.versions.is_empty()) {
+            rows.push(versions.settings_row(name)?);
+        }
+        self.context.database.write(rows).await?;
+
+        adopt();
+        *self.project.lock() = project.clone();
+        let mut report = Report::new();
+        for replacement in &change.replacements {
+            report.push(replacement.announce(!change.services[&replacement.service].record.versions.is_empty()));
+            let Some(new) = &replacement.new else { continue };
+            if let Some(old) = replacement.old.as_ref().filter(|old| old.service.id == new.service.id) {
+                new.adopt(old.overrides());
+            }
+            self.remember_later(new);
+        }
+        self.services.lock().extend(change.services.clone());
+        self.publish(&change.services.keys().cloned().collect::<Vec<_>>());
+        for old in change.replacements.iter().filter_map(|replacement| replacement.old.as_ref()) {
+            drop(old.set_duty(Duty::Closed));
+        }
+        Ok(report)
+    }
+
+    /// Puts everything back as it was, and passes the cause on.
+    async fn abandon(&self, change: &Change, cause: anyhow::Error) -> anyhow::Error {
+        self.stage.preview(&self.context.lineup());
+        change.abandon().await;
+        let paused = change.replacements.iter().filter(|replacement| {
+            change.services.contains_key(&replacement.service)
+                && replacement.old.as_ref().is_some_and(|old| old.duty() == Duty::Paused)
+        });
+        self.publish(&paused.map(|replacement| replacement.service.clone()).collect::<Vec<_>>());
+        self.close_unused_ports();
+        cause
     }
 }
 
-/// If so, `old` starts nothing more.
-fn needs_no_trial(old: Option<&Arc<Pool>>, new: Option<&Arc<Pool>>) -> bool {
-    let works = |pool: &Pool| pool.program().is_some() && pool.obstacle().is_none();
-    match (old, new) {
-        (Some(old), Some(new)) if works(old) => works(new) && old.pause_if_empty(),
-        _ => true,
-    }
+/// What failed to build is tried again, unless its file says that it cannot work.
+fn is_current(pool: &Pool, service: &Arc<Service>) -> bool {
+    pool.service == *service && (pool.obstacle().is_none() || service.source.obstacle.is_some())
 }

@@ -6,14 +6,17 @@ use anyhow::Context as _;
 use jiff::Timestamp;
 
 use super::record::Record;
+use super::settings::Settings;
 use crate::config::{Name, Problem, Service};
 use crate::driver::Pool;
 use crate::engine::Duty;
 use crate::routing::{Offer, Shares, Split};
+use crate::store::{Row, Table};
 
 #[derive(Clone, Default)]
 pub(super) struct Versions {
     pub record: Record,
+    pub settings: Settings,
     /// The one in the folder if there is one, and then the deployed ones by age.
     pub all: Vec<Version>,
     pub turn: Arc<tokio::sync::Mutex<()>>,
@@ -43,6 +46,24 @@ impl Versions {
     pub fn set_folder(&mut self, pool: Option<Arc<Pool>>) -> Option<Arc<Pool>> {
         let count = usize::from(self.folder().is_some());
         self.all.splice(..count, pool.map(|pool| Version { pool, sealed: None })).next().map(|version| version.pool)
+    }
+
+    /// The versions whose gates or secrets are not those in `settings`: each one's index, and the service that it should be.
+    pub fn outdated(&self) -> Vec<(usize, Arc<Service>)> {
+        let mut outdated = Vec::new();
+        for (index, version) in self.all.iter().enumerate() {
+            let wanted = self.settings.protection_of(version.name()).apply_to(&version.pool.service);
+            if wanted != *version.pool.service {
+                outdated.push((index, Arc::new(wanted)));
+            }
+        }
+        outdated
+    }
+
+    /// A service with no deployed version has no settings to keep.
+    pub fn settings_row(&self, name: &Name) -> anyhow::Result<Row> {
+        let document = if self.record.versions.is_empty() { None } else { Some(&self.settings) };
+        Row::new(Table::Settings, name.to_string(), document)
     }
 
     pub fn check_folder_name(&self, service: &Service) -> Result<(), Problem> {

@@ -85,17 +85,6 @@ impl Pool {
         self.set_duty(Duty::Closed)
     }
 
-    /// In one step, so that no request starts an instance in between. Returns whether it had none.
-    pub fn pause_if_empty(self: &Arc<Self>) -> bool {
-        self.update(|state, now| {
-            let is_empty = state.engine.instances().is_empty();
-            if is_empty {
-                state.engine.set_duty(now, Duty::Paused);
-            }
-            is_empty
-        })
-    }
-
     /// Takes over what commands have done to its predecessor since it was made.
     pub fn adopt(self: &Arc<Self>, overrides: Overrides) {
         if !matches!(self.program(), Some(Ok(_))) || overrides == self.overrides() {
@@ -123,6 +112,25 @@ impl Pool {
         };
         let is_open = matches!(self.program(), Some(Ok(_)));
         Overrides { is_stopped: if is_open { engine.is_stopped() } else { self.first_overrides.is_stopped }, count }
+    }
+
+    /// What [`Self::overrides`] will be if the command is accepted.
+    pub fn overrides_after(&self, command: Command) -> Overrides {
+        let mut overrides = self.overrides();
+        match command {
+            Command::Stop => overrides.is_stopped = true,
+            Command::Start => overrides.is_stopped = false,
+            Command::Scale { instances } => {
+                if let Scaling::Manual { instances: in_file } = self.service.scaling
+                    && (1..=Scaling::MOST_INSTANCES).contains(&instances)
+                    && !overrides.is_stopped
+                {
+                    overrides.count = (instances != in_file).then_some(Count { instances, in_file });
+                }
+            }
+            Command::Sleep { .. } | Command::Wake => {}
+        }
+        overrides
     }
 
     /// Starts it with no request, if it is asleep, and does not wait.

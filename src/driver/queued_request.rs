@@ -2,14 +2,19 @@
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::StatusCode;
 use http::uri::PathAndQuery;
+use tokio::time::Instant;
 
 use super::lifecycle_request::Get;
 use super::{Attempt, Entrance, Pool, Unavailable};
 use crate::engine::{Arrival, Outcome, Refusal};
 use crate::upstream::{Connection, ExchangeError};
+
+/// A slot can be granted with no wait, so without this a retry would keep the control thread to itself.
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
 
 pub struct OwnRequest<'a> {
     /// What the log calls it.
@@ -36,6 +41,10 @@ pub enum RequestError {
     Exchange(#[from] ExchangeError),
     #[error("it outlasted request_timeout")]
     TimedOut,
+    #[error("its service has `http: false`, so it takes no requests")]
+    Worker,
+    #[error("no instance accepted a connection within start_timeout")]
+    Unreachable,
 }
 
 impl Pool {
@@ -46,7 +55,11 @@ impl Pool {
             Err(Unavailable::Closed) => return Err(RequestError::Refused(Refusal::Moved)),
             built => built?,
         };
+        if !self.service.serves_http() {
+            return Err(RequestError::Worker);
+        }
         let mut arrival = Arrival { names_version, ..Arrival::default() };
+        let mut first_miss = None;
         loop {
             let entrance = self.enter(Attempt { arrival, repeatable: false }, purpose);
             let mut lease = match entrance.map_err(RequestError::Refused)? {
@@ -54,9 +67,9 @@ impl Pool {
                 Entrance::Later(place) => place.wait().await.map_err(RequestError::Refused)?,
             };
             arrival.returning_since = Some(lease.arrived);
-            let Some(address) = lease.address_for_own_connection() else { continue };
+            let address = lease.address_for_own_connection();
             let exchange = async {
-                let connection = Connection::open(&address, self.service.traffic.protocol, 0).await.ok()?;
+                let connection = Connection::open(&address?, self.service.traffic.protocol, 0).await.ok()?;
                 Some(Get::new(self, host, path, headers).send(connection).await)
             };
             let answer = tokio::time::timeout(self.service.limits.request_timeout, exchange).await;
@@ -68,9 +81,14 @@ impl Pool {
                 Err(_) => Outcome::TimedOut,
             };
             lease.finish(outcome, None);
+            drop(lease);
             if let Some(answer) = answer.map_err(|_| RequestError::TimedOut)? {
                 return Ok(answer?);
             }
+            if first_miss.get_or_insert_with(Instant::now).elapsed() > self.service.lifecycle.start_timeout {
+                return Err(RequestError::Unreachable);
+            }
+            tokio::time::sleep(RETRY_PAUSE).await;
         }
     }
 }

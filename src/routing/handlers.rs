@@ -5,11 +5,16 @@ use std::borrow::Cow;
 use percent_encoding::percent_decode;
 
 use super::spellings;
-use crate::config::{Handler, Login, Piece, StaticFiles};
+use crate::config::{Handler, Login, Piece, Service, StaticFiles};
 
 /// What handlers are matched against.
 pub fn decoded(path: &str) -> Cow<'_, [u8]> {
     percent_decode(path.as_bytes()).into()
+}
+
+/// The stricter of what a version's own handlers and its project's ask for a request that goes to the app.
+pub fn login_for(service: &Service, path: &str) -> Login {
+    login_for_app(&service.handlers, path).max(login_for_app(&service.project_logins, path))
 }
 
 /// For a request that goes to the app: the strictest that any reading of its path needs.

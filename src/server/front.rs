@@ -1,7 +1,8 @@
 //! The proxy's face toward clients, kept in step with the services behind it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::SocketAddr;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -23,6 +24,8 @@ pub(super) struct Front {
     pub cron: Arc<Cron>,
     pub surroundings: Arc<Surroundings>,
     pub site: watch::Sender<Site>,
+    /// What calls between services go by. It is ahead of `site` while a reload is tried.
+    pub inner_site: watch::Sender<Site>,
     pub tls_port: Option<u16>,
     pub tls_folders: tls::Folders,
     /// With the settings that it was made from.
@@ -39,6 +42,29 @@ pub(super) struct Inner {
     ports: HashMap<Name, SocketAddr>,
 }
 
+/// A file that a change is about to make. It is removed again, if still empty, unless the change is kept.
+struct NewFile(Option<PathBuf>);
+
+impl NewFile {
+    fn watch(path: Option<PathBuf>) -> Self {
+        Self(path.filter(|path| path.symlink_metadata().is_err()))
+    }
+
+    fn keep(mut self) {
+        self.0 = None;
+    }
+}
+
+impl Drop for NewFile {
+    fn drop(&mut self) {
+        if let Some(path) = &self.0
+            && path.symlink_metadata().is_ok_and(|found| found.len() == 0)
+        {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}
+
 impl Front {
     pub async fn drain_inner(&self, limit: Duration) {
         let worker = self.inner.lock().worker.take();
@@ -52,7 +78,7 @@ impl Front {
         if !ports.contains_key(service) {
             let worker = match worker {
                 Some(worker) => worker,
-                None => worker.insert(Workers::start(self.workers..self.workers + 1, &self.site)?),
+                None => worker.insert(Workers::start(self.workers..self.workers + 1, &self.inner_site)?),
             };
             let listener = Listeners::own_port(service.clone())?;
             ports.insert(service.clone(), listener.plain[0]);
@@ -95,24 +121,40 @@ impl Stage for Front {
         })
     }
 
-    fn adopt(&self, project: &Project) -> anyhow::Result<()> {
-        let (settings, mut current) = (&project.front.tls, self.tls.lock());
+    fn prepare<'a>(&'a self, project: &'a Project) -> anyhow::Result<Box<dyn FnOnce() + Send + 'a>> {
+        let settings = &project.front.tls;
         if let (Some(tls), None) = (settings, self.tls_port) {
             let remedy = "add --tls-listen, as in --tls-listen 0.0.0.0:443";
             return Err(tls.place.problem("tls is configured, and nothing listens for it", remedy).into());
         }
+        crate::cron::check(project)?;
         let telemetry = &self.surroundings.telemetry;
         let is_outdated =
-            self.tls_port.is_some() && current.as_ref().is_none_or(|(_, made_from)| made_from != settings);
-        let new = is_outdated.then(|| Tls::new(settings.as_ref(), &self.tls_folders, telemetry)).transpose()?;
-        let switch_access_log = telemetry.prepare_access_log(project.observing.access_log.as_ref())?;
-        self.cron.follow(&project.cron)?;
-        switch_access_log();
-        telemetry.alerts.send_to(project.observing.alert_webhook.clone());
-        if let Some((old, _)) = new.and_then(|new| current.replace((new.into(), settings.clone()))) {
-            old.close();
-        }
-        Ok(())
+            self.tls_port.is_some() && self.tls.lock().as_ref().is_none_or(|(_, made_from)| made_from != settings);
+        let new_tls = is_outdated.then(|| Tls::new(settings.as_ref(), &self.tls_folders, telemetry)).transpose()?;
+        let switch_cron = self.cron.prepare(&project.cron)?;
+        let access_log = project.observing.access_log.as_ref();
+        let usual_file = self.surroundings.state_folder.join("logs/access.log");
+        let new_file = NewFile::watch(access_log.map(|log| log.file.clone().unwrap_or(usual_file)));
+        let switch_access_log = telemetry.prepare_access_log(access_log)?;
+        Ok(Box::new(move || {
+            switch_cron();
+            switch_access_log();
+            new_file.keep();
+            telemetry.alerts.send_to(project.observing.alert_webhook.clone());
+            if let Some((old, _)) = new_tls.and_then(|new| self.tls.lock().replace((new.into(), settings.clone()))) {
+                old.close();
+            }
+        }))
+    }
+
+    fn preview(&self, lineup: &Lineup) {
+        let site = Site::new(lineup, self.tls(), self.surroundings.clone(), Some(&self.site.borrow()));
+        self.inner_site.send_replace(site);
+    }
+
+    fn keep_ports(&self, used: &HashSet<Name>) {
+        self.inner.lock().ports.retain(|service, _| used.contains(service));
     }
 
     fn publish(&self, lineup: &Lineup) {
@@ -124,5 +166,6 @@ impl Stage for Front {
             }
         }
         self.site.send_modify(|site| *site = Site::new(lineup, self.tls(), self.surroundings.clone(), Some(site)));
+        self.inner_site.send_replace(self.site.borrow().clone());
     }
 }

@@ -81,6 +81,7 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
     let (state_folder, port) = (state.path().canonicalize()?, addresses.first().map(SocketAddr::port));
     let is_for_developer = !matches!(supply, Supply::Files { watches: false, .. });
     let surroundings = Arc::new(Surroundings::new(port, state_folder.clone(), is_for_developer, telemetry.clone())?);
+    let site = Site::new(&context.lineup(), None, surroundings.clone(), None);
     let front = Arc::new(Front {
         launchers: Launchers {
             local: launcher.clone(),
@@ -91,7 +92,8 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
             cluster: Default::default(),
         },
         cron: Arc::new(Cron::new(context.clone(), options.keeps_schedules)),
-        site: watch::Sender::new(Site::new(&context.lineup(), None, surroundings.clone(), None)),
+        inner_site: watch::Sender::new(site.clone()),
+        site: watch::Sender::new(site),
         surroundings,
         tls_port: tls_addresses.first().map(SocketAddr::port),
         tls_folders: tls::Folders { local_ca: options.local_ca, acme: state.acme_folder() },

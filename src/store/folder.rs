@@ -3,7 +3,7 @@
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
 use std::os::fd::AsRawFd;
-use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail};
@@ -79,15 +79,7 @@ impl StateFolder {
     }
 
     pub fn open_database(&self) -> anyhow::Result<super::Database> {
-        let path = self.path.join("state.db");
-        // SQLite would make it readable to all, and gives its journal the same mode.
-        File::options()
-            .append(true)
-            .create(true)
-            .mode(0o600)
-            .open(&path)
-            .with_context(|| format!("cannot open {}", path.display()))?;
-        super::Database::open(&path)
+        super::recovery::open_database(&self.path)
     }
 
     pub fn acme_folder(&self) -> PathBuf {

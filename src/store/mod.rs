@@ -2,6 +2,7 @@
 
 mod database;
 mod folder;
+mod recovery;
 
-pub use database::{Database, Table};
+pub use database::{Database, OpenError, Row, Table};
 pub use folder::{IN_USE, Socket, StateFolder};

@@ -10,6 +10,9 @@ use crate::config::error::{Problem, Result};
 use crate::config::read_text;
 use crate::config::section::{Field, Section};
 
+/// Each is kept in memory, and there are only four codes.
+const MOST_PAGES: usize = 16;
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct ErrorPage {
     pub code: ErrorCode,
@@ -17,7 +20,10 @@ pub struct ErrorPage {
     pub body: Bytes,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames, serde::Serialize, serde::Deserialize,
+)]
+#[serde(rename_all = "snake_case")]
 #[strum(serialize_all = "snake_case")]
 pub enum ErrorCode {
     Default,
@@ -34,7 +40,7 @@ pub(in crate::config) fn read(
     warnings: &mut Vec<Problem>,
 ) -> Result<Vec<ErrorPage>> {
     let mut pages = Vec::new();
-    for item in service.read("error_handlers", |field| field.list(Ok))?.unwrap_or_default() {
+    for item in service.read("error_handlers", |field| field.short_list(MOST_PAGES))?.unwrap_or_default() {
         let keys = item.section(&["file", "error_code", "mime_type"])?;
         let code = keys.read("error_code", Field::choice)?.unwrap_or(ErrorCode::Default);
         let mime_type =

@@ -10,6 +10,8 @@ use http::{HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
 
 use super::{BodyDecoder, MAX_HEADERS, decimal, tokens};
 
+const HTTP2_PREFACE_START: &[u8] = b"PRI * HTTP/2.0";
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RequestError {
     Malformed,
@@ -59,7 +61,9 @@ impl RequestParser {
                 return Ok(None);
             }
             Ok(_) | Err(httparse::Error::TooManyHeaders) => return Err(RequestError::HeadTooLarge),
-            Err(_) if received.starts_with(b"PRI * HTTP/2.0") => return Err(RequestError::Http2),
+            Err(_) if received.starts_with(HTTP2_PREFACE_START) => return Err(RequestError::Http2),
+            // httparse refuses the version at its first digit, and the rest may be in the next read.
+            Err(_) if HTTP2_PREFACE_START.starts_with(received) => return Ok(None),
             Err(_) => return Err(RequestError::Malformed),
         };
         self.seen = 0;

@@ -241,3 +241,18 @@ fn a_connection_is_kept_only_if_the_app_means_it() {
         assert_eq!(ours(wire.as_bytes(), &[99], false).unwrap().2, kept, "{wire}");
     }
 }
+
+#[test]
+fn the_http2_preface_is_known_wherever_it_is_split() {
+    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n";
+    for size in 1..=preface.len() {
+        let mut parser = RequestParser::default();
+        let mut received = BytesMut::new();
+        let (mut head, ()) = Request::new(()).into_parts();
+        let error = preface.chunks(size).find_map(|piece| {
+            received.extend_from_slice(piece);
+            parser.parse(&mut received, 1024, &mut head).err()
+        });
+        assert_eq!(error, Some(RequestError::Http2), "in reads of {size}");
+    }
+}

@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
 use ipnet::IpNet;
 
 use super::error::{Place, Result};
@@ -45,6 +46,20 @@ pub struct Acme {
     pub ca_file: Option<PathBuf>,
     /// If not said, the two are tried by turns.
     pub challenge: Option<Challenge>,
+    pub external_account: Option<ExternalAccount>,
+}
+
+/// What binds a new ACME account to a customer of the authority (RFC 8555, 7.3.4).
+#[derive(Clone, PartialEq)]
+pub struct ExternalAccount {
+    pub key_id: String,
+    pub key: Vec<u8>,
+}
+
+impl std::fmt::Debug for ExternalAccount {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.debug_struct("ExternalAccount").field("key_id", &self.key_id).finish_non_exhaustive()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames, strum::Display)]
@@ -137,7 +152,7 @@ fn pair(field: Field<'_>) -> Result<CertificatePair> {
 }
 
 fn acme(field: Field<'_>) -> Result<Acme> {
-    let keys = field.section(&["accept_terms", "email", "directory", "ca_file", "challenge"])?;
+    let keys = field.section(&["accept_terms", "email", "directory", "ca_file", "challenge", "external_account"])?;
     if keys.read("accept_terms", Field::flag)? != Some(true) {
         return Err(field.problem(
             "needs your consent to the authority's terms of service",
@@ -145,6 +160,9 @@ fn acme(field: Field<'_>) -> Result<Acme> {
         ));
     }
     let directory = keys.read("directory", |field| match field.text()? {
+        url if url.split('/').nth(2).is_some_and(|authority| authority.contains('@')) => {
+            Err(field.problem("cannot hold credentials", "remove them; an authority's go in `external_account`"))
+        }
         url if url.starts_with("https://") && url.parse::<http::Uri>().is_ok() => Ok(url),
         _ => Err(field.problem("is not an https URL", format!("give one such as {LETS_ENCRYPT}"))),
     })?;
@@ -153,5 +171,18 @@ fn acme(field: Field<'_>) -> Result<Acme> {
         email: keys.read("email", Field::text)?.map(String::from),
         ca_file: keys.read("ca_file", Field::file)?,
         challenge: keys.read("challenge", Field::choice)?,
+        external_account: keys.read("external_account", external_account)?,
     })
+}
+
+fn external_account(field: Field<'_>) -> Result<ExternalAccount> {
+    let keys = field.section(&["key_id", "key"])?;
+    let key_id = keys.require("key_id", "the key's identifier, from the authority")?.text()?;
+    let key = keys.require("key", "the HMAC key, from the authority")?;
+    // Authorities hand it out in either alphabet, with or without padding.
+    let text = key.text()?.trim().trim_end_matches('=').replace('+', "-").replace('/', "_");
+    let Ok(key) = BASE64_URL_SAFE_NO_PAD.decode(text) else {
+        return Err(key.problem("is not base64", "give the HMAC key as the authority shows it"));
+    };
+    Ok(ExternalAccount { key_id: key_id.into(), key })
 }

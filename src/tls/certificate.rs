@@ -4,11 +4,13 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::Context;
+use instant_acme::CertificateIdentifier;
 use rustls::crypto::aws_lc_rs;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName};
 use rustls::server::ParsedCertificate;
 use rustls::sign::CertifiedKey;
+use x509_parser::extensions::ParsedExtension;
 
 #[derive(Clone, Debug)]
 pub(super) struct Certificate {
@@ -48,6 +50,20 @@ impl Certificate {
 
     /// After two thirds of its life. By the wall clock, which moves on while a machine sleeps.
     pub fn renewal(&self) -> SystemTime {
-        self.not_before + self.not_after.duration_since(self.not_before).unwrap_or(Duration::ZERO) * 2 / 3
+        self.not_before + self.lifetime() * 2 / 3
+    }
+
+    pub fn lifetime(&self) -> Duration {
+        self.not_after.duration_since(self.not_before).unwrap_or_default()
+    }
+
+    /// How its authority names it (RFC 9773, 4.1).
+    pub fn identifier(&self) -> Option<CertificateIdentifier<'static>> {
+        let (_, leaf) = x509_parser::parse_x509_certificate(self.key.cert.first()?).ok()?;
+        let authority_key = leaf.extensions().iter().find_map(|extension| match extension.parsed_extension() {
+            ParsedExtension::AuthorityKeyIdentifier(authority) => authority.key_identifier.as_ref(),
+            _ => None,
+        })?;
+        Some(CertificateIdentifier::new(authority_key.0.into(), leaf.raw_serial().into()))
     }
 }

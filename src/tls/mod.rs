@@ -10,6 +10,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use http::StatusCode;
 use parking_lot::Mutex;
 use rustls::ServerConfig;
 use rustls::crypto::aws_lc_rs;
@@ -22,7 +23,7 @@ use tokio_rustls::server::TlsStream;
 
 pub use local_ca::LocalCa;
 
-use crate::config::{self, Project, normalize_host};
+use crate::config::{self, HostPattern, Project, normalize_host};
 use crate::routing::Router;
 use crate::telemetry::Telemetry;
 use acme::Acme;
@@ -88,11 +89,19 @@ impl Tls {
         })
     }
 
-    /// Starts ordering the certificates that the project names.
+    /// Starts ordering the certificates that the project names, and tries failed orders again.
     pub fn follow(&self, project: &Project, router: &Arc<Router>) {
-        self.sources.acme.iter().for_each(|acme| acme.follow(Some(router.clone())));
-        for name in project.domains.iter().chain(router.offers().iter().flat_map(|offer| &offer.hosts)) {
-            self.sources.acme_for(name).and_then(|acme| acme.manage(name));
+        let Some(acme) = &self.sources.acme else { return };
+        acme.follow(Some(router.clone()));
+        let hosts = router.offers().iter().flat_map(|offer| &offer.hosts);
+        let dispatched = project.dispatch.iter().filter_map(|rule| match &rule.host {
+            HostPattern::Exact(host) => Some(host),
+            HostPattern::Any | HostPattern::Suffix(_) => None,
+        });
+        for name in project.domains.iter().chain(hosts).chain(dispatched) {
+            if self.sources.file_for(name).is_none() {
+                acme.include(name);
+            }
         }
     }
 
@@ -123,12 +132,26 @@ impl Tls {
         start.into_stream(self.config.clone()).await.map(Some)
     }
 
-    /// Whether a plain request for this host belongs on HTTPS.
+    /// Whether the settings put this host on HTTPS, though its certificate may be yet to come.
     pub fn redirects(&self, host: &str) -> bool {
         let sources = &self.sources;
         let is_public =
             || sources.file_for(host).is_some() || sources.acme.as_ref().is_some_and(|acme| acme.covers(host));
         self.redirect.map_or_else(is_public, |redirect| redirect && (LocalCa::covers(host) || is_public()))
+    }
+
+    /// How a plain request for this host is sent to HTTPS, or `None` if it is served where it is.
+    pub fn redirect_status(&self, host: &str) -> Option<StatusCode> {
+        if !self.redirects(host) {
+            return None;
+        }
+        match self.sources.acme_for(host) {
+            Some(acme) if !LocalCa::covers(host) && acme.certificate(host).is_none() => {
+                // Browsers remember a permanent redirect, and the first order may yet fail.
+                (!acme.has_failed(host)).then_some(StatusCode::TEMPORARY_REDIRECT)
+            }
+            _ => Some(StatusCode::PERMANENT_REDIRECT),
+        }
     }
 
     /// What to answer to an HTTP-01 challenge.

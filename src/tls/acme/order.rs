@@ -5,23 +5,33 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow};
 use instant_acme::{
-    Account, AuthorizationStatus, ChallengeType, Identifier, NewAccount, NewOrder, Order, OrderStatus, RetryPolicy,
+    Account, AuthorizationStatus, CertificateIdentifier, ChallengeType, ExternalAccountKey, Identifier, NewAccount,
+    NewOrder, Order, OrderStatus, RetryPolicy,
 };
 use parking_lot::Mutex;
 use rcgen::{CertificateParams, CustomExtension, KeyPair};
 use rustls::sign::CertifiedKey;
 use tokio::sync::OnceCell;
 
+use super::client::{AskedToWait, Client};
 use crate::config::{Acme, Challenge};
 use crate::files::write_whole;
 
+/// The library gives up two pauses before its timeout. With pauses that grow this slowly, it polls for over 60 s.
 const POLLING: RetryPolicy =
-    RetryPolicy::new().initial_delay(Duration::from_millis(200)).timeout(Duration::from_secs(60));
+    RetryPolicy::new().initial_delay(Duration::from_millis(200)).backoff(1.1).timeout(Duration::from_secs(90));
+
+const BINDING_REQUIRED: &str = "urn:ietf:params:acme:error:externalAccountRequired";
+
+/// The other challenge might succeed.
+#[derive(Debug, thiserror::Error)]
+#[error("{0} failed")]
+pub(super) struct ChallengeFailed(Challenge);
 
 pub(super) struct Authority {
-    settings: Acme,
+    pub settings: Acme,
     account_path: PathBuf,
     account: OnceCell<Account>,
     /// By token.
@@ -51,24 +61,28 @@ impl Authority {
         }
     }
 
+    pub async fn account(&self) -> anyhow::Result<&Account> {
+        let account = self.account.get_or_try_init(|| self.sign_in()).await;
+        account.with_context(|| format!("cannot sign in at {}", self.settings.directory))
+    }
+
     /// Returns the key and the chain, in PEM.
-    pub async fn order(&self, name: &str, challenge: Challenge) -> anyhow::Result<String> {
-        let account = self
-            .account
-            .get_or_try_init(|| self.sign_in())
-            .await
-            .with_context(|| format!("cannot sign in at {}", self.settings.directory))?;
-        let mut order = account.new_order(&NewOrder::new(&[Identifier::Dns(name.into())])).await?;
+    pub async fn order(
+        &self,
+        account: &Account,
+        name: &str,
+        challenge: Challenge,
+        replaces: Option<CertificateIdentifier<'static>>,
+    ) -> anyhow::Result<String> {
+        let mut order = place(account, name, replaces).await?;
         let _posted = self.answer(&mut order, name, challenge).await?;
-        if order.poll_ready(&POLLING).await.with_context(|| format!("{challenge} failed"))? != OrderStatus::Ready {
+        if order.poll_ready(&POLLING).await.context(ChallengeFailed(challenge))? != OrderStatus::Ready {
             let mut authorizations = order.authorizations();
             let mut authorization = authorizations.next().await.context("the order has no authorization")??;
             let problem =
                 authorization.refresh().await?.challenges.iter().find_map(|challenge| challenge.error.clone());
-            bail!(
-                "{challenge} failed: {}",
-                problem.map_or("the authority gave no reason".into(), |problem| problem.to_string())
-            );
+            let cause = problem.map_or(anyhow!("the authority gave no reason"), anyhow::Error::from);
+            return Err(cause.context(ChallengeFailed(challenge)));
         }
         let key = order.finalize().await?;
         Ok(key + &order.poll_certificate(&POLLING).await?)
@@ -81,8 +95,10 @@ impl Authority {
             return Ok(None);
         }
         let wanted = if kind == Challenge::Http { ChallengeType::Http01 } else { ChallengeType::TlsAlpn01 };
-        let mut challenge =
-            authorization.challenge(wanted).with_context(|| format!("the authority does not offer {kind}"))?;
+        let mut challenge = authorization
+            .challenge(wanted)
+            .context("the authority does not offer it")
+            .context(ChallengeFailed(kind))?;
         let posted = Posted(self, if kind == Challenge::Http { challenge.token.clone() } else { name.into() });
         match kind {
             Challenge::Http => {
@@ -100,7 +116,7 @@ impl Authority {
     }
 
     async fn sign_in(&self) -> anyhow::Result<Account> {
-        let builder = self.settings.ca_file.as_ref().map_or_else(Account::builder, Account::builder_with_root)?;
+        let builder = Account::builder_with_http(Box::new(Client::new(&self.settings)?));
         if self.account_path.exists() {
             let credentials = serde_json::from_slice(&std::fs::read(&self.account_path)?)
                 .with_context(|| format!("{} is damaged", self.account_path.display()))?;
@@ -109,10 +125,34 @@ impl Authority {
         let contact = self.settings.email.as_ref().map(|email| format!("mailto:{email}"));
         let contact = Vec::from_iter(contact.as_deref());
         let new = NewAccount { contact: &contact, terms_of_service_agreed: true, only_return_existing: false };
-        let (account, credentials) = builder.create(&new, self.settings.directory.clone(), None).await?;
+        let external = self.settings.external_account.as_ref();
+        let binding = external.map(|account| ExternalAccountKey::new(account.key_id.clone(), &account.key));
+        let (account, credentials) = match builder.create(&new, self.settings.directory.clone(), binding.as_ref()).await
+        {
+            Err(instant_acme::Error::Api(problem)) if problem.r#type.as_deref() == Some(BINDING_REQUIRED) => {
+                anyhow::bail!("{problem}; add `external_account: {{key_id: ID, key: KEY}}` under `acme`")
+            }
+            created => created?,
+        };
         write_whole(&self.account_path, &serde_json::to_vec(&credentials)?, 0o600)?;
         Ok(account)
     }
+}
+
+/// An authority may not know `replaces`, or may refuse it: the certificate is another account's, or was replaced already.
+async fn place(
+    account: &Account,
+    name: &str,
+    replaces: Option<CertificateIdentifier<'static>>,
+) -> anyhow::Result<Order> {
+    let names = [Identifier::Dns(name.into())];
+    if let Some(old) = replaces {
+        match account.new_order(&NewOrder::new(&names).replaces(old)).await.map_err(anyhow::Error::from) {
+            Err(error) if AskedToWait::cause_of(&error).is_none() => {}
+            result => return result,
+        }
+    }
+    Ok(account.new_order(&NewOrder::new(&names)).await?)
 }
 
 fn proof(name: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {

@@ -1,15 +1,13 @@
 //! `idlewake load`
 
-use std::fs::File;
-use std::io::{self, Write};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::Duration;
 
-use anyhow::Context;
 use idlewake_loadgen::client::{Protocol, Target, Trust};
 use idlewake_loadgen::load::{self, Pace, Plan};
-use idlewake_loadgen::report::{html, terminal};
+use idlewake_loadgen::report::{OutputFile, html, terminal};
 
 use super::arrivals::{ArrivalArgs, DEFAULT_DURATION};
 use super::measure::{RequestArgs, ServiceControl, VerdictArgs, interrupt};
@@ -75,21 +73,22 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
     };
     let concurrency = args.connections.unwrap_or(connections) as usize * usize::from(args.streams);
     // Before the run, so that a wrong path does not cost its results.
-    let page = args
-        .html
-        .map(|path| File::create(&path).with_context(|| format!("cannot write {}", path.display())))
-        .transpose()?;
+    let page = args.html.as_deref().map(OutputFile::prepare).transpose()?;
     let proxy = if page.is_some() { proxy_behind(&call.target, state).await } else { None };
 
     let plan = Plan { call, pace, concurrency, timeout: args.timeout, csv: args.csv };
     let summary = load::run(plan, proxy.as_ref(), interrupt()).await?;
-    let saved = page.map_or(Ok(()), |mut page| page.write_all(html::load(&summary).as_bytes()));
+    let is_answered = !summary.statuses.is_empty();
+    let saved = match page {
+        Some(page) if is_answered => page.save_text(&html::load(&summary)),
+        _ => Ok(()),
+    };
     match args.verdict.json {
         true => super::print_json(&summary)?,
         false => terminal::load(&mut io::stdout(), &summary)?,
     }
-    saved.context("cannot write the page")?;
-    Ok(args.verdict.judge(&summary.figures(), !summary.statuses.is_empty(), &summary.warnings))
+    saved?;
+    Ok(args.verdict.judge(&summary.figures(), is_answered, &summary.warnings))
 }
 
 /// The service that the URL leads to, if it leads to our proxy.

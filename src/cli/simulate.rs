@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use clap::ValueEnum;
+use idlewake_loadgen::report::OutputFile;
 
 use super::arrivals::ArrivalArgs;
 use super::values::positive_duration;
@@ -85,14 +86,15 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let arrivals = args.arrivals.arrivals()?.context("give the arrivals, with --trace FILE or --rate R")?;
         anyhow::Ok(Scored::new(*policy, price, scenario.run(arrivals, policy.rival())))
     };
+    // Before the run, so that a wrong path does not cost its results.
+    let page = args.html.as_deref().map(OutputFile::prepare).transpose()?;
     let results = policies.iter().map(score).collect::<anyhow::Result<Vec<_>>>()?;
 
-    if let Some(path) = &args.html {
+    if let Some(page) = page {
         let (startup, each) = (duration::show(app.startup), duration::show(app.service_time));
         let title =
             format!("An app that starts in {startup}, and takes {} requests of {each} at once", scenario.service.slots);
-        std::fs::write(path, report::page(&title, &results))
-            .with_context(|| format!("cannot write {}", path.display()))?;
+        page.save_text(&report::page(&title, &results))?;
     }
     match (args.json, &results[..]) {
         (true, [only]) => super::print_json(only),

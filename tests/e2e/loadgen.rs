@@ -234,3 +234,39 @@ fn phases_are_told_to_local_clients_unless_configured() {
         assert_eq!(is_told("X-Forwarded-For: 192.0.2.1"), remote, "{setting}");
     }
 }
+
+#[test]
+fn a_run_that_fails_leaves_earlier_results_alone() {
+    let proxy = Proxy::app("", "");
+    let closed = closed_port();
+    let closed = format!("http://{}/", closed.local_addr().unwrap());
+    let files = "--html out/keep.html --csv out/keep.csv";
+    std::fs::create_dir(proxy.path("out")).unwrap();
+    proxy.write("out/keep.html", "earlier");
+    proxy.write("out/keep.csv", "earlier");
+    let contents = || {
+        let entries = std::fs::read_dir(proxy.path("out")).unwrap();
+        entries.map(|entry| std::fs::read_to_string(entry.unwrap().path()).unwrap()).collect::<Vec<_>>()
+    };
+    for (arguments, message) in [
+        (format!("load {closed} {files}"), "check that the server is running"),
+        (format!("load {closed} --html out/new.html --csv out/new.csv"), "check that the server is running"),
+        (
+            format!("load {} -c 1 -d 100ms --timeout 50ms {files}", url(&proxy, "/?sleep=60000")),
+            "no request was answered",
+        ),
+        (format!("load {} -d 1h --html out/keep.html --csv nowhere/a.csv", url(&proxy, "/")), "cannot write nowhere"),
+        (format!("load {} -d 1h --html out --csv out/keep.csv", url(&proxy, "/")), "cannot write out"),
+        ("simulate --html out/keep.html".into(), "give the arrivals"),
+        ("simulate --html nowhere/a.html".into(), "cannot write nowhere"),
+    ] {
+        let error = proxy.cli_error(&arguments);
+        assert!(error.contains(message), "{arguments}: {error}");
+        assert_eq!(contents(), ["earlier"; 2], "{arguments}");
+    }
+
+    std::os::unix::fs::symlink("out/keep.html", proxy.path("link.html")).unwrap();
+    let printed = proxy.cli(&format!("load {} -c 1 -d 1s --html link.html --csv /dev/stdout", url(&proxy, "/")));
+    assert!(printed.contains("offset_s,"));
+    assert!(proxy.path("link.html").is_symlink() && contents().iter().any(|text| text.contains("<svg")));
+}

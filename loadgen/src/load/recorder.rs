@@ -1,16 +1,14 @@
 //! Counts and times, in memory that does not grow with the length of a run.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::Write;
 use std::path::Path;
 use std::time::Duration;
-
-use anyhow::Context;
 
 use super::Summary;
 use super::series::{Series, plot_width};
 use crate::client::{Answer, ErrorKind};
+use crate::report::OutputFile;
 use crate::spread::Times;
 
 /// A run is cut into this many parts, whose scatter gives a comparison its confidence intervals.
@@ -27,14 +25,13 @@ pub(super) struct Recorder {
     lag: Times,
     timeline: Series,
     batches: Series,
-    csv: io::Result<Option<BufWriter<File>>>,
+    csv: anyhow::Result<Option<OutputFile>>,
 }
 
 impl Recorder {
     pub fn new(span: Duration, csv: Option<&Path>) -> anyhow::Result<Self> {
         let create = |path: &Path| {
-            let mut file =
-                BufWriter::new(File::create(path).with_context(|| format!("cannot write {}", path.display()))?);
+            let mut file = OutputFile::prepare(path)?;
             writeln!(file, "offset_s,latency_ms,status,error,cold,bytes")?;
             anyhow::Ok(file)
         };
@@ -86,7 +83,7 @@ impl Recorder {
             let (due, latency, error) =
                 (due.as_secs_f64(), latency.as_secs_f64() * 1e3, error.map_or("", <&str>::from));
             if let Err(error) = writeln!(file, "{due:.6},{latency:.3},{status},{error},{cold},{bytes}") {
-                self.csv = Err(error);
+                self.csv = Err(error.into());
             }
         }
     }
@@ -96,8 +93,11 @@ impl Recorder {
     }
 
     pub fn summarize(&mut self, elapsed: Duration) -> Summary {
-        let flushed =
-            std::mem::replace(&mut self.csv, Ok(None)).and_then(|file| file.map_or(Ok(()), |mut file| file.flush()));
+        let saved = match std::mem::replace(&mut self.csv, Ok(None)) {
+            // A run with no answer has failed, and replaces no earlier result.
+            Ok(Some(file)) if !self.statuses.is_empty() => file.save(),
+            unsaved => unsaved.map(drop),
+        };
         let mut batches = self.batches.finish(elapsed);
         batches.truncate(BATCHES as usize);
         Summary {
@@ -115,7 +115,7 @@ impl Recorder {
             histogram: self.latency.bars(),
             samples: Summary::samples_of(&batches),
             timeline: self.timeline.finish(elapsed),
-            warnings: flushed.err().map(|error| format!("the CSV file is incomplete: {error}")).into_iter().collect(),
+            warnings: saved.err().map(|error| format!("the CSV file was not written: {error:#}")).into_iter().collect(),
             ..Summary::default()
         }
     }

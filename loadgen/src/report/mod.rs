@@ -1,11 +1,14 @@
 //! Results for people: in the terminal, and as a page.
 
 pub mod html;
+mod output_file;
 pub mod plot;
 pub mod table;
 pub mod terminal;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+
+pub use output_file::OutputFile;
 
 /// Drawn on standard error, and only if that is a terminal.
 pub(crate) fn progress_bar(length: u64) -> ProgressBar {

@@ -1,11 +1,19 @@
 //! Prometheus's text format. Labels come from the files and from fixed lists, never from a request.
+//!
+//! Every series is there from the start, at 0, because `increase()` cannot see the event that creates one.
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
 use std::time::SystemTime;
 
+use strum::VariantArray;
+
 use crate::driver::{Context, Phase};
-use crate::telemetry::Histogram;
+use crate::telemetry::{Condition, Histogram};
+
+/// The alerts whose subject is a version.
+const VERSION_CONDITIONS: [Condition; 4] =
+    [Condition::StartFailed, Condition::CrashLoop, Condition::MetricUnavailable, Condition::AtMaximum];
 
 #[derive(Default)]
 struct Exposition {
@@ -27,8 +35,9 @@ pub(super) fn render(context: &Context, certificates: &[(String, SystemTime)]) -
 
     out.family("requests_total", "counter", "Requests, by the class of their status; none if the client left first.");
     for (id, tally) in tallies() {
-        let classes = tally.by_class().filter(|(class, count)| *count > 0 || matches!(*class, "2xx" | "5xx"));
-        classes.for_each(|(class, count)| out.sample(format_args!("{id},code=\"{class}\""), count));
+        for (class, count) in tally.by_class() {
+            out.sample(format_args!("{id},code=\"{class}\""), count);
+        }
     }
     out.family("refusals_total", "counter", "Requests that the proxy answered with an error of its own.");
     for (id, tally) in tallies() {
@@ -48,20 +57,26 @@ pub(super) fn render(context: &Context, certificates: &[(String, SystemTime)]) -
     }
     out.family("instances", "gauge", "Instances, by state.");
     for (id, status, ..) in &versions {
-        let mut counts = BTreeMap::from([(Phase::Serving, 0)]);
-        status.instances.iter().for_each(|instance| *counts.entry(instance.state).or_default() += 1);
-        counts.iter().for_each(|(state, count)| out.sample(format_args!("{id},state=\"{state}\""), count));
+        for state in Phase::VARIANTS {
+            let count = status.instances.iter().filter(|instance| instance.state == *state).count();
+            out.sample(format_args!("{id},state=\"{state}\""), count);
+        }
     }
     out.family("instance_seconds_total", "counter", "Time that instances have run, frozen ones aside.");
     versions.iter().for_each(|(id, _, totals, _)| out.sample(id, totals.instance_time.as_secs_f64()));
     out.family("cold_start_seconds", "histogram", "Instances' starts, by phase.");
     for (id, _, totals, _) in &versions {
-        totals.cold_starts.iter().for_each(|(phase, times)| out.histogram(&format!("{id},phase=\"{phase}\""), times));
+        for (phase, times) in [("spawn", &totals.spawn), ("boot", &totals.boot), ("prepare", &totals.prepare)] {
+            out.histogram(&format!("{id},phase=\"{phase}\""), times);
+        }
     }
+    out.family("start_duration_seconds", "histogram", "Instances' starts, whole.");
+    versions.iter().for_each(|(id, _, totals, _)| out.histogram(id, &totals.start));
     out.family("decisions_total", "counter", "Changes in the count of instances.");
     for (id, _, totals, _) in &versions {
-        for ((direction, result), count) in &totals.decisions {
-            out.sample(format_args!("{id},direction=\"{direction}\",result=\"{result}\""), count);
+        for (direction, decisions) in [("out", totals.scaled_out), ("in", totals.scaled_in)] {
+            out.sample(format_args!("{id},direction=\"{direction}\",result=\"done\""), decisions.done);
+            out.sample(format_args!("{id},direction=\"{direction}\",result=\"failed\""), decisions.failed);
         }
     }
     out.family("certificate_expiry_timestamp_seconds", "gauge", "When a certificate from a file or from ACME expires.");
@@ -71,9 +86,15 @@ pub(super) fn render(context: &Context, certificates: &[(String, SystemTime)]) -
             end.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
         );
     }
-    out.family("alerts", "gauge", "Alerts that are firing.");
-    for alert in telemetry.alerts.active() {
-        out.sample(format_args!("condition=\"{}\",subject=\"{}\"", alert.condition, escaped(&alert.subject)), 1);
+    out.family("alerts", "gauge", "1 while an alert is firing.");
+    let mut alerts = BTreeMap::new();
+    for pool in lineup.all() {
+        alerts.extend(VERSION_CONDITIONS.map(|condition| ((condition, pool.service.id.to_string()), 0)));
+    }
+    alerts.extend(certificates.iter().map(|(name, _)| ((Condition::Certificate, name.clone()), 0)));
+    alerts.extend(telemetry.alerts.active().into_iter().map(|alert| ((alert.condition, alert.subject), 1)));
+    for ((condition, subject), value) in alerts {
+        out.sample(format_args!("condition=\"{condition}\",subject=\"{}\"", escaped(&subject)), value);
     }
     out.family("log_lines_dropped_total", "counter", "Lines that could not be written in time, or at all.");
     telemetry.dropped_lines().iter().for_each(|(log, count)| out.sample(format_args!("log=\"{log}\""), count));
@@ -95,12 +116,8 @@ impl Exposition {
         let _ = writeln!(self.text, "idlewake_{}{{{labels}}} {value}", self.family);
     }
 
-    /// An empty one is left out, so that sleeping services cost a scrape little.
     fn histogram(&mut self, labels: &str, times: &Histogram) {
         let (name, count, sum) = (self.family, times.count(), times.sum.as_secs_f64());
-        if count == 0 {
-            return;
-        }
         for (bound, count) in times.cumulative() {
             let _ = writeln!(self.text, "idlewake_{name}_bucket{{{labels},le=\"{bound}\"}} {count}");
         }

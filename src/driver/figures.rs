@@ -1,6 +1,6 @@
 //! What a pool has done, for its metrics and its charts. Nothing ticks: a quiet pool adds no sample.
 
-use std::collections::{BTreeMap, VecDeque};
+use std::collections::VecDeque;
 use std::time::Duration;
 
 use jiff::Timestamp;
@@ -20,13 +20,22 @@ pub struct Totals {
     pub latency: Histogram,
     /// For a slot.
     pub wait: Histogram,
-    /// By phase.
-    pub cold_starts: BTreeMap<&'static str, Histogram>,
-    /// By direction and result.
-    pub decisions: BTreeMap<(&'static str, &'static str), u64>,
+    /// Whole starts, and their three phases.
+    pub start: Histogram,
+    pub spawn: Histogram,
+    pub boot: Histogram,
+    pub prepare: Histogram,
+    pub scaled_out: Decisions,
+    pub scaled_in: Decisions,
     /// Frozen instances are free.
     pub instance_time: Duration,
     pub peak_instances: u32,
+}
+
+#[derive(Clone, Copy, Default)]
+pub struct Decisions {
+    pub done: u64,
+    pub failed: u64,
 }
 
 #[derive(Default)]
@@ -97,18 +106,20 @@ impl Figures {
     }
 
     pub fn started(&mut self, phases: &Phases) {
-        let of_start =
-            [("spawn", phases.spawn), ("boot", phases.boot), ("prepare", phases.prepare), ("total", phases.total())];
-        of_start.into_iter().for_each(|(phase, time)| self.totals.cold_starts.entry(phase).or_default().add(time));
+        self.totals.start.add(phases.total());
+        self.totals.spawn.add(phases.spawn);
+        self.totals.boot.add(phases.boot);
+        self.totals.prepare.add(phases.prepare);
     }
 
     pub fn decided(&mut self, resize: &Resize) {
-        let direction = if matches!(resize.trigger, Trigger::Out(_)) { "out" } else { "in" };
-        *self
-            .totals
-            .decisions
-            .entry((direction, if resize.failure.is_some() { "failed" } else { "done" }))
-            .or_default() += 1;
+        let is_out = matches!(resize.trigger, Trigger::Out(_));
+        let decisions = if is_out { &mut self.totals.scaled_out } else { &mut self.totals.scaled_in };
+        if resize.failure.is_some() {
+            decisions.failed += 1;
+        } else {
+            decisions.done += 1;
+        }
     }
 
     pub fn instance_time(&self, now: Time) -> Duration {

@@ -29,7 +29,7 @@ impl Pool {
         loop {
             let next = tokio::time::sleep(metric.interval);
             let read = async {
-                let response = client.get(url.clone()).await?;
+                let response = client.request(outside::request(http::Method::GET, &url, Default::default())?).await?;
                 ensure!(response.status().is_success(), "it answered {}", response.status());
                 number_in(&outside::read_body(response.into_body(), MAX_ANSWER_BYTES).await?, &metric.pointer)
             };

@@ -3,7 +3,8 @@
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use http::Request;
+use http::header::CONTENT_TYPE;
+use http::{HeaderValue, Method};
 use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::mpsc;
@@ -65,9 +66,9 @@ async fn deliver(url: &http::Uri, body: Vec<u8>) -> anyhow::Result<()> {
     for pause in PAUSES_S {
         tokio::time::sleep(Duration::from_secs(pause)).await;
         let post = async {
-            let response = client
-                .request(Request::post(url).header("content-type", "application/json").body(body.clone().into())?)
-                .await?;
+            let mut request = outside::request(Method::POST, url, body.clone().into())?;
+            request.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+            let response = client.request(request).await?;
             ensure!(response.status().is_success(), "it answered {}", response.status());
             Ok(())
         };

@@ -197,3 +197,61 @@ fn the_status_of_one_service_has_only_its_own_alerts() {
         [true, true, false]
     );
 }
+
+#[test]
+fn every_series_is_there_before_its_first_event_and_a_start_counts_once() {
+    let proxy = Proxy::app("", "rate_limit: 3/h");
+    let series = |text: &str| text.lines().map(|line| line.rsplit_once(' ').unwrap().0.to_owned()).collect::<Vec<_>>();
+    let before = proxy.cli("metrics");
+    assert_eq!(metric(&before, &[]), 0.0);
+    assert!(before.lines().filter(|line| line.contains("service=\"default\"")).count() < 170);
+    for target in ["/", "/?status=302", "/?drop", "/", "/"] {
+        proxy.get(target);
+    }
+    proxy.get_from("nobody.example", "/");
+    proxy.cli("sleep default");
+    let after = proxy.cli("metrics");
+    assert_eq!(series(&before), series(&after));
+    assert!(metric(&after, &["cold_start_seconds_sum"]) <= metric(&after, &["start_duration_seconds_sum"]) + 1e-6);
+}
+
+#[test]
+fn credentials_in_a_url_are_sent_and_never_shown() {
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let base = format!("http://me%40shop:hunter%2F2@{}", listener.local_addr().unwrap());
+    let (sender, heads) = mpsc::channel();
+    std::thread::spawn(move || {
+        for mut stream in listener.incoming().flatten() {
+            let lines = BufReader::new(&stream).lines().map_while(Result::ok);
+            let _ = sender.send(lines.take_while(|line| !line.is_empty()).collect::<Vec<_>>().join("\n"));
+            let _ = write!(stream, "HTTP/1.1 401 No\r\nconnection: close\r\n\r\n");
+        }
+    });
+    let metric = format!("jobs: {{url: '{base}/api/queues/%2F/jobs', field: messages}}");
+    let scaling = format!("{{metrics: {{{metric}}}, rules: [{{metric: jobs, above: 5, add: 1}}]}}");
+    let proxy = Proxy::project(&format!(
+        "alert_webhook: '{base}/hook'\nservices:\n  default: {{entrypoint: ./app --needs sauce, automatic_scaling: {scaling}}}"
+    ));
+    proxy.cli_error("wake default");
+    let mut awaited = vec!["GET /api/queues/%2F/jobs ", "POST /hook "];
+    while !awaited.is_empty() {
+        let head = heads.recv_timeout(PATIENCE).unwrap();
+        assert!(head.contains("authorization: Basic bWVAc2hvcDpodW50ZXIvMg==") && !head.contains("hunter"), "{head}");
+        awaited.retain(|start| !head.starts_with(start));
+    }
+    proxy.wait_for_log("it answered 401");
+    for command in ["status", "status --json", "events", "logs", "metrics", "check", "explain default"] {
+        assert!(!proxy.cli(command).contains("hunter"), "{command}");
+    }
+    assert!(!proxy.console().contains("hunter"));
+}
+
+#[test]
+fn credentials_in_nomads_address_are_not_shown() {
+    let closed = crate::harness::closed_port();
+    let address = closed.local_addr().unwrap();
+    let proxy =
+        Setup::app("", "launcher: nomad").variable("NOMAD_ADDR", format!("http://me:hunter2@{address}")).start();
+    proxy.wait_for_log(&format!("Nomad at http://{address}"));
+    assert!(!proxy.console().contains("hunter2") && !proxy.cli("metrics").contains("hunter2"));
+}

@@ -42,6 +42,20 @@ pub enum Driver {
     Exec,
 }
 
+impl Task {
+    /// What to do when no node has its driver.
+    pub fn how_to_enable(&self) -> &'static str {
+        match self {
+            Self::Files(Driver::RawExec) => {
+                "raw_exec is off by default: add `plugin \"raw_exec\" { config { enabled = true } }` to the nodes' \
+                 configuration, or use `nomad: {driver: exec}`"
+            }
+            Self::Files(Driver::Exec) => "the exec driver needs Linux nodes where Nomad runs as root",
+            Self::Image(_) => "an image needs nodes where Docker runs",
+        }
+    }
+}
+
 impl Nomad {
     /// `None` for a service that runs on this machine.
     pub(super) fn read(service: &Section<'_>, project: Option<&Section<'_>>) -> Result<Option<Self>> {

@@ -1,12 +1,14 @@
 //! What only a cluster has: nodes, their limits and their loss.
 
 use std::collections::BTreeSet;
+use std::io::{Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 use idlewake::driver::Phase;
 use rustix::process::Signal;
 
-use crate::harness::cluster::{Cluster, Kind, SERVER};
+use crate::harness::cluster::{ADDRESS, Cluster, Kind, SERVER};
 use crate::harness::{Proxy, Setup, eventually, signal};
 
 const SCALED: &str =
@@ -128,7 +130,7 @@ fn a_virtual_environment_runs_on_a_node_and_a_missing_driver_is_named() {
     proxy.cli("wake default");
     assert!(proxy.get("/").ok().text().contains("/app/local/build/venv"));
     let proxy = cluster.setup("nomad: {image: 'shop:1'}").start();
-    assert!(proxy.cli_error("wake default").contains("`missing drivers` rules out 2"));
+    assert!(proxy.cli_error("wake default").contains("`missing drivers` rules out 2; an image needs nodes"));
 }
 
 #[test]
@@ -138,6 +140,8 @@ fn isolated_tasks_and_images_run_behind_tls_and_a_token_in_a_namespace() {
     let stranger = cluster.setup(SCALED).variable("NOMAD_TOKEN", "").start();
     assert!(stranger.cli_error("wake default").contains("403 Forbidden: Permission denied"));
     drop(stranger);
+    // As on a stock cluster, these nodes do not have raw_exec.
+    assert!(cluster.setup(SCALED).start().cli_error("wake default").contains("raw_exec is off by default"));
 
     const ODD: &str = "it's ${PATH} ${PORT} ${node.datacenter} $(x)";
     let serve = |task: &str| {
@@ -184,4 +188,61 @@ fn what_cannot_work_there_is_refused_or_stated() {
     }
     assert!(check("confine: off").contains("with no confinement"));
     assert!(!check("launcher: local, standby: 1").contains("Nomad"));
+}
+
+#[test]
+#[ignore = "needs nomad, and root"]
+fn an_app_with_no_memory_limit_may_pass_what_it_reserves() {
+    let cluster = Cluster::start(Kind::Open);
+    let proxy = cluster.setup("entrypoint: ./app").start();
+    proxy.cli("wake default");
+    proxy.wait_for_log("this cluster kills it at the 384 MB");
+    assert_ne!(proxy.connect().post("/?grow=600", b"").status, 200);
+
+    cluster.run("nomad operator scheduler set-config -memory-oversubscription=true").unwrap();
+    let proxy = cluster.setup("entrypoint: ./app").start();
+    proxy.cli("wake default");
+    proxy.get("/?grow=600").ok();
+    assert!(!proxy.console().contains("this cluster kills it"));
+}
+
+/// A way to Nomad on which no log is a stream, as for the instances beyond the first 64.
+fn without_log_streams() -> SocketAddr {
+    let listener = TcpListener::bind("10.9.0.1:0").unwrap();
+    let address = listener.local_addr().unwrap();
+    std::thread::spawn(move || {
+        for mut client in listener.incoming().flatten() {
+            let Ok(mut nomad) = TcpStream::connect(ADDRESS) else { return };
+            let mut back = (nomad.try_clone().unwrap(), client.try_clone().unwrap());
+            std::thread::spawn(move || std::io::copy(&mut back.0, &mut back.1));
+            std::thread::spawn(move || {
+                let mut bytes = vec![0; 1 << 16];
+                while let Ok(count @ 1..) = client.read(&mut bytes) {
+                    let text = String::from_utf8_lossy(&bytes[..count]).replace("follow=true", "follow=false");
+                    let _ = nomad.write_all(text.as_bytes());
+                }
+                nomad.shutdown(std::net::Shutdown::Both)
+            });
+        }
+    });
+    address
+}
+
+#[test]
+#[ignore = "needs nomad, and root"]
+fn polled_logs_go_on_past_rotation() {
+    const ROUNDS: usize = 7;
+    let cluster = Cluster::start(Kind::Open);
+    let script = r#"for round in $(seq 0 99); do
+        until [ -e "$TEST_FOLDER/go$round" ]; do sleep 0.1; done
+        head -c 11000000 /dev/zero; echo; echo "round $round."
+    done"#;
+    let setup = cluster.setup("entrypoint: sh print.sh\nhttp: false\nmanual_scaling: {instances: 1}");
+    let proxy =
+        setup.file("print.sh", script).variable("NOMAD_ADDR", format!("http://{}", without_log_streams())).start();
+    for round in 0..ROUNDS {
+        proxy.open(&format!("go{round}"));
+        proxy.wait_for_log(&format!("round {round}."));
+    }
+    assert_eq!(proxy.console().matches("| round ").count(), ROUNDS);
 }

@@ -5,7 +5,6 @@ use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context, bail, ensure};
-use base64::prelude::{BASE64_STANDARD, Engine};
 use http::{HeaderMap, Method, Request, Response, StatusCode, Uri};
 use hyper::body::Incoming;
 use hyper_rustls::ConfigBuilderExt;
@@ -27,6 +26,7 @@ const CALLS_AT_ONCE: usize = 16;
 const MAX_ANSWER_BYTES: usize = 64 << 20;
 
 pub(super) struct Api {
+    /// Without credentials, as it is shown.
     pub address: Uri,
     client: Client,
     headers: HeaderMap,
@@ -51,12 +51,16 @@ impl Api {
         let address = address
             .filter(|url| matches!(url.scheme_str(), Some("http" | "https")))
             .context("NOMAD_ADDR must be a URL such as http://10.0.0.1:4646")?;
+        let (address, authorization) = outside::split_credentials(&address)?;
         let mut headers = HeaderMap::new();
+        if let Some(authorization) = authorization {
+            headers.insert("authorization", authorization);
+        }
         if let Some(token) = variable("NOMAD_TOKEN") {
             headers.insert("x-nomad-token", token.trim().try_into().context("NOMAD_TOKEN is not a token")?);
         }
         if let Some(login) = variable("NOMAD_HTTP_AUTH") {
-            headers.insert("authorization", format!("Basic {}", BASE64_STANDARD.encode(login)).try_into()?);
+            headers.insert("authorization", outside::basic_authorization(login.as_bytes())?);
         }
         let scope = serde_urlencoded::to_string([
             ("namespace", variable("NOMAD_NAMESPACE")),
@@ -93,12 +97,17 @@ impl Api {
     }
 
     pub async fn read(&self, method: Method, target: &str, body: Option<&Value>) -> anyhow::Result<bytes::Bytes> {
-        let _turn = self.turns.acquire().await?;
-        let call = async {
+        self.in_turn(async {
             let response =
                 self.open(method, target, body.map(serde_json::to_vec).transpose()?.unwrap_or_default()).await?;
             outside::read_body(response.into_body(), MAX_ANSWER_BYTES).await
-        };
+        })
+        .await
+    }
+
+    /// Runs a call within the limits on how many run at once, and for how long.
+    pub async fn in_turn<T>(&self, call: impl Future<Output = anyhow::Result<T>>) -> anyhow::Result<T> {
+        let _turn = self.turns.acquire().await?;
         tokio::time::timeout(CALL_LIMIT, call).await.context("no answer in time")?
     }
 
@@ -225,6 +234,11 @@ impl Allocation {
         Some((port["HostIP"].as_str()?.parse::<IpAddr>().ok()?, port["Value"].as_u64()?.try_into().ok()?).into())
     }
 
+    /// Whether it may use more memory than it has reserved.
+    pub fn is_oversubscribed(&self, task: &str) -> bool {
+        self.allocated_resources["Tasks"][task]["Memory"]["MemoryMaxMB"].as_u64().is_some_and(|most| most > 0)
+    }
+
     pub fn events(&self) -> impl Iterator<Item = &Event> {
         self.task_states.iter().flat_map(BTreeMap::values).flat_map(|task| task.events.iter().flatten())
     }
@@ -247,6 +261,12 @@ pub(super) struct Evaluation {
 pub(super) struct Shortfall {
     dimension_exhausted: Option<BTreeMap<String, u32>>,
     constraint_filtered: Option<BTreeMap<String, u32>>,
+}
+
+impl Shortfall {
+    pub fn lacks_driver(&self) -> bool {
+        self.constraint_filtered.as_ref().is_some_and(|constraints| constraints.contains_key("missing drivers"))
+    }
 }
 
 impl std::fmt::Display for Shortfall {

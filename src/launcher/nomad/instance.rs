@@ -14,8 +14,9 @@ use tokio::sync::Notify;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 use tokio::time::{Instant, sleep, timeout};
 
-use super::api::{Allocation, ClientStatus, Evaluation, Rejected};
+use super::api::{Allocation, ClientStatus, Evaluation, Rejected, Shortfall};
 use super::cluster::{Claim, RETRY_PAUSE, View};
+use super::job::TASK;
 use super::output::Output;
 use crate::config::{Nomad, Protocol, Service};
 use crate::engine::Usage;
@@ -81,6 +82,7 @@ impl Instance {
             Err(ending) => return ending,
         };
         self.tell(News::Placed { node: allocation.node_name.clone() });
+        self.warn_of_memory_limit(&allocation);
         let started = async {
             self.until(|view| {
                 view.allocations
@@ -136,11 +138,29 @@ impl Instance {
         loop {
             match attempt().await {
                 Ok(None) => return Ok(()),
-                Ok(Some((_, shortfall))) => return Err(Ending::NoCapacity(shortfall.to_string())),
+                Ok(Some((_, shortfall))) => return Err(Ending::NoCapacity(self.explain(&shortfall))),
                 Err(error) if error.is::<Rejected>() => return Err(Ending::Error(error.to_string())),
                 Err(error) => _ = alert.get_or_insert_with(|| cluster.raise_stuck(&error)),
             }
             sleep(RETRY_PAUSE).await;
+        }
+    }
+
+    fn explain(&self, shortfall: &Shortfall) -> String {
+        match &self.service.nomad {
+            Some(nomad) if shortfall.lacks_driver() => format!("{shortfall}; {}", nomad.task.how_to_enable()),
+            _ => shortfall.to_string(),
+        }
+    }
+
+    /// Only the cluster's operator can let a task that runs files pass the memory that it has reserved.
+    fn warn_of_memory_limit(&self, allocation: &Allocation) {
+        if self.service.containment.memory.is_none() && !self.is_image() && !allocation.is_oversubscribed(TASK) {
+            self.tell(News::Notice(format!(
+                "it has no `memory` limit, but this cluster kills it at the {} MB that it reserves; set `memory`, or run \
+                 `nomad operator scheduler set-config -memory-oversubscription=true`",
+                self.service.memory_mb()
+            )));
         }
     }
 

@@ -15,6 +15,8 @@ pub(super) const TASK: &str = "app";
 const NODE: &str = "${node.unique.id}";
 /// Where in a container an app listens, unless its service has a `port`.
 const IMAGE_PORT: u16 = 8080;
+/// More than any node has. Nomad's own `-1` for no limit is not understood by every driver and version.
+const UNLIMITED_MEMORY_MB: u64 = 16 << 20;
 /// Nomad would replace what looks like one of its variables in a command or a value. Encoded, they arrive as written.
 const BOOTSTRAP: &str = r#"eval "$(echo "$IDLEWAKE_START" | base64 -d)""#;
 
@@ -76,6 +78,7 @@ impl Template {
                 lasting,
                 &settings,
                 service.memory_mb(),
+                service.containment.memory,
                 service.containment.port,
                 package.as_ref().map(|package| &package.digest)
             )
@@ -103,6 +106,11 @@ impl Template {
             "Resources": {"CPU": settings.cpu_mhz, "MemoryMB": service.memory_mb().max(10)},
             "LogConfig": {"MaxFiles": 5, "MaxFileSizeMB": 10},
         });
+        // By itself, what a task reserves is also its hard limit.
+        let is_unlimited = service.containment.memory.is_none();
+        if is_unlimited {
+            task["Resources"]["MemoryMaxMB"] = UNLIMITED_MEMORY_MB.into();
+        }
         let mut port = json!({"Label": "http"});
         match &settings.task {
             Task::Files(driver) => {
@@ -121,6 +129,10 @@ impl Template {
                 variables.extend([("PORT".into(), inner_port.to_string()), ("HOST".into(), "0.0.0.0".into())]);
                 (task["Driver"], task["Config"], port["To"]) =
                     ("docker".into(), json!({"image": image, "ports": ["http"]}), inner_port.into());
+                // Docker's own setting holds on a cluster without memory oversubscription too.
+                if is_unlimited {
+                    task["Config"]["memory_hard_limit"] = UNLIMITED_MEMORY_MB.into();
+                }
                 if !launch.command.is_empty() {
                     variables.insert("IDLEWAKE_START".into(), in_place_of_shell(&launch.command));
                     task["Config"]["entrypoint"] = json!(["/bin/sh", "-c", r#"eval "$IDLEWAKE_START""#]);
@@ -214,5 +226,6 @@ mod tests {
         assert_eq!(task_of("instance_class: F4")["Resources"], json!({"CPU": 2400, "MemoryMB": 1536}));
         let task = task_of("port: 80\nnomad: {image: 'shop:1'}");
         assert_eq!([&task["Driver"], &task["Config"]["image"], &task["Env"]["PORT"]], ["docker", "shop:1", "80"]);
+        assert_eq!([&task["Resources"]["MemoryMaxMB"], &task["Config"]["memory_hard_limit"]], [UNLIMITED_MEMORY_MB; 2]);
     }
 }

@@ -7,6 +7,7 @@ mod api;
 mod cluster;
 mod instance;
 mod job;
+mod log_cursor;
 mod output;
 mod package;
 

@@ -3,27 +3,44 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::ensure;
+use base64::prelude::{BASE64_STANDARD, Engine};
 use http::Method;
 use http_body_util::BodyExt;
+use serde::Deserialize;
 
 use super::cluster::{Cluster, RETRY_PAUSE};
 use super::job::TASK;
+use super::log_cursor::{LogCursor, Piece, Step};
 use crate::telemetry::{InstanceLog, LineSplitter};
 
 /// For the instances beyond those that can have a stream each.
 const POLL_INTERVAL: Duration = Duration::from_secs(3);
+/// Nomad puts 64 KB in a frame.
+const MAX_FRAME_BYTES: usize = 1 << 20;
+/// After a rotation, one request finds the place gone, one finds the oldest file, and one goes on.
+const MOST_REQUESTS: usize = 3;
+
+/// A heartbeat has no fields.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct Frame {
+    file: String,
+    offset: u64,
+    data: String,
+}
 
 pub(super) struct Output {
     stream: &'static str,
     lines: LineSplitter,
-    offset: usize,
+    cursor: LogCursor,
     /// An earlier proxy has logged what there is so far.
     skips_backlog: bool,
 }
 
 impl Output {
     pub fn new(stream: &'static str, log: Arc<InstanceLog>, skips_backlog: bool) -> Self {
-        Self { stream, lines: LineSplitter::new(log), offset: 0, skips_backlog }
+        Self { stream, lines: LineSplitter::new(log), cursor: LogCursor::default(), skips_backlog }
     }
 
     pub async fn follow(&mut self, cluster: &Cluster, allocation: &str) -> std::convert::Infallible {
@@ -32,7 +49,7 @@ impl Output {
             let stream = cluster.log_streams.try_acquire().ok().filter(|_| !self.skips_backlog);
             let pause = if stream.is_some() || self.skips_backlog { RETRY_PAUSE } else { POLL_INTERVAL };
             let _ = match stream {
-                Some(_held) => self.stream(cluster, allocation).await,
+                Some(_held) => self.read(cluster, allocation, true).await,
                 None => self.catch_up(cluster, allocation).await,
             };
             tokio::time::sleep(pause).await;
@@ -40,11 +57,8 @@ impl Output {
     }
 
     pub async fn catch_up(&mut self, cluster: &Cluster, allocation: &str) -> anyhow::Result<()> {
-        let bytes = cluster.api.read(Method::GET, &self.target(allocation, false), None).await?;
-        self.offset += bytes.len();
-        if !std::mem::take(&mut self.skips_backlog) {
-            self.lines.push(&bytes);
-        }
+        cluster.api.in_turn(self.read(cluster, allocation, false)).await?;
+        self.skips_backlog = false;
         Ok(())
     }
 
@@ -52,19 +66,46 @@ impl Output {
         self.lines.finish();
     }
 
-    async fn stream(&mut self, cluster: &Cluster, allocation: &str) -> anyhow::Result<()> {
-        let mut body = cluster.api.open(Method::GET, &self.target(allocation, true), Vec::new()).await?.into_body();
-        while let Some(Ok(bytes)) = body.frame().await.transpose()?.map(|frame| frame.into_data()) {
-            self.offset += bytes.len();
-            self.lines.push(&bytes);
+    async fn read(&mut self, cluster: &Cluster, allocation: &str, follows: bool) -> anyhow::Result<()> {
+        for _ in 0..MOST_REQUESTS {
+            let target = format!(
+                "client/fs/logs/{allocation}?task={TASK}&type={}&follow={follows}&origin=start&offset={}",
+                self.stream,
+                self.cursor.begin()
+            );
+            let mut body = cluster.api.open(Method::GET, &target, Vec::new()).await?.into_body();
+            let mut received = Vec::new();
+            while let Some(Ok(bytes)) = body.frame().await.transpose()?.map(|frame| frame.into_data()) {
+                received.extend_from_slice(&bytes);
+                if !self.log_frames(&mut received)? {
+                    break;
+                }
+            }
+            if self.cursor.has_found_place() {
+                break;
+            }
         }
         Ok(())
     }
 
-    fn target(&self, allocation: &str, follows: bool) -> String {
-        format!(
-            "client/fs/logs/{allocation}?task={TASK}&type={}&plain=true&follow={follows}&origin=start&offset={}",
-            self.stream, self.offset
-        )
+    /// Takes the whole frames off the front of `received`. Returns whether the rest of the answer is of use.
+    fn log_frames(&mut self, received: &mut Vec<u8>) -> anyhow::Result<bool> {
+        // No frame holds a brace but the one that ends it.
+        while let Some(end) = received.iter().position(|byte| *byte == b'}') {
+            let frame: Frame = serde_json::from_slice(&received[..=end])?;
+            received.drain(..=end);
+            let data = BASE64_STANDARD.decode(frame.data)?;
+            if data.is_empty() {
+                continue;
+            }
+            let file = frame.file.rsplit('.').next().unwrap_or_default().parse()?;
+            match self.cursor.take(Piece { file, offset: frame.offset, length: data.len() }) {
+                Step::AskAgain => return Ok(false),
+                Step::LogFrom(_) if self.skips_backlog => {}
+                Step::LogFrom(start) => self.lines.push(&data[start..]),
+            }
+        }
+        ensure!(received.len() < MAX_FRAME_BYTES, "a log frame is too large");
+        Ok(true)
     }
 }

@@ -15,7 +15,7 @@ use super::{Outsider, Setup, eventually};
 
 pub const SERVER: usize = 0;
 const NAMES: [&str; 3] = ["server", "one", "two"];
-const ADDRESS: &str = "10.9.0.10:4646";
+pub const ADDRESS: &str = "10.9.0.10:4646";
 /// Nomad would otherwise ask cloud metadata addresses and its maker.
 const COMMON: &str = r#"
 disable_update_check = true
@@ -212,7 +212,7 @@ impl Cluster {
     }
 
     /// What the script printed, or its complaint.
-    fn run(&self, script: &str) -> Result<String, String> {
+    pub fn run(&self, script: &str) -> Result<String, String> {
         let mut command = Command::new("sh");
         command.args(["-ec", script]).envs(&self.variables).env("APP", test_app()).current_dir(&self.folder);
         let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap().trim().to_owned());

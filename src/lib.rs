@@ -16,6 +16,7 @@ pub mod proxy;
 pub mod routing;
 pub mod server;
 pub mod simulate;
+pub mod spool;
 pub mod store;
 pub mod sys;
 pub mod telemetry;

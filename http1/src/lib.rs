@@ -15,14 +15,14 @@ pub use response::{Asked, Fields, HeadParser, PassedFields, Presence, ResponseHe
 pub use server::{RequestError, RequestParser, Terms, write_field, write_status_line};
 
 /// For a response head, and for its trailers.
-const MAX_HEAD_BYTES: usize = 64 * 1024;
-const MAX_HEADERS: usize = 256;
+pub const MAX_HEAD_BYTES: usize = 64 * 1024;
+pub const MAX_HEADERS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ProtocolError {
     #[error("a malformed response head ({0})")]
     Head(#[from] httparse::Error),
-    #[error("a response head over 64 KB")]
+    #[error("a response head over 64 KB or 256 headers")]
     HeadTooLarge,
     #[error("an invalid or conflicting Content-Length")]
     ContentLength,

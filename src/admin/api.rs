@@ -210,7 +210,8 @@ async fn history(State(admin): State<Arc<Admin>>, Query(Targeted { target }): Qu
 
 async fn scrape(State(admin): State<Arc<Admin>>) -> impl axum::response::IntoResponse {
     let certificates = admin.site.borrow().certificate_expiries();
-    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], metrics::render(&admin.context, &certificates))
+    let text = metrics::render(&admin.context, &certificates, admin.surroundings.spool_space.held());
+    ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 
 async fn open_dashboard(State(admin): State<Arc<Admin>>) -> Answer<String> {

@@ -21,7 +21,7 @@ struct Exposition {
     family: &'static str,
 }
 
-pub(super) fn render(context: &Context, certificates: &[(String, SystemTime)]) -> String {
+pub(super) fn render(context: &Context, certificates: &[(String, SystemTime)], buffered_bytes: u64) -> String {
     let (lineup, telemetry, mut out) = (context.lineup(), &context.telemetry, Exposition::default());
     let labels = |id: &crate::config::VersionId| format!("service=\"{}\",version=\"{}\"", id.service, id.version);
     let versions: Vec<_> =
@@ -98,6 +98,8 @@ pub(super) fn render(context: &Context, certificates: &[(String, SystemTime)]) -
     }
     out.family("log_lines_dropped_total", "counter", "Lines that could not be written in time, or at all.");
     telemetry.dropped_lines().iter().for_each(|(log, count)| out.sample(format_args!("log=\"{log}\""), count));
+    out.family("buffered_bytes", "gauge", "Bodies that the proxy holds, in memory and on disk.");
+    let _ = writeln!(out.text, "idlewake_buffered_bytes {buffered_bytes}");
     out.text
 }
 

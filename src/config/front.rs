@@ -11,8 +11,15 @@ use super::error::{Place, Result};
 use super::section::{Field, Section};
 
 pub(super) const KEYS: &[&str] = &["tls", "trusted_proxies", "limits"];
-const LIMIT_KEYS: &[&str] =
-    &["max_connections", "max_streams", "max_header_size", "header_timeout", "idle_timeout", "stall_timeout"];
+const LIMIT_KEYS: &[&str] = &[
+    "max_connections",
+    "max_streams",
+    "max_header_size",
+    "header_timeout",
+    "idle_timeout",
+    "stall_timeout",
+    "max_buffered",
+];
 const LETS_ENCRYPT: &str = "https://acme-v02.api.letsencrypt.org/directory";
 
 #[derive(Clone, Debug, Default)]
@@ -82,6 +89,8 @@ pub struct ConnectionLimits {
     pub idle_timeout: Duration,
     /// For a client that reads nothing, or sends nothing of a streaming body.
     pub stall_timeout: Duration,
+    /// The bytes of all bodies that the proxy holds, in memory and on disk.
+    pub max_buffered: u64,
 }
 
 impl Default for ConnectionLimits {
@@ -93,6 +102,7 @@ impl Default for ConnectionLimits {
             header_timeout: Duration::from_secs(30),
             idle_timeout: Duration::from_secs(75),
             stall_timeout: Duration::from_secs(60),
+            max_buffered: 8 << 30,
         }
     }
 }
@@ -121,6 +131,10 @@ fn limits(field: Field<'_>) -> Result<ConnectionLimits> {
         size @ 1024..=262_144 => Ok(size as usize),
         _ => Err(field.problem("is out of range", "use a size from 1KB to 256KB")),
     })?;
+    let max_buffered = keys.read("max_buffered", |field| match field.size()? {
+        size @ 1_048_576.. => Ok(size),
+        _ => Err(field.problem("is too small", "use 1MB or more")),
+    })?;
     Ok(ConnectionLimits {
         max_connections: keys.read("max_connections", |field| field.number(1..=10_000_000))?,
         max_streams: keys.read("max_streams", |field| field.number(1..=10_000))?.unwrap_or(default.max_streams),
@@ -128,6 +142,7 @@ fn limits(field: Field<'_>) -> Result<ConnectionLimits> {
         header_timeout: keys.read("header_timeout", Field::positive_duration)?.unwrap_or(default.header_timeout),
         idle_timeout: keys.read("idle_timeout", Field::positive_duration)?.unwrap_or(default.idle_timeout),
         stall_timeout: keys.read("stall_timeout", Field::positive_duration)?.unwrap_or(default.stall_timeout),
+        max_buffered: max_buffered.unwrap_or(default.max_buffered),
     })
 }
 

@@ -19,6 +19,7 @@ pub(super) const KEYS: &[&str] = &[
     "client_rate_limit",
     "low_priority_paths",
     "compress",
+    "buffering",
     "max_body_size",
 ];
 
@@ -37,6 +38,8 @@ pub struct Traffic {
     pub client_rate_limit: Option<Rate>,
     pub low_priority_paths: Vec<PathPattern>,
     pub compress: bool,
+    /// Whether a request's body may be read before it gets a slot.
+    pub buffering: bool,
     pub max_body_size: Option<u64>,
 }
 
@@ -114,7 +117,7 @@ impl Traffic {
         Ok(Self {
             protocol: keys.read("protocol", Field::choice)?.unwrap_or(Protocol::Http1),
             server_timing: keys.read("server_timing", Field::choice)?.unwrap_or(Audience::Local),
-            traceparent: keys.read("traceparent", Field::flag)?.unwrap_or(true),
+            traceparent: keys.read("traceparent", Field::flag)?.unwrap_or(false),
             no_wake: keys.read("no_wake", no_wake)?.unwrap_or_default(),
             waiting_page: keys.read("waiting_page", waiting_page)?.flatten(),
             session_affinity: affinity.map_or(Ok(false), Field::flag)?,
@@ -125,6 +128,7 @@ impl Traffic {
                 .read("low_priority_paths", |field| field.list(PathPattern::read))?
                 .unwrap_or_default(),
             compress: keys.read("compress", Field::flag)?.unwrap_or(false),
+            buffering: keys.read("buffering", Field::flag)?.unwrap_or(true),
             max_body_size: keys.read("max_body_size", Field::size)?,
         })
     }

@@ -7,8 +7,8 @@ use std::time::Duration;
 use tokio::sync::oneshot;
 use tokio::time::Instant;
 
-use super::Pool;
 use super::pool::{Link, PoolState};
+use super::{ClientId, Pool};
 use crate::engine::{Admission, Arrival, InstanceId, Outcome, Refusal, Report, Slot, Ticket, Time};
 use crate::telemetry::{InstanceLog, Kind, Phases};
 use crate::upstream::{Address, Connection};
@@ -19,6 +19,8 @@ pub struct Attempt {
     pub arrival: Arrival,
     /// Whether the request may be sent again if a kept-alive connection turns out to be closed.
     pub repeatable: bool,
+    /// The client that the connection is to belong to. With none, it is shared.
+    pub client: Option<ClientId>,
 }
 
 /// Holds a slot until it is finished or dropped.
@@ -26,6 +28,9 @@ pub struct Lease {
     pool: Arc<Pool>,
     slot: Option<Slot>,
     worker: usize,
+    client: Option<ClientId>,
+    /// Whether another client may have the connection afterwards.
+    pub may_share_connection: bool,
     /// Where to connect, if no connection came with the slot. `None` also if the instance has gone meanwhile.
     pub address: Option<Address>,
     /// A kept-alive connection that came with the slot.
@@ -77,8 +82,18 @@ impl Pool {
             let waited = link.milestones.phases(slot.arrived, now);
             (waited.is_some() || log_as_first.is_some()).then(|| Box::new(Cold { waited, log_as_first }))
         });
-        let connection = link.as_mut().and_then(|link| link.idle.as_mut()?.take(now, worker, attempt.repeatable));
+        let connection = link.as_mut().and_then(|link| {
+            let idle = link.idle.as_mut()?;
+            let own = attempt.client.and_then(|client| idle.take_of(client));
+            own.or_else(|| idle.take(now, worker, attempt.repeatable))
+        });
+        if connection.is_none() {
+            state.limit_connections(slot.instance, self.service.slots);
+        }
+        let link = state.links.get(&slot.instance);
         Lease {
+            client: attempt.client,
+            may_share_connection: true,
             pool: self.clone(),
             worker,
             instance: link.as_ref().map_or(0, |link| link.name),
@@ -171,7 +186,11 @@ impl Lease {
             if let Some(connection) = reusable
                 && let Some(idle) = state.links.get_mut(&slot.instance).and_then(|link| link.idle.as_mut())
             {
-                idle.park(now, connection);
+                match self.client {
+                    Some(client) => idle.park_for(client, connection),
+                    None if self.may_share_connection => idle.park(now, connection),
+                    None => drop(connection),
+                }
                 let expiry = idle.next_expiry();
                 self.pool.wake_by(state, expiry);
             }

@@ -11,7 +11,7 @@ use tokio::time::{Instant, sleep};
 use super::{Pool, PublicAddress};
 use crate::config::duration::show;
 use crate::telemetry::{InstanceLog, Kind};
-use crate::upstream::{Address, Connection, ExchangeError, HeadLimits, HeaderSink, Outgoing, Upload};
+use crate::upstream::{Address, Connection, ExchangeError, HeadLimits, HeaderSink, Outgoing, RequestBody};
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(2);
 /// A worker's start request may rightly never be answered.
@@ -68,7 +68,7 @@ impl<'a> Get<'a> {
     }
 
     pub async fn send(&self, connection: Connection) -> Result<StatusCode, ExchangeError> {
-        let mut exchange = connection.send(self, Upload::NONE);
+        let mut exchange = connection.send(self, RequestBody::Absent);
         let (mut headers, limits) =
             (HeaderMap::new(), HeadLimits { deadline: Instant::now() + UNLIMITED, upload_silence: UNLIMITED });
         let status = poll_fn(|cx| exchange.poll_head(cx, idlewake_http1::Fields::Map(&mut headers), limits)).await?;

@@ -30,6 +30,7 @@ use tokio::sync::watch;
 
 pub use budget::Budget;
 pub use figures::History;
+pub use idle::ClientId;
 pub use lease::{Attempt, Entrance, Lease, Place, Upgraded};
 pub use lineup::Lineup;
 pub use operate::{Count, OperationError, Overrides};

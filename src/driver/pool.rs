@@ -12,7 +12,7 @@ use tokio::time::Instant;
 
 use super::budget::Share;
 use super::figures::Figures;
-use super::idle::IdleConnections;
+use super::idle::{ClientId, IdleConnections};
 use super::milestones::Milestones;
 use super::trouble::Trouble;
 use super::{Context, FailureRecord, Overrides, Program, Unavailable, instance};
@@ -96,6 +96,15 @@ pub(super) struct Link {
 }
 
 impl PoolState {
+    /// Closes idle connections until the instance has no more than `most`, counting those in use.
+    pub fn limit_connections(&mut self, id: InstanceId, most: u32) {
+        let instance = self.engine.instances().iter().find(|instance| instance.id == id);
+        let in_flight = instance.map_or(0, |instance| instance.in_flight);
+        if let Some(idle) = self.links.get_mut(&id).and_then(|link| link.idle.as_mut()) {
+            idle.keep_at_most(most.saturating_sub(in_flight) as usize);
+        }
+    }
+
     fn count_running(&mut self, now: Time) {
         let running = self.engine.instances().iter().filter(|instance| instance.state != State::Frozen);
         self.figures.set_running(now, running.count() as u32);
@@ -180,13 +189,12 @@ impl Pool {
 
     /// An app that serves no more connections than it has slots could not take the probe's beside ours.
     pub(super) fn make_way_for_probe(&self, id: InstanceId) {
-        let PoolState { engine, links, .. } = &mut *self.state.lock();
-        let in_flight =
-            engine.instances().iter().find(|instance| instance.id == id).map_or(0, |instance| instance.in_flight);
-        if let Some(idle) = links.get_mut(&id).and_then(|link| link.idle.as_mut())
-            && idle.count() + in_flight as usize >= self.service.slots as usize
-        {
-            idle.close_all();
+        self.state.lock().limit_connections(id, self.service.slots.saturating_sub(1));
+    }
+
+    pub fn close_connections_of(&self, client: ClientId) {
+        for idle in self.state.lock().links.values_mut().filter_map(|link| link.idle.as_mut()) {
+            idle.close_those_of(client);
         }
     }
 

@@ -61,7 +61,7 @@ impl Pool {
         let mut arrival = Arrival { names_version, ..Arrival::default() };
         let mut first_miss = None;
         loop {
-            let entrance = self.enter(Attempt { arrival, repeatable: false }, purpose);
+            let entrance = self.enter(Attempt { arrival, repeatable: false, client: None }, purpose);
             let mut lease = match entrance.map_err(RequestError::Refused)? {
                 Entrance::Now(lease) => lease,
                 Entrance::Later(place) => place.wait().await.map_err(RequestError::Refused)?,

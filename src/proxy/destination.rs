@@ -31,7 +31,8 @@ pub(super) fn find<'a>(
     let version = match (target.version, target.instance) {
         (Some(named), _) => named,
         (None, Some(_)) => 0,
-        (None, None) => site.router.offers()[target.service].choose(|by| shard(inbound, head, by)),
+        (None, None) => version_logged_in_to(site, inbound, target.service)
+            .unwrap_or_else(|| site.router.offers()[target.service].choose(|by| shard(inbound, head, by))),
     };
     let route = &*site.routes[target.service][version];
     if !route.pool.service.serves_http() {
@@ -44,6 +45,17 @@ pub(super) fn find<'a>(
         return Err(ProxyError::Loop);
     }
     Ok(Destination { route, seat: target.instance, names_version: target.version.is_some() })
+}
+
+/// A client stays with the version that knows its connection, for as long as that has traffic.
+fn version_logged_in_to(site: &Site, inbound: &Inbound<'_>, service: usize) -> Option<usize> {
+    let logins = inbound.peer.logins.borrow();
+    if logins.is_empty() {
+        return None;
+    }
+    let split = &site.router.offers()[service].split;
+    let knows_client = |route: &Route| logins.client_at(&route.pool).is_some();
+    site.routes[service].iter().position(|route| knows_client(route) && split.has(&route.pool.service.id.version))
 }
 
 fn shard(inbound: &Inbound<'_>, head: &Parts, by: SplitBy) -> Shard {

@@ -7,22 +7,23 @@ use std::time::Duration;
 
 use http::request::Parts;
 use http::{Method, Response, StatusCode, Version};
+use hyper::body::Body;
 use idlewake_http1::Fields;
 use tokio::time::Instant;
 
 use super::access::{Served, Start};
-use super::cookies;
 use super::destination::Destination;
 use super::handler::Inbound;
 use super::headers::ForApp;
 use super::response::{self, ProxyError, ResponseBody, compress};
 use super::tunnel::Handshake;
-use crate::config::Audience;
+use super::{buffering, cookies};
+use crate::config::{Audience, Protocol};
 use crate::driver::{Attempt, Entrance, Lease, Place, Pool};
 use crate::engine::{Arrival, Outcome};
 use crate::routing::Client;
 use crate::telemetry::Kind;
-use crate::upstream::{Connection, Delivery, ExchangeError, HeadLimits, MACHINE_SILENCE, RequestBody, Upload};
+use crate::upstream::{Connection, Delivery, ExchangeError, HeadLimits, MACHINE_SILENCE, RequestBody};
 
 /// A dying process closes its sockets one by one. The pause keeps the one retry off its listener.
 const RESEND_PAUSE: Duration = Duration::from_millis(10);
@@ -31,7 +32,7 @@ pub(super) const WAITING_PAGE_DELAY: Duration = Duration::from_secs(1);
 
 /// What a request brings beside its head.
 pub(super) struct Cargo {
-    pub upload: Upload,
+    pub upload: RequestBody,
     pub handshake: Option<Box<Handshake>>,
     /// It is sent again only once, even if it follows its traffic to another version.
     pub was_resent: bool,
@@ -46,14 +47,18 @@ pub(super) async fn forward(
 ) -> Result<Response<ResponseBody>, ProxyError> {
     let (serving, pool) = (inbound.activity.serve(), &route.pool);
     let (service, worker) = (&pool.service, &inbound.peer.worker);
-    let streams = matches!(cargo.upload.body, RequestBody::Streaming(_));
+    let streams = cargo.upload.is_streaming();
+    let has_body = !cargo.upload.is_end_stream();
+    let logins = &inbound.peer.logins;
+    if inbound.survey.logs_in_the_connection {
+        logins.borrow_mut().begin(pool);
+    }
+    let client = logins.borrow().client_at(pool);
+    let affinity =
+        service.traffic.session_affinity.then(|| cookies::INSTANCE.value_in(&head.headers)?.parse().ok()).flatten();
     let arrival = Arrival {
         seat,
-        sticky: service
-            .traffic
-            .session_affinity
-            .then(|| cookies::INSTANCE.value_in(&head.headers)?.parse().ok())
-            .flatten(),
+        sticky: logins.borrow().instance_at(pool).or(affinity),
         names_version,
         is_low_priority: service.traffic.low_priority_paths.iter().any(|pattern| pattern.matches(head.uri.path())),
         returning_since: None,
@@ -62,13 +67,13 @@ pub(super) async fn forward(
     let may_compress = service.traffic.compress && compress::is_accepted(head);
     let looks_at_headers = head.version == Version::HTTP_2 || service.traffic.compress || cargo.handshake.is_some();
     let is_safe = head.method.is_idempotent() || head.method == Method::CONNECT;
-    let mut attempt = Attempt { arrival, repeatable: is_safe && !streams && !cargo.was_resent };
+    let mut attempt = Attempt { arrival, repeatable: is_safe && !streams && !cargo.was_resent, client };
     let (mut lease, exchange, status) = loop {
         // The slow paths are boxed to keep this future small.
         let entrance = pool.enter(attempt, &Described { head, inbound })?;
         let mut lease = match entrance {
             Entrance::Now(lease) => lease,
-            Entrance::Later(place) => Box::pin(wait(place, inbound, head, pool, streams)).await?,
+            Entrance::Later(place) => Box::pin(wait(place, inbound, head, pool, &mut cargo.upload)).await?,
         };
         let start =
             lease.awaited_start().map_or(Start::Warm, |phases| if phases.thawed { Start::Thaw } else { Start::Cold });
@@ -88,7 +93,7 @@ pub(super) async fn forward(
             },
         };
 
-        let upload = std::mem::replace(&mut cargo.upload, Upload::NONE);
+        let upload = std::mem::take(&mut cargo.upload);
         let mut exchange =
             connection.send(&ForApp { inbound, head, route, handshake: cargo.handshake.as_deref() }, upload);
         let response_head = poll_fn(|cx| match looks_at_headers {
@@ -110,7 +115,7 @@ pub(super) async fn forward(
             }
             (ExchangeError::Closed(Delivery::Written), Some(upload)) if attempt.repeatable => {
                 drop(lease);
-                (attempt, cargo.was_resent) = (Attempt { arrival, repeatable: false }, true);
+                (attempt, cargo.was_resent) = (Attempt { arrival, repeatable: false, client }, true);
                 Box::pin(tokio::time::sleep(RESEND_PAUSE)).await;
                 upload
             }
@@ -127,12 +132,15 @@ pub(super) async fn forward(
         };
     };
 
+    logins.borrow_mut().note_instance(pool, lease.instance);
+    lease.may_share_connection =
+        service.traffic.protocol == Protocol::H2c || !may_leave_stray_bytes(&head.method, has_body, status);
     let mut response = Response::new(ResponseBody::EMPTY);
     *response.status_mut() = status;
     if looks_at_headers {
         *response.headers_mut() = std::mem::take(&mut head.headers);
     }
-    annotate(&mut response, &mut lease, inbound, pool, arrival.sticky);
+    annotate(&mut response, &mut lease, inbound, pool, affinity);
     let silence_limit = service.limits.stream_idle_timeout;
     let outcome = if status.is_server_error() { Outcome::ServerError } else { Outcome::Answered };
     match cargo.handshake.take() {
@@ -147,6 +155,13 @@ pub(super) async fn forward(
         compress::apply(&mut response, may_compress);
     }
     Ok(response)
+}
+
+/// A careless app sends a body after its answer to HEAD, and reads no request body that it has no use for.
+/// Either would become part of the next client's exchange.
+fn may_leave_stray_bytes(method: &Method, has_body: bool, status: StatusCode) -> bool {
+    let expects_body = !matches!(*method, Method::GET | Method::DELETE | Method::OPTIONS | Method::TRACE);
+    method == Method::HEAD || (has_body && !(expects_body && status.is_success()))
 }
 
 fn annotate(
@@ -174,7 +189,7 @@ async fn wait(
     inbound: &Inbound<'_>,
     head: &Parts,
     pool: &Pool,
-    streams: bool,
+    body: &mut RequestBody,
 ) -> Result<Lease, ProxyError> {
     let page = pool.service.traffic.waiting_page.as_ref().filter(|_| response::is_navigation(head));
     let still_starting = async {
@@ -184,7 +199,7 @@ async fn wait(
     tokio::select! {
         biased;
         lease = place.wait() => Ok(lease?),
-        () = inbound.peer.hangs_up(), if streams && head.version != Version::HTTP_2 => Err(ProxyError::ClientAborted),
+        error = buffering::while_waiting(inbound, head, body) => Err(error),
         Some(page) = still_starting, if page.is_some() => Err(ProxyError::Starting(page.clone())),
     }
 }

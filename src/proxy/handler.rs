@@ -4,12 +4,10 @@ use std::borrow::Cow;
 use std::cell::Cell;
 use std::rc::Rc;
 
-use http::header::HOST;
+use http::header::{COOKIE, HOST};
 use http::request::Parts;
 use http::{HeaderName, HeaderValue, Method, Response, StatusCode, Version};
-use http_body_util::BodyExt;
-use hyper::body::Body;
-use idlewake_http1::RequestError;
+use idlewake_http1::{MAX_HEADERS, RequestError};
 
 use super::access::{Account, Served};
 use super::connection::{Activity, Peer};
@@ -19,16 +17,14 @@ use super::headers::{self, Survey};
 use super::origin::{Origin, Scheme};
 use super::response::{self, ProxyError, ResponseBody};
 use super::site::{Route, Site};
-use super::{cookies, handlers, tunnel};
+use super::{buffering, cookies, handlers, tunnel};
 use crate::config::{Name, normalize_host};
 use crate::driver::Unavailable;
 use crate::engine::Refusal;
 use crate::routing::Shard;
-use crate::upstream::{RequestBody, Upload};
+use crate::upstream::RequestBody;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
-/// A body up to this size is read before a slot is taken, so that a slow client holds none.
-const BUFFERED_BODY_BYTES: u64 = 64 * 1024;
 
 /// What is known of a request, beside the request itself.
 pub(super) struct Inbound<'a> {
@@ -96,7 +92,7 @@ pub(super) async fn handle(
 async fn respond<'a>(
     inbound: &Inbound<'a>,
     head: &mut Parts,
-    body: RequestBody,
+    mut body: RequestBody,
     found: &mut Option<&'a Route>,
 ) -> Result<Response<ResponseBody>, ProxyError> {
     // No handler would match such a target, and so no login would guard it (RFC 9112, 3.2).
@@ -105,6 +101,12 @@ async fn respond<'a>(
         (&Method::OPTIONS, "*") => {}
         (&Method::CONNECT, _) => return Err(ProxyError::Unsupported),
         _ => return Err(ProxyError::Unreadable(RequestError::Malformed)),
+    }
+    // HTTP/2 may send each cookie as a header of its own.
+    if head.headers.len() > MAX_HEADERS
+        && head.headers.len() - head.headers.get_all(COOKIE).iter().count() > MAX_HEADERS
+    {
+        return Err(ProxyError::Unreadable(RequestError::HeadTooLarge));
     }
     let peer = inbound.peer;
     let (site, host) = (inbound.site, host(inbound, head)?);
@@ -124,10 +126,9 @@ async fn respond<'a>(
         let mut answer = handlers::apply(inbound, head, route);
         // The build may be about to make the file.
         if matches!(answer, Err(ProxyError::NoSuchFile)) && route.pool.program().is_none() {
-            if let Err(error @ (ProxyError::Building | ProxyError::Starting(_) | ProxyError::CannotRun)) =
-                Box::pin(await_build(inbound, head, route)).await
-            {
-                return Err(error);
+            match Box::pin(await_build(inbound, head, route, &mut body)).await {
+                Ok(()) | Err(ProxyError::NoSuchFile) => {}
+                Err(error) => return Err(error),
             }
             answer = handlers::apply(inbound, head, route);
         }
@@ -144,20 +145,21 @@ async fn respond<'a>(
     {
         return Err(ProxyError::ChangeFailed);
     }
+    let service = &route.pool.service;
+    let handshake = tunnel::Handshake::offered(inbound, head, &body, service.traffic.protocol)?;
+    if handshake.is_some() {
+        body = RequestBody::Absent;
+    }
+    if let Some(most) = service.traffic.max_body_size {
+        body.limit_to(most)?;
+    }
     if !matches!(route.pool.program(), Some(Ok(_))) {
-        Box::pin(await_build(inbound, head, route)).await?;
+        Box::pin(await_build(inbound, head, route, &mut body)).await?;
     }
-    let handshake = tunnel::Handshake::offered(inbound, head, &body, route.pool.service.traffic.protocol)?;
-    let allowance = route.pool.service.traffic.max_body_size.unwrap_or(u64::MAX);
-    let mut upload = if handshake.is_some() { Upload::NONE } else { Upload { body, allowance } };
-    match (upload.size_hint().exact(), &mut upload.body) {
-        (Some(length), _) if length > allowance => return Err(ProxyError::BodyTooLarge),
-        (Some(..=BUFFERED_BODY_BYTES), RequestBody::Streaming(body)) if !inbound.survey.expect => {
-            upload.body = RequestBody::Buffered(Box::pin(body.collect()).await?.to_bytes());
-        }
-        _ => {}
+    if body.is_arriving() {
+        Box::pin(buffering::before_slot(inbound, service, &mut body)).await?;
     }
-    let mut cargo = Cargo { upload, handshake, was_resent: false };
+    let mut cargo = Cargo { upload: body, handshake, was_resent: false };
     match forward::forward(inbound, head, destination, &mut cargo).await {
         Err(ProxyError::Refused(Refusal::Moved)) => {
             Box::pin(follow(inbound, head, &route.pool.service.id.service, &mut cargo)).await
@@ -179,7 +181,7 @@ async fn follow(
         if destination.route.pool.service.id.service != *service {
             return Err(Refusal::Moved.into());
         }
-        await_build(inbound, head, destination.route).await?;
+        await_build(inbound, head, destination.route, &mut cargo.upload).await?;
         match forward::forward(inbound, head, destination, cargo).await {
             Err(ProxyError::Refused(Refusal::Moved)) if !Rc::ptr_eq(&site, &inbound.peer.worker.site()) => {}
             answer => return answer,
@@ -188,11 +190,22 @@ async fn follow(
 }
 
 /// Outside the pool, so that a build never counts as a cold start or as load.
-async fn await_build(inbound: &Inbound<'_>, head: &Parts, route: &Route) -> Result<(), ProxyError> {
+async fn await_build(
+    inbound: &Inbound<'_>,
+    head: &Parts,
+    route: &Route,
+    body: &mut RequestBody,
+) -> Result<(), ProxyError> {
+    let _place = route.build_queue.try_acquire().map_err(|_| Refusal::QueueFull)?;
     let (_serving, service) = (inbound.activity.serve(), &route.pool.service);
     let page = service.traffic.waiting_page.as_ref().filter(|_| response::is_navigation(head));
     let patience = if page.is_some() { forward::WAITING_PAGE_DELAY } else { service.lifecycle.start_timeout };
-    match tokio::time::timeout(patience, route.pool.built()).await {
+    let built = tokio::select! {
+        biased;
+        built = tokio::time::timeout(patience, route.pool.built()) => built,
+        error = buffering::while_waiting(inbound, head, body) => return Err(error),
+    };
+    match built {
         // A closed pool will say that the request has moved.
         Ok(Ok(_) | Err(Unavailable::Closed)) => Ok(()),
         Ok(Err(Unavailable::OnlyStatic)) => Err(ProxyError::NoSuchFile),

@@ -33,8 +33,9 @@ pub(super) fn apply(
             return Ok(Some(redirect));
         }
         let Some((files, file)) = found else { break };
-        route.gates.admit(inbound, head, handler.login)?;
-        let is_private = handler.login != Login::Optional || service.traffic.password.is_some();
+        let login = handler.login.max(routing::login_for_app(&service.project_logins, uri.path()));
+        route.gates.admit(inbound, head, login)?;
+        let is_private = login != Login::Optional || service.traffic.password.is_some();
         return statics::respond(inbound, head, files, &*file?, is_private, service.traffic.compress).map(Some);
     }
     Ok(None)

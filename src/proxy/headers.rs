@@ -6,6 +6,7 @@ use http::{HeaderMap, HeaderName, Method, Version};
 use idlewake_http1::is_hop_by_hop;
 
 use super::handler::Inbound;
+use super::login;
 use super::origin::list;
 use super::site::Route;
 use super::tunnel::Handshake;
@@ -30,6 +31,7 @@ pub(super) struct Survey {
     pub lists_headers: bool,
     pub upgrade: bool,
     pub expect: bool,
+    pub logs_in_the_connection: bool,
 }
 
 impl Survey {
@@ -41,6 +43,7 @@ impl Survey {
                 "connection" => survey.lists_headers |= !value.as_bytes().eq_ignore_ascii_case(b"keep-alive"),
                 "upgrade" => survey.upgrade = true,
                 "expect" => survey.expect = true,
+                "authorization" => survey.logs_in_the_connection |= login::logs_in_the_connection(value),
                 "traceparent" => survey.traceparent = true,
                 "x-request-id" => survey.request_id = true,
                 "via" => survey.forwarding = true,

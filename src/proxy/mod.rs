@@ -4,6 +4,7 @@
 //! `handlers` (a service's own), `gates`, `forward` (a slot and the app), and back as a `response`.
 
 mod access;
+mod buffering;
 mod connection;
 mod cookies;
 mod destination;
@@ -13,6 +14,7 @@ mod handler;
 mod handlers;
 mod headers;
 mod listener;
+mod login;
 mod origin;
 mod response;
 mod site;
@@ -21,5 +23,6 @@ mod tunnel;
 mod worker;
 
 pub use listener::{ListenAddress, Listeners, is_public, listen, reachable};
+pub use response::REFUSAL_REASONS;
 pub use site::{Site, Surroundings};
 pub use worker::Workers;

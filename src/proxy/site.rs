@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use tokio::sync::Semaphore;
 
 use super::gates::Gates;
 use crate::config::{ConnectionLimits, LogFormat};
 use crate::digest::random_secret;
 use crate::driver::{Lineup, Pool, PublicAddress};
 use crate::routing::{Client, PrivatePaths, Router};
+use crate::spool::Space;
 use crate::telemetry::{Sink, Telemetry};
 use crate::tls::Tls;
 
@@ -27,6 +29,7 @@ pub struct Surroundings {
     /// Whether a local client is a developer, to be shown the output of an app that fails.
     shows_failures: bool,
     pub telemetry: Arc<Telemetry>,
+    pub spool_space: Arc<Space>,
 }
 
 #[derive(Clone)]
@@ -47,6 +50,8 @@ pub(super) struct Route {
     pub address: Arc<PublicAddress>,
     pub private_paths: PrivatePaths,
     pub gates: Arc<Gates>,
+    /// The places for requests that wait for its build.
+    pub build_queue: Semaphore,
 }
 
 impl Surroundings {
@@ -57,7 +62,8 @@ impl Surroundings {
         telemetry: Arc<Telemetry>,
     ) -> anyhow::Result<Self> {
         let (operator_password, local_mark) = (random_secret()?, format!("_{:.16}", random_secret()?));
-        Ok(Self { plain_port, state_folder, operator_password, local_mark, shows_failures, telemetry })
+        let spool_space = Arc::new(Space::new(state_folder.clone()));
+        Ok(Self { spool_space, plain_port, state_folder, operator_password, local_mark, shows_failures, telemetry })
     }
 }
 
@@ -69,6 +75,7 @@ impl Site {
         surroundings: Arc<Surroundings>,
         earlier: Option<&Self>,
     ) -> Self {
+        surroundings.spool_space.set_limit(lineup.project.front.limits.max_buffered);
         let kept = earlier.iter().flat_map(|site| site.routes.iter().flatten());
         let kept: HashMap<_, _> = kept.map(|route| (Arc::as_ptr(&route.pool), route)).collect();
         let route = |pool: &Arc<Pool>| match (kept.get(&Arc::as_ptr(pool)), pool.address()) {
@@ -76,6 +83,7 @@ impl Site {
             (kept, address) => Arc::new(Route {
                 pool: pool.clone(),
                 address,
+                build_queue: Semaphore::new(pool.service.limits.max_pending_requests),
                 private_paths: PrivatePaths::new(&pool.service.lifecycle),
                 gates: kept.map_or_else(
                     || Gates::new(&pool.service, &surroundings.operator_password).into(),

@@ -12,6 +12,7 @@ use bytes::Bytes;
 use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, UPGRADE};
 use http::request::Parts;
 use http::{HeaderValue, Method, Response, StatusCode, Version};
+use hyper::body::Body;
 use hyper::upgrade::OnUpgrade;
 use hyper_util::rt::TokioIo;
 use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
@@ -66,7 +67,7 @@ impl Handshake {
         }
         if !inbound.survey.upgrade
             || head.version != Version::HTTP_11
-            || !body.is_empty()
+            || !body.is_end_stream()
             || app_speaks != Protocol::Http1
         {
             return Ok(None);

@@ -30,12 +30,14 @@ const HANDOVER_QUEUE: usize = 1024;
 const MOST_DEFAULT_CONNECTIONS: u64 = 100_000;
 const TOO_MANY: &[u8] = b"HTTP/1.1 503 Service Unavailable\r\nidlewake-reason: too_many_connections\r\nretry-after: 1\r\nconnection: close\r\ncontent-length: 22\r\n\r\nToo many connections.\n";
 
+/// A listener, and what says when it is no longer wanted.
+type Listening = (TcpListener, Door, Option<watch::Receiver<()>>);
 type Accepted = (TcpStream, SocketAddr, Door);
 
 pub struct Workers {
     /// Set, at shutdown, to when the remaining connections are cut. Each worker holds a receiver until it is done.
     cutoff: watch::Sender<Option<Instant>>,
-    sockets: mpsc::UnboundedSender<(TcpListener, Door)>,
+    sockets: mpsc::UnboundedSender<Listening>,
 }
 
 /// One thread's view of the proxy.
@@ -62,7 +64,7 @@ struct Colleague {
     load: Arc<Load>,
 }
 
-type Intake = (mpsc::UnboundedReceiver<(TcpListener, Door)>, Vec<Colleague>);
+type Intake = (mpsc::UnboundedReceiver<Listening>, Vec<Colleague>);
 
 impl Workers {
     /// `indices` are theirs among all of the proxy's workers.
@@ -104,7 +106,16 @@ impl Workers {
     }
 
     pub fn listen(&self, listeners: Listeners) {
-        listeners.sockets.into_iter().for_each(|socket| drop(self.sockets.send(socket)));
+        for (socket, door) in listeners.sockets {
+            let _ = self.sockets.send((socket, door, None));
+        }
+    }
+
+    /// The listeners are closed when the sender of `wanted` is dropped.
+    pub fn listen_until(&self, listeners: Listeners, wanted: watch::Receiver<()>) {
+        for (socket, door) in listeners.sockets {
+            let _ = self.sockets.send((socket, door, Some(wanted.clone())));
+        }
     }
 
     /// Stops accepting, and returns when every connection has ended or been cut after `limit`.
@@ -152,7 +163,7 @@ impl Worker {
 
     async fn accept(
         self: Rc<Self>,
-        (socket, door): (TcpListener, Door),
+        (socket, door, mut wanted): Listening,
         team: Vec<Colleague>,
         mut cutoff: watch::Receiver<Option<Instant>>,
     ) -> io::Result<()> {
@@ -171,6 +182,7 @@ impl Worker {
             let accepted = tokio::select! {
                 biased;
                 _ = cutoff.changed() => break,
+                Some(Err(_)) = async { Some(wanted.as_mut()?.changed().await) } => break,
                 accepted = socket.async_io(Interest::READABLE, |socket| accept(socket, &door)) => accepted,
             };
             let most = self.site().limits.max_connections.unwrap_or(by_default);

@@ -1,22 +1,23 @@
 //! HTTP/2 without TLS to an app, on hyper's client.
 
-use std::error::Error;
 use std::io;
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
-use http::header::{CONTENT_LENGTH, TE};
+use http::header::{CONTENT_LENGTH, CONTENT_TYPE, TE};
 use http::{HeaderMap, HeaderName, HeaderValue, Request, Response, StatusCode, Uri};
-use hyper::body::{Body, Frame, Incoming};
+use hyper::body::{Body, Frame, Incoming, SizeHint};
 use hyper::client::conn::{TrySendError, http2};
 use hyper_util::rt::{TokioExecutor, TokioIo};
-use idlewake_http1::Fields;
+use idlewake_http1::{Fields, MAX_HEAD_BYTES, MAX_HEADERS, ProtocolError, is_hop_by_hop};
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::{Delivery, ExchangeError, HeadLimits, HeaderSink, LazyTimer, Outgoing, Upload};
+use super::{Delivery, ExchangeError, HeadLimits, HeaderSink, LazyTimer, Outgoing, RequestBody};
 
 /// What one stream may have in memory here.
 const WINDOW_BYTES: u32 = 1 << 20;
@@ -32,7 +33,7 @@ impl Connection {
         builder
             .initial_stream_window_size(WINDOW_BYTES)
             .initial_connection_window_size(WINDOW_BYTES)
-            .max_header_list_size(64 * 1024);
+            .max_header_list_size(MAX_HEAD_BYTES as u32);
         let (sender, driver) = builder
             .handshake(TokioIo::new(stream))
             .await
@@ -54,6 +55,50 @@ impl HeaderSink for HeaderMap {
     }
 }
 
+/// A body that hyper's task sends. It shares its state, since hyper does not tell us why a body stopped.
+struct Upload {
+    body: RequestBody,
+    /// This is `None` for a body that is all in memory.
+    state: Option<Arc<Mutex<UploadState>>>,
+}
+
+#[derive(Clone, Copy, Default)]
+enum UploadState {
+    #[default]
+    Moving,
+    WaitingForClient {
+        since: Instant,
+    },
+    Failed(ExchangeError),
+}
+
+impl Body for Upload {
+    type Data = Bytes;
+    type Error = ExchangeError;
+
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ExchangeError>>> {
+        let frame = Pin::new(&mut self.body).poll_frame(cx);
+        if let Some(state) = &self.state {
+            let mut state = state.lock();
+            *state = match (&frame, *state) {
+                (Poll::Ready(Some(Err(error))), _) => UploadState::Failed(*error),
+                (Poll::Ready(_), _) => UploadState::Moving,
+                (Poll::Pending, UploadState::Moving) => UploadState::WaitingForClient { since: Instant::now() },
+                (Poll::Pending, unchanged) => unchanged,
+            };
+        }
+        frame
+    }
+
+    fn is_end_stream(&self) -> bool {
+        self.body.is_end_stream()
+    }
+
+    fn size_hint(&self) -> SizeHint {
+        self.body.size_hint()
+    }
+}
+
 type Sending = Pin<Box<dyn Future<Output = Result<Response<Incoming>, TrySendError<Request<Upload>>>> + Send>>;
 
 enum Stage {
@@ -66,16 +111,19 @@ pub(super) struct Exchange {
     connection: Box<Connection>,
     stage: Stage,
     /// For another attempt.
-    spare: Option<Upload>,
+    spare: Option<RequestBody>,
+    upload_state: Option<Arc<Mutex<UploadState>>>,
+    is_grpc: bool,
     timer: LazyTimer,
     silent_since: Option<Instant>,
     is_head: bool,
 }
 
 impl Exchange {
-    pub fn new(mut connection: Box<Connection>, outgoing: &impl Outgoing, upload: Upload) -> Box<Self> {
+    pub fn new(mut connection: Box<Connection>, outgoing: &impl Outgoing, upload: RequestBody) -> Box<Self> {
         let spare = upload.try_clone();
-        let mut request = Request::new(upload);
+        let upload_state = upload.is_streaming().then(Arc::default);
+        let mut request = Request::new(Upload { body: upload, state: upload_state.clone() });
         *request.method_mut() = outgoing.method().clone();
         // Both parts were parsed as these very things.
         *request.uri_mut() = Uri::builder()
@@ -87,11 +135,15 @@ impl Exchange {
         outgoing.write_headers(request.headers_mut());
         // gRPC servers refuse a request without it.
         request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
+        let kind = request.headers().get(CONTENT_TYPE);
+        let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
         let stage = Stage::Head(Box::pin(connection.sender.try_send_request(request)));
         Box::new(Self {
             connection,
             stage,
             spare,
+            upload_state,
+            is_grpc,
             timer: LazyTimer::default(),
             silent_since: None,
             is_head: outgoing.method() == http::Method::HEAD,
@@ -108,9 +160,16 @@ impl Exchange {
             return Poll::Ready(Err(ExchangeError::Closed(Delivery::ResponseBegan)));
         };
         match sending.as_mut().poll(cx) {
-            Poll::Pending => self.timer.poll_until(cx, limits.deadline).map(|()| Err(ExchangeError::TimedOut)),
+            Poll::Pending => self.poll_limits(cx, limits).map(Err),
             Poll::Ready(Ok(response)) => {
-                let (head, body) = response.into_parts();
+                let (mut head, body) = response.into_parts();
+                if head.headers.len() > MAX_HEADERS {
+                    return Poll::Ready(Err(ProtocolError::HeadTooLarge.into()));
+                }
+                let hop_by_hop: Vec<_> = head.headers.keys().filter(|name| is_hop_by_hop(name)).cloned().collect();
+                for name in hop_by_hop {
+                    head.headers.remove(name);
+                }
                 match headers {
                     Fields::Map(headers) => *headers = head.headers,
                     Fields::Lines(lines) => head
@@ -124,11 +183,36 @@ impl Exchange {
             }
             Poll::Ready(Err(mut error)) => Poll::Ready(Err(match error.take_message() {
                 Some(request) => {
-                    self.spare = Some(request.into_body());
+                    self.spare = Some(request.into_body().body);
                     ExchangeError::Closed(Delivery::NeverWritten)
                 }
-                None => own_cause(error.error()).unwrap_or(ExchangeError::Closed(Delivery::Written)),
+                None => self.upload_failure().unwrap_or(ExchangeError::Closed(Delivery::Written)),
             })),
+        }
+    }
+
+    /// Ends when the app or the client has kept the response head waiting for too long.
+    fn poll_limits(&mut self, cx: &mut Context<'_>, limits: HeadLimits) -> Poll<ExchangeError> {
+        let Some(state) = self.upload_state.as_ref().map(|state| *state.lock()) else {
+            return self.timer.poll_until(cx, limits.deadline).map(|()| ExchangeError::TimedOut);
+        };
+        let (silent_since, error) = match state {
+            UploadState::Moving => (Instant::now(), ExchangeError::TimedOut),
+            UploadState::WaitingForClient { since } => (since, ExchangeError::ClientStalled),
+            UploadState::Failed(error) => return Poll::Ready(error),
+        };
+        let mut deadline = limits.deadline;
+        // A gRPC client may rightly fall silent in the middle of a call.
+        if !self.is_grpc {
+            deadline = deadline.min(silent_since + limits.upload_silence);
+        }
+        self.timer.poll_until(cx, deadline).map(|()| error)
+    }
+
+    fn upload_failure(&self) -> Option<ExchangeError> {
+        match *self.upload_state.as_ref()?.lock() {
+            UploadState::Failed(error) => Some(error),
+            _ => None,
         }
     }
 
@@ -147,8 +231,11 @@ impl Exchange {
             return Poll::Ready(Err(ExchangeError::TimedOut));
         };
         self.silent_since = None;
-        let frame = frame.transpose().map_err(|_| ExchangeError::Closed(Delivery::ResponseBegan))?;
-        if frame.as_ref().is_none_or(Frame::is_trailers) || body.is_end_stream() {
+        let frame = frame.transpose();
+        let is_last = body.is_end_stream();
+        let frame =
+            frame.map_err(|_| self.upload_failure().unwrap_or(ExchangeError::Closed(Delivery::ResponseBegan)))?;
+        if frame.as_ref().is_none_or(Frame::is_trailers) || is_last {
             self.stage = Stage::Complete;
         }
         Poll::Ready(Ok(frame))
@@ -167,12 +254,7 @@ impl Exchange {
         self.is_complete().then_some(self.connection)
     }
 
-    pub fn into_upload(self) -> Option<Upload> {
+    pub fn into_upload(self) -> Option<RequestBody> {
         self.spare
     }
-}
-
-/// The upload's own error, if that is what ended the stream.
-fn own_cause(error: &hyper::Error) -> Option<ExchangeError> {
-    std::iter::successors(error.source(), |error| (*error).source()).find_map(|cause| cause.downcast_ref().copied())
 }

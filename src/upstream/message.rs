@@ -1,14 +1,12 @@
 //! What a request to an app is made of, and how it can fail.
 
-use std::pin::Pin;
-use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use bytes::Bytes;
 use http::Method;
-use hyper::body::{Body, Frame, SizeHint};
 use idlewake_http1::{ProtocolError, RequestHead};
 use tokio::time::Instant;
+
+use crate::spool::SpoolError;
 
 /// A request's head, written straight into the connection's form of it.
 pub trait Outgoing {
@@ -48,77 +46,6 @@ pub struct HeadLimits {
     pub upload_silence: Duration,
 }
 
-pub enum RequestBody {
-    Absent,
-    Buffered(Bytes),
-    Streaming(Pin<Box<dyn Body<Data = Bytes, Error = ExchangeError> + Send + Sync>>),
-}
-
-impl RequestBody {
-    pub fn is_empty(&self) -> bool {
-        match self {
-            Self::Absent => true,
-            Self::Buffered(bytes) => bytes.is_empty(),
-            Self::Streaming(body) => body.is_end_stream(),
-        }
-    }
-}
-
-/// A request's body, and how much more of it may come.
-pub struct Upload {
-    pub body: RequestBody,
-    pub allowance: u64,
-}
-
-impl Upload {
-    pub const NONE: Self = Self { body: RequestBody::Absent, allowance: 0 };
-
-    /// Unless it streams.
-    pub(super) fn try_clone(&self) -> Option<Self> {
-        let body = match &self.body {
-            RequestBody::Absent => RequestBody::Absent,
-            RequestBody::Buffered(bytes) => RequestBody::Buffered(bytes.clone()),
-            RequestBody::Streaming(_) => return None,
-        };
-        Some(Self { body, allowance: self.allowance })
-    }
-}
-
-impl Body for Upload {
-    type Data = Bytes;
-    type Error = ExchangeError;
-
-    /// Trailers are dropped: they would be a way round the rules for headers.
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ExchangeError>>> {
-        let data = match &mut self.body {
-            RequestBody::Absent => None,
-            RequestBody::Buffered(bytes) => Some(std::mem::take(bytes)).filter(|bytes| !bytes.is_empty()),
-            RequestBody::Streaming(body) => {
-                let frame = ready!(body.as_mut().poll_frame(cx)).transpose()?;
-                let data = frame.and_then(|frame| frame.into_data().ok());
-                self.allowance = self
-                    .allowance
-                    .checked_sub(data.as_ref().map_or(0, Bytes::len) as u64)
-                    .ok_or(ExchangeError::BodyTooLarge)?;
-                data
-            }
-        };
-        Poll::Ready(data.map(|data| Ok(Frame::data(data))))
-    }
-
-    fn is_end_stream(&self) -> bool {
-        self.body.is_empty()
-    }
-
-    fn size_hint(&self) -> SizeHint {
-        match &self.body {
-            RequestBody::Absent => SizeHint::with_exact(0),
-            RequestBody::Buffered(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            RequestBody::Streaming(body) => body.size_hint(),
-        }
-    }
-}
-
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum ExchangeError {
     #[error("the app closed the connection")]
@@ -133,6 +60,8 @@ pub enum ExchangeError {
     ClientStalled,
     #[error("the request's body is over max_body_size")]
     BodyTooLarge,
+    #[error(transparent)]
+    Spool(#[from] SpoolError),
 }
 
 /// How far a request got, which decides whether it may be sent again.

@@ -1,6 +1,7 @@
 //! HTTP to an app, in either version. A connection carries one request at a time, and belongs to a slot.
 
 mod address;
+mod body;
 mod http1;
 mod http2;
 mod inbox;
@@ -18,8 +19,9 @@ use idlewake_http1::Fields;
 use tokio::net::TcpStream;
 
 pub use address::{Address, MACHINE_SILENCE};
+pub use body::RequestBody;
 pub use inbox::Inbox;
-pub use message::{Delivery, ExchangeError, HeadLimits, HeaderSink, Outgoing, RequestBody, Upload};
+pub use message::{Delivery, ExchangeError, HeadLimits, HeaderSink, Outgoing};
 pub use timer::LazyTimer;
 
 use crate::config::Protocol;
@@ -71,7 +73,7 @@ impl Connection {
         either!(&self.0, connection => connection.is_quiet())
     }
 
-    pub fn send(self, request: &impl Outgoing, upload: Upload) -> Exchange {
+    pub fn send(self, request: &impl Outgoing, upload: RequestBody) -> Exchange {
         Exchange(match self.0 {
             Either::Http1(connection) => Either::Http1(http1::Exchange::new(connection, request, upload)),
             Either::Http2(connection) => Either::Http2(http2::Exchange::new(connection, request, upload)),
@@ -139,7 +141,7 @@ impl Exchange {
     }
 
     /// For another attempt. A streaming body is whole only if the request was never written.
-    pub fn into_upload(self) -> Option<Upload> {
+    pub fn into_upload(self) -> Option<RequestBody> {
         either!(self.0, exchange => exchange.into_upload())
     }
 

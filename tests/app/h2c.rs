@@ -24,6 +24,13 @@ async fn answer(request: Request<Incoming>) -> Result<Response<BoxBody<Bytes, hy
     match request.uri().path() {
         "/error" => return Ok(response.header("grpc-status", 12).body(empty).unwrap()),
         "/sized" => return Ok(response.header("content-length", 5).body(empty).unwrap()),
+        "/many_headers" => {
+            return Ok((0..300).fold(response, |response, _| response.header("a", "b")).body(empty).unwrap());
+        }
+        "/whole" => {
+            request.into_body().collect().await.map_err(|_| "the body broke off")?;
+            return Ok(response.body(empty).unwrap());
+        }
         "/reset" => return Err("the stream is reset"),
         _ => {}
     }

@@ -43,11 +43,20 @@ pub fn serve(stream: TcpStream, serial: usize) {
     let _ = stream.set_nodelay(true);
     stream.set_read_timeout(FLAGS.keep_alive.map(Duration::from_millis)).unwrap();
     let mut reader = BufReader::new(&stream);
-    while answer(&mut reader, &stream, serial).unwrap_or(false) {}
+    let mut user = None;
+    while answer(&mut reader, &stream, serial, &mut user).unwrap_or(false) {}
+    if let Some(user) = user {
+        note(&format!("{user} left"));
+    }
 }
 
-/// Returns whether to keep the connection.
-fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::Result<bool> {
+/// Returns whether to keep the connection. As with NTLM, `user` is whoever last logged in on it.
+fn answer(
+    reader: &mut impl BufRead,
+    mut out: &TcpStream,
+    serial: usize,
+    user: &mut Option<String>,
+) -> io::Result<bool> {
     let mut head = String::new();
     while !head.ends_with("\r\n\r\n") {
         if reader.read_line(&mut head)? == 0 {
@@ -81,6 +90,10 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
         PEAK.load(SeqCst),
     );
     fields.extend(std::env::var("GAE_SERVICE").map(|service| format!("x-service: {service}\r\n")));
+    if query.contains_key("login") {
+        *user = header("authorization").map(String::from);
+    }
+    fields.extend(user.as_ref().map(|user| format!("x-user: {user}\r\n")));
     fields.extend(query.get("headers").map(|lines| lines.replace('|', "\r\n") + "\r\n"));
     let chunked_head = format!("{fields}transfer-encoding: chunked\r\n\r\n");
     if let Some(key) = header("sec-websocket-key")
@@ -104,6 +117,9 @@ fn answer(reader: &mut impl BufRead, mut out: &TcpStream, serial: usize) -> io::
         out.write_all(format!("HTTP/1.1 {status} X\r\ncontent-length: 2\r\n\r\nno").as_bytes())?;
         gate("gate");
         return Ok(false);
+    }
+    while query.contains_key("endless_interims") {
+        out.write_all(&b"HTTP/1.1 102 Processing\r\n\r\n".repeat(10_000))?;
     }
     if query.contains_key("continue") && header("expect").is_some() {
         out.write_all(b"HTTP/1.1 100 Continue\r\n\r\n")?;

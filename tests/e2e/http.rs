@@ -60,7 +60,7 @@ fn forwarded_headers_are_replaced_not_trusted() {
 
 #[test]
 fn bodies_stream_in_both_directions_at_once() {
-    let proxy = Proxy::app("", "");
+    let proxy = Proxy::app("", "buffering: false");
     let mut client = proxy.connect();
     client.send("POST /?duplex", &["Transfer-Encoding: chunked"]).head().ok();
     for word in ["one", "two"] {

@@ -168,9 +168,12 @@ fn our_own_answer_to_head_has_no_body() {
 fn queued_uploads_do_not_starve_the_one_that_has_the_slot() {
     let proxy = Proxy::app("", "max_concurrent_requests: 1");
     let (mut client, body) = (Http2::connect(&proxy), bytes::Bytes::from(vec![0; 1 << 20]));
-    let (first, mut upload) = client.send(Request::post("http://localhost/env"), false);
+    let (first, mut upload) =
+        client.send(Request::post("http://localhost/env").header("content-length", body.len()), false);
     eventually("it has the slot", || proxy.in_flight() == 1);
-    let mut others: Vec<_> = (0..12).map(|_| client.send(Request::post("http://localhost/env"), false)).collect();
+    let mut others: Vec<_> = (0..12)
+        .map(|_| client.send(Request::post("http://localhost/env").header("content-length", body.len()), false))
+        .collect();
     others.iter_mut().for_each(|(_, upload)| upload.send_data(body.clone(), true).unwrap());
     proxy.wait_for_pending(12);
     upload.send_data(body, true).unwrap();

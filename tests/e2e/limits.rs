@@ -131,3 +131,70 @@ fn a_connection_that_gets_only_our_own_answers_is_not_idle() {
     let mut client = proxy.connect();
     holds_for(1500, "it is served", || client.send("GET /", &["Host: nobody.localhost"]).reply().status == 404);
 }
+
+/// One of each protocol toward apps, under these keys.
+fn both_kinds_of_app(limits: &str, keys: &str) -> Proxy {
+    Proxy::project(&format!(
+        "limits: {{{limits}}}\nservices:\n  default: {{entrypoint: ./app, {keys}}}\n  \
+         streams: {{entrypoint: ./app, buffering: false, {keys}}}\n  h2c: {{entrypoint: ./app --h2c, protocol: h2c, {keys}}}"
+    ))
+}
+
+/// The refusals of an unfinished body, over each protocol on each side, with a declared length and without.
+fn refusals_of_part(proxy: &Proxy, part: &str) -> Vec<String> {
+    let mut reasons = Vec::new();
+    let mut http2 = Http2::connect(proxy);
+    for host in ["localhost", "streams.localhost", "h2c.localhost"] {
+        for (framing, prefix) in [("Content-Length: 1000000", ""), ("Transfer-Encoding: chunked", "fffff\r\n")] {
+            let mut client = proxy.connect();
+            client.send("POST /whole", &[&format!("Host: {host}"), framing]).write(format!("{prefix}{part}"));
+            reasons.push(client.reply().refusal().1.to_owned());
+
+            let mut request = http::Request::post(format!("http://{host}/whole"));
+            if prefix.is_empty() {
+                request = request.header("content-length", 1_000_000);
+            }
+            let (response, mut upload) = http2.send(request, false);
+            let _ = upload.send_data(part.to_owned().into(), false);
+            reasons.push(http2.wait(response).unwrap().headers()["idlewake-reason"].to_str().unwrap().to_owned());
+        }
+    }
+    reasons
+}
+
+#[test]
+fn a_silent_body_and_a_large_one_are_refused_over_every_protocol() {
+    assert_eq!(refusals_of_part(&both_kinds_of_app("stall_timeout: 100ms", ""), "x"), ["body_timeout"; 12]);
+    assert_eq!(refusals_of_part(&both_kinds_of_app("", "request_timeout: 300ms"), "x"), ["body_timeout"; 12]);
+    let large = "x".repeat(2000);
+    assert_eq!(refusals_of_part(&both_kinds_of_app("", "max_body_size: 1KB"), &large), ["body_too_large"; 12]);
+}
+
+#[test]
+fn too_many_headers_are_refused_over_http2_in_both_directions() {
+    let proxy = both_kinds_of_app("", "");
+    let mut client = Http2::connect(&proxy);
+    for (name, status) in [("a", 431), ("cookie", 200)] {
+        let request = (0..300).fold(http::Request::get("http://localhost/"), |request, _| request.header(name, "b=c"));
+        let (response, _) = client.send(request, true);
+        assert_eq!(client.wait(response).unwrap().status(), status);
+    }
+    assert_eq!(proxy.get_from("h2c.localhost", "/many_headers").refusal(), (502, "app_protocol"));
+}
+
+#[test]
+fn an_unfinished_http2_head_is_cut_off() {
+    let proxy = limited("header_timeout: 200ms, idle_timeout: 1h");
+    let preface = b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0";
+    let unfinished_head = [&preface[..], b"\0\0\x01\x01\0\0\0\0\x01\x82"].concat();
+    for bytes in [&preface[..20], &unfinished_head] {
+        let mut client = proxy.connect();
+        std::io::Read::read_to_end(&mut client.write(bytes).socket(), &mut Vec::new()).unwrap();
+    }
+}
+
+#[test]
+fn interim_responses_do_not_put_off_request_timeout() {
+    let proxy = Proxy::app("", "request_timeout: 300ms");
+    assert_eq!(proxy.get("/?endless_interims").refusal(), (504, "app_timeout"));
+}

@@ -4,6 +4,7 @@
 mod acme;
 mod addressing;
 mod admin;
+mod buffering;
 mod builds;
 mod cold_start;
 mod commands;
@@ -24,6 +25,7 @@ mod lifecycle;
 mod limits;
 mod listeners;
 mod loadgen;
+mod logins;
 mod nomad;
 mod observing;
 mod origins;

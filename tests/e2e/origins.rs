@@ -63,7 +63,7 @@ fn a_strangers_word_is_replaced() {
 
 #[test]
 fn a_valid_trace_is_continued_and_any_other_started_afresh() {
-    let proxy = Proxy::app("", "");
+    let proxy = Proxy::app("", "traceparent: true");
     let valid = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-00";
     let send =
         |trace| proxy.connect().send("GET /", &[&format!("traceparent: {trace}"), "tracestate: a=b"]).reply().ok();
@@ -73,7 +73,15 @@ fn a_valid_trace_is_continued_and_any_other_started_afresh() {
         seen(&fresh, "traceparent").starts_with(&format!("00-{}-", seen(&fresh, "x-request-id")))
             && !fresh.text().contains("tracestate")
     );
-    assert!(!Proxy::app("", "traceparent: false").get("/").text().contains("traceparent"));
+}
+
+#[test]
+fn by_default_a_trace_is_passed_on_and_none_is_started() {
+    let proxy = Proxy::app("", "");
+    let valid = "00-4bf92f3577b34da6a3ce929d0e0e4736-00f067aa0ba902b7-00";
+    let traced = proxy.connect().send("GET /", &[&format!("traceparent: {valid}")]).reply().ok();
+    assert_eq!(seen(&traced, "traceparent"), valid);
+    assert!(!proxy.get("/").text().contains("traceparent"));
 }
 
 /// Sends on what the app saw, as an app that proxies would.

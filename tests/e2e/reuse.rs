@@ -31,7 +31,7 @@ fn only_an_idempotent_request_is_sent_again_and_only_once() {
     for (line, headers, body, deliveries) in [
         ("POST /a?drop", &["Content-Length: 4"][..], "body", 1),
         ("POST /b?drop", &[], "", 1),
-        ("PUT /c?drop", &["Transfer-Encoding: chunked"], "1\r\nx\r\n0\r\n\r\n", 1),
+        ("PUT /c?drop", &["Content-Length: 70000"], &"x".repeat(70_000), 1),
         ("GET /d?raw=HTTP/1.1+200", &[], "", 1),
         ("PUT /e?drop", &["Content-Length: 4"], "body", 2),
         ("GET /f?drop", &[], "", 2),

@@ -15,6 +15,7 @@ use hyper::server::conn::http2;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 
+use super::head_timer::HeadTimer;
 use super::stream::ClientStream;
 use super::{Activity, Peer};
 use crate::proxy::handler;
@@ -23,7 +24,9 @@ use crate::upstream::{ExchangeError, RequestBody};
 
 /// Streams that a client may cancel before we have taken them up. A dev server's page reload cancels hundreds.
 const MAX_PENDING_RESETS: usize = 4096;
-const STREAM_WINDOW: u32 = 512 * 1024;
+pub(in crate::proxy) const STREAM_WINDOW: u32 = 512 * 1024;
+/// A response is asked for its next piece only while less than this waits to be written.
+const SEND_BUFFER_BYTES: usize = 16 * 1024;
 
 #[derive(Clone)]
 struct Streams {
@@ -38,9 +41,10 @@ impl<F: Future + 'static> hyper::rt::Executor<F> for Streams {
             tokio::task::spawn_local(async { drop(task.await) });
             return;
         };
-        let (worker, hold) = (self.peer.worker.clone(), self.peer.activity.serve());
+        let peer = self.peer.clone();
+        let hold = peer.activity.serve();
         tokio::task::spawn_local(async move {
-            activity.limit(pin!(task), &worker).await;
+            activity.limit(pin!(task), &peer.worker).await;
             drop(hold);
         });
     }
@@ -56,7 +60,7 @@ pub(super) async fn serve(peer: &Rc<Peer>, stream: ClientStream) {
         let body = match body.is_end_stream() || head.method == Method::CONNECT {
             true if head.headers.contains_key(CONTENT_LENGTH) => RequestBody::Buffered(Bytes::new()),
             true => RequestBody::Absent,
-            false => RequestBody::Streaming(Box::pin(body.map_err(|_| ExchangeError::ClientAborted))),
+            false => RequestBody::from_client(body.map_err(|_| ExchangeError::ClientAborted)),
         };
         // Boxed, since hyper moves a stream's future several times.
         Box::pin(async move {
@@ -77,9 +81,11 @@ pub(super) async fn serve(peer: &Rc<Peer>, stream: ClientStream) {
     builder
         .max_pending_accept_reset_streams(MAX_PENDING_RESETS)
         .initial_stream_window_size(STREAM_WINDOW)
-        // Queued requests leave their windows unread, and the one that has a slot must still move.
+        .max_send_buf_size(SEND_BUFFER_BYTES)
+        // A stream whose app reads slowly must not hold up the others.
         .initial_connection_window_size(STREAM_WINDOW.saturating_mul(limits.max_streams).min(i32::MAX.unsigned_abs()));
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service));
+    let mut connection =
+        pin!(builder.serve_connection(TokioIo::new(HeadTimer::new(stream, limits.header_timeout)), service));
     let mut said_goodbye = false;
     let _ = poll_fn(|cx| {
         if peer.worker.closing_since.get().is_some() && !std::mem::replace(&mut said_goodbye, true) {

@@ -1,6 +1,7 @@
 //! One client's connection, from its first byte to its last.
 
 mod activity;
+mod head_timer;
 mod http1;
 mod http2;
 mod stream;
@@ -16,8 +17,10 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 
 pub(super) use activity::{Activity, CLOSING_GRACE, Hold, Watched};
+pub(super) use http2::STREAM_WINDOW;
 
 use super::listener::Door;
+use super::login::Logins;
 use super::origin::Scheme;
 use super::tunnel::Tunnel;
 use super::worker::Worker;
@@ -35,6 +38,7 @@ pub(super) struct Peer {
     pub tunnel: Cell<Option<Box<Tunnel>>>,
     /// The headers of an app's response, on their way to an HTTP/1.1 client.
     pub passed_fields: RefCell<PassedFields>,
+    pub logins: RefCell<Logins>,
     socket: RawFd,
 }
 
@@ -60,6 +64,7 @@ pub(super) async fn serve(worker: &Rc<Worker>, stream: TcpStream, address: Socke
         activity: Activity::expecting_request(),
         tunnel: Cell::default(),
         passed_fields: RefCell::default(),
+        logins: RefCell::default(),
         socket: stream.as_raw_fd(),
     });
     let talk = pin!(talk(&peer, Watched::new(stream, peer.activity.clone())));

@@ -37,8 +37,7 @@ struct Password {
 impl Gates {
     pub fn new(service: &Service, operator_password: &str) -> Self {
         let traffic = &service.traffic;
-        let is_guarded =
-            traffic.password.is_some() || service.handlers.iter().any(|handler| handler.login != Login::Optional);
+        let is_guarded = traffic.password.is_some() || service.has_login();
         let accepted = traffic.password.as_deref().into_iter().chain([operator_password]);
         Self {
             per_client: traffic.client_rate_limit.map(Limiter::new),
@@ -61,7 +60,7 @@ impl Gates {
         if is_no_wake(&pool.service.traffic.no_wake, head) {
             return Ok(Some(health_of(pool)));
         }
-        let login = routing::login_for_app(&pool.service.handlers, head.uri.path());
+        let login = routing::login_for(&pool.service, head.uri.path());
         // A browser goes on sending it to open paths too.
         if self.admit(inbound, head, login)? {
             head.headers.remove(AUTHORIZATION);

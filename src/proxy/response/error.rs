@@ -13,9 +13,53 @@ use crate::driver::{Pool, quoted_output};
 use crate::engine::Refusal;
 use crate::proxy::site::{Route, Site};
 use crate::routing::Client;
+use crate::spool::SpoolError;
 use crate::upstream::ExchangeError;
 
 const LISTED_SERVICES: usize = 50;
+
+pub const REFUSAL_REASONS: &[&str] = <Reason as strum::VariantNames>::VARIANTS;
+
+#[derive(Clone, Copy, strum::IntoStaticStr, strum::VariantNames)]
+#[strum(serialize_all = "snake_case")]
+enum Reason {
+    BadHost,
+    UnknownHost,
+    LifecyclePath,
+    Unsupported,
+    Malformed,
+    HeadTooLarge,
+    AmbiguousFraming,
+    BodyTooLarge,
+    Loop,
+    Password,
+    Login,
+    NoSuchFile,
+    UnreadableFile,
+    Method,
+    Precondition,
+    Range,
+    Building,
+    CannotRun,
+    ChangeFailed,
+    RateLimit,
+    Starting,
+    Shed,
+    TooManyUpgrades,
+    BadBody,
+    BodyTimeout,
+    UnknownInstance,
+    QueueFull,
+    PendingTimeout,
+    StartFailed,
+    Stopped,
+    OverQuota,
+    ProxyExhausted,
+    BuffersFull,
+    AppClosed,
+    AppProtocol,
+    AppTimeout,
+}
 
 #[derive(Debug)]
 pub(in crate::proxy) enum ProxyError {
@@ -45,6 +89,7 @@ pub(in crate::proxy) enum ProxyError {
     ClientStalled,
     Refused(Refusal),
     Exhausted,
+    BuffersFull,
     AppClosed,
     AppProtocol,
     AppTimeout,
@@ -63,94 +108,106 @@ impl From<ExchangeError> for ProxyError {
             ExchangeError::Protocol(_) => Self::AppProtocol,
             ExchangeError::TimedOut => Self::AppTimeout,
             ExchangeError::ClientAborted => Self::ClientAborted,
-            ExchangeError::BodyTooLarge => Self::BodyTooLarge,
+            ExchangeError::BodyTooLarge | ExchangeError::Spool(SpoolError::TooLarge) => Self::BodyTooLarge,
+            ExchangeError::Spool(SpoolError::Full) => Self::BuffersFull,
             ExchangeError::ClientStalled => Self::ClientStalled,
         }
     }
 }
 
 impl ProxyError {
-    fn describe(&self) -> (StatusCode, &'static str, &'static str) {
+    fn describe(&self) -> (StatusCode, Reason, &'static str) {
         const UNAVAILABLE: StatusCode = StatusCode::SERVICE_UNAVAILABLE;
         match self {
-            Self::BadHost => (StatusCode::BAD_REQUEST, "bad_host", "The request needs one valid Host header."),
-            Self::UnknownHost => (StatusCode::NOT_FOUND, "unknown_host", "No service has this host name."),
-            Self::PrivatePath => (StatusCode::NOT_FOUND, "lifecycle_path", "This path is not open to clients."),
+            Self::BadHost => (StatusCode::BAD_REQUEST, Reason::BadHost, "The request needs one valid Host header."),
+            Self::UnknownHost => (StatusCode::NOT_FOUND, Reason::UnknownHost, "No service has this host name."),
+            Self::PrivatePath => (StatusCode::NOT_FOUND, Reason::LifecyclePath, "This path is not open to clients."),
             Self::Unsupported => {
-                (StatusCode::NOT_IMPLEMENTED, "unsupported", "CONNECT is supported only for WebSockets.")
+                (StatusCode::NOT_IMPLEMENTED, Reason::Unsupported, "CONNECT is supported only for WebSockets.")
             }
             Self::Unreadable(RequestError::Malformed | RequestError::Http2) => {
-                (StatusCode::BAD_REQUEST, "malformed", "The request is not valid HTTP.")
+                (StatusCode::BAD_REQUEST, Reason::Malformed, "The request is not valid HTTP.")
             }
             Self::Unreadable(RequestError::HeadTooLarge) => (
                 StatusCode::REQUEST_HEADER_FIELDS_TOO_LARGE,
-                "head_too_large",
+                Reason::HeadTooLarge,
                 "The request has too many headers, or too long ones.",
             ),
             Self::Unreadable(RequestError::AmbiguousFraming) => (
                 StatusCode::BAD_REQUEST,
-                "ambiguous_framing",
+                Reason::AmbiguousFraming,
                 "Send either Content-Length or Transfer-Encoding: chunked, alone.",
             ),
-            Self::BodyTooLarge => {
-                (StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", "The request body is larger than this service takes.")
-            }
+            Self::BodyTooLarge => (
+                StatusCode::PAYLOAD_TOO_LARGE,
+                Reason::BodyTooLarge,
+                "The request body is larger than this service takes.",
+            ),
             Self::Loop => (
                 StatusCode::LOOP_DETECTED,
-                "loop",
+                Reason::Loop,
                 "The request keeps coming back. An app that passes it on must change its Host.",
             ),
-            Self::Unauthorized => (StatusCode::UNAUTHORIZED, "password", "This service needs a password."),
-            Self::LoginRequired => (StatusCode::UNAUTHORIZED, "login", "This path is for the operator."),
-            Self::NoSuchFile => (StatusCode::NOT_FOUND, "no_such_file", "There is no such file."),
-            Self::UnreadableFile => (StatusCode::INTERNAL_SERVER_ERROR, "unreadable_file", "The file cannot be read."),
+            Self::Unauthorized => (StatusCode::UNAUTHORIZED, Reason::Password, "This service needs a password."),
+            Self::LoginRequired => (StatusCode::UNAUTHORIZED, Reason::Login, "This path is for the operator."),
+            Self::NoSuchFile => (StatusCode::NOT_FOUND, Reason::NoSuchFile, "There is no such file."),
+            Self::UnreadableFile => {
+                (StatusCode::INTERNAL_SERVER_ERROR, Reason::UnreadableFile, "The file cannot be read.")
+            }
             Self::MethodNotAllowed => {
-                (StatusCode::METHOD_NOT_ALLOWED, "method", "A static file takes only GET and HEAD.")
+                (StatusCode::METHOD_NOT_ALLOWED, Reason::Method, "A static file takes only GET and HEAD.")
             }
-            Self::PreconditionFailed => (StatusCode::PRECONDITION_FAILED, "precondition", "The file has changed."),
+            Self::PreconditionFailed => {
+                (StatusCode::PRECONDITION_FAILED, Reason::Precondition, "The file has changed.")
+            }
             Self::RangeBeyond(_) => {
-                (StatusCode::RANGE_NOT_SATISFIABLE, "range", "The range lies beyond the file's end.")
+                (StatusCode::RANGE_NOT_SATISFIABLE, Reason::Range, "The range lies beyond the file's end.")
             }
-            Self::Building => (UNAVAILABLE, "building", "The app is still being built."),
-            Self::CannotRun => (UNAVAILABLE, "cannot_run", "The app cannot run here."),
-            Self::ChangeFailed => (UNAVAILABLE, "change_failed", "The app did not start after its last change."),
-            Self::RateLimited(_) => (StatusCode::TOO_MANY_REQUESTS, "rate_limit", "Too many requests."),
-            Self::Starting(_) => (UNAVAILABLE, "starting", "The app is starting."),
-            Self::Refused(Refusal::Shed) => (UNAVAILABLE, "shed", "The service is too busy for this request."),
+            Self::Building => (UNAVAILABLE, Reason::Building, "The app is still being built."),
+            Self::CannotRun => (UNAVAILABLE, Reason::CannotRun, "The app cannot run here."),
+            Self::ChangeFailed => (UNAVAILABLE, Reason::ChangeFailed, "The app did not start after its last change."),
+            Self::RateLimited(_) => (StatusCode::TOO_MANY_REQUESTS, Reason::RateLimit, "Too many requests."),
+            Self::Starting(_) => (UNAVAILABLE, Reason::Starting, "The app is starting."),
+            Self::Refused(Refusal::Shed) => (UNAVAILABLE, Reason::Shed, "The service is too busy for this request."),
             Self::Refused(Refusal::TooManyUpgrades) => {
-                (UNAVAILABLE, "too_many_upgrades", "The service has too many open WebSockets.")
+                (UNAVAILABLE, Reason::TooManyUpgrades, "The service has too many open WebSockets.")
             }
             Self::ClientAborted => {
-                (StatusCode::BAD_REQUEST, "bad_body", "The request body was malformed or cut short.")
+                (StatusCode::BAD_REQUEST, Reason::BadBody, "The request body was malformed or cut short.")
             }
-            Self::ClientStalled => (StatusCode::REQUEST_TIMEOUT, "body_timeout", "The request body stopped arriving."),
+            Self::ClientStalled => {
+                (StatusCode::REQUEST_TIMEOUT, Reason::BodyTimeout, "The request body stopped arriving.")
+            }
             Self::Refused(Refusal::NoSuchInstance) => {
-                (StatusCode::NOT_FOUND, "unknown_instance", "The service has no instance with this number.")
+                (StatusCode::NOT_FOUND, Reason::UnknownInstance, "The service has no instance with this number.")
             }
             Self::Refused(Refusal::QueueFull) => {
-                (UNAVAILABLE, "queue_full", "Too many requests are waiting for this service.")
+                (UNAVAILABLE, Reason::QueueFull, "Too many requests are waiting for this service.")
             }
             Self::Refused(Refusal::PendingTimeout) => {
-                (UNAVAILABLE, "pending_timeout", "No instance had room for the request in time.")
+                (UNAVAILABLE, Reason::PendingTimeout, "No instance had room for the request in time.")
             }
             Self::Refused(Refusal::BackingOff { .. }) => {
-                (UNAVAILABLE, "start_failed", "The app failed to start, and will be tried again.")
+                (UNAVAILABLE, Reason::StartFailed, "The app failed to start, and will be tried again.")
             }
-            Self::Refused(Refusal::Stopped | Refusal::Moved) => (UNAVAILABLE, "stopped", "The service is stopped."),
+            Self::Refused(Refusal::Stopped | Refusal::Moved) => {
+                (UNAVAILABLE, Reason::Stopped, "The service is stopped.")
+            }
             Self::Refused(Refusal::OverQuota { .. }) => {
-                (UNAVAILABLE, "over_quota", "The service has used up its instance hours for today.")
+                (UNAVAILABLE, Reason::OverQuota, "The service has used up its instance hours for today.")
             }
-            Self::Exhausted => (UNAVAILABLE, "proxy_exhausted", "The proxy cannot open another connection."),
+            Self::Exhausted => (UNAVAILABLE, Reason::ProxyExhausted, "The proxy cannot open another connection."),
+            Self::BuffersFull => (UNAVAILABLE, Reason::BuffersFull, "The proxy has no room for the request body."),
             Self::AppClosed => {
-                (StatusCode::BAD_GATEWAY, "app_closed", "The app closed the connection without answering.")
+                (StatusCode::BAD_GATEWAY, Reason::AppClosed, "The app closed the connection without answering.")
             }
-            Self::AppProtocol => (StatusCode::BAD_GATEWAY, "app_protocol", "The app's answer was not valid HTTP."),
-            Self::AppTimeout => (StatusCode::GATEWAY_TIMEOUT, "app_timeout", "The app did not answer in time."),
+            Self::AppProtocol => (StatusCode::BAD_GATEWAY, Reason::AppProtocol, "The app's answer was not valid HTTP."),
+            Self::AppTimeout => (StatusCode::GATEWAY_TIMEOUT, Reason::AppTimeout, "The app did not answer in time."),
         }
     }
 
     pub fn reason(&self) -> &'static str {
-        self.describe().1
+        self.describe().1.into()
     }
 
     fn page_among<'a>(&self, pages: &'a [ErrorPage]) -> Option<&'a ErrorPage> {
@@ -204,7 +261,7 @@ impl ProxyError {
             *response.body_mut() = ResponseBody::Whole(page.body.clone());
         }
         let mut set = |name, value| _ = response.headers_mut().insert(name, HeaderValue::from_static(value));
-        set(REASON, reason);
+        set(REASON, reason.into());
         if details.is_some() {
             set(REFRESH, "2");
         }

@@ -11,6 +11,7 @@ use http::{HeaderName, HeaderValue, Method, Response, StatusCode};
 
 pub(super) use body::ResponseBody;
 pub(super) use error::ProxyError;
+pub use error::REFUSAL_REASONS;
 
 use super::headers::authority;
 use super::origin::{Scheme, list};

@@ -70,7 +70,8 @@ pub(super) fn respond(
         if head.method == Method::HEAD {
             headers.insert(CONTENT_LENGTH, (range.end - range.start).into());
         } else {
-            *response.body_mut() = FileBody::of(&file.content, range, inbound.activity);
+            *response.body_mut() =
+                FileBody::of(&file.content, range, inbound.activity, &inbound.site.surroundings.spool_space);
         }
     }
     if !files.headers.is_empty() {

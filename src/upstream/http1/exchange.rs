@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::Connection;
 use super::upload::{self, Progress, UploadError, Writer};
 use crate::sys::pipes::Pipe;
-use crate::upstream::{Delivery, ExchangeError, HeadLimits, Outgoing, RequestBody, Upload};
+use crate::upstream::{Delivery, ExchangeError, HeadLimits, Outgoing, RequestBody};
 
 /// How long an app gets to refuse a body before the client is told to send it. Many ignore `Expect`.
 const CONTINUE_WAIT: Duration = Duration::from_millis(250);
@@ -38,7 +38,7 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn new(mut connection: Box<Connection>, request: &impl Outgoing, upload: Upload) -> Self {
+    pub fn new(mut connection: Box<Connection>, request: &impl Outgoing, upload: RequestBody) -> Self {
         let mut head = RequestHead::begin(&mut connection.outbox.front, request.method(), request.target());
         head.header("host", request.authority());
         request.write_headers(&mut head);
@@ -48,8 +48,7 @@ impl Exchange {
         }
         head.finish(upload::length(&upload));
         // To the kernel, an app that is slow to read is as silent as a lost machine.
-        let is_last =
-            connection.is_remote && (request.upgrade().is_some() || matches!(upload.body, RequestBody::Streaming(_)));
+        let is_last = connection.is_remote && (request.upgrade().is_some() || upload.is_streaming());
         if is_last {
             let _ = socket2::SockRef::from(&connection.stream).set_tcp_user_timeout(None);
         }
@@ -85,6 +84,10 @@ impl Exchange {
                     (self.download, self.keep_alive, self.upload.holds_back) =
                         (head.body, self.keep_alive && head.keep_alive, false);
                     return Poll::Ready(Ok(head.status));
+                }
+                // An app that sends interim responses without end would never let the timer be polled.
+                if Instant::now() >= limits.deadline {
+                    return Poll::Ready(Err(ExchangeError::TimedOut));
                 }
             }
             let (deadline, error) = match self.upload.progress {
@@ -175,7 +178,7 @@ impl Exchange {
         (clean && self.keep_alive).then_some(self.connection)
     }
 
-    pub fn into_upload(self) -> Option<Upload> {
+    pub fn into_upload(self) -> Option<RequestBody> {
         Some(self.upload.upload)
     }
 

@@ -7,11 +7,11 @@ use std::task::{Context, Poll, ready};
 use hyper::body::Body;
 
 use super::Connection;
-use crate::upstream::{ExchangeError, RequestBody, Upload};
+use crate::upstream::{ExchangeError, RequestBody};
 use idlewake_http1::{BodyLength, frame_chunk};
 
-pub(super) fn length(upload: &Upload) -> BodyLength {
-    match upload.body {
+pub(super) fn length(upload: &RequestBody) -> BodyLength {
+    match upload {
         RequestBody::Absent => BodyLength::Absent,
         _ => upload.size_hint().exact().map_or(BodyLength::Unknown, BodyLength::Known),
     }
@@ -34,7 +34,7 @@ pub(super) enum UploadError {
 }
 
 pub(super) struct Writer {
-    pub upload: Upload,
+    pub upload: RequestBody,
     pub holds_back: bool,
     pub progress: Progress,
     pub written: u64,
@@ -44,16 +44,16 @@ pub(super) struct Writer {
 
 impl Writer {
     /// The head is already in the connection's buffer.
-    pub fn new(connection: &mut Connection, upload: Upload, holds_back: bool) -> Self {
-        if let RequestBody::Buffered(bytes) = &upload.body {
+    pub fn new(connection: &mut Connection, upload: RequestBody, holds_back: bool) -> Self {
+        if let RequestBody::Buffered(bytes) = &upload {
             connection.outbox.add(bytes.clone(), b"");
         }
         Self {
             progress: Progress::Unstarted,
-            holds_back,
+            holds_back: holds_back && upload.is_arriving(),
             written: 0,
             chunked: length(&upload) == BodyLength::Unknown,
-            more_to_come: matches!(upload.body, RequestBody::Streaming(_)),
+            more_to_come: upload.is_streaming(),
             upload,
         }
     }

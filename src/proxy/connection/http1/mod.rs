@@ -136,7 +136,7 @@ impl Connection {
         self.owes_continue = terms.expects_continue;
         let (feed, body) = Feed::open(body.remaining());
         self.feed = Some(feed);
-        RequestBody::Streaming(Box::pin(body))
+        RequestBody::from_client(body)
     }
 
     fn refuse(&mut self, peer: &Peer, error: RequestError) -> (Terms, Response<ResponseBody>) {

@@ -110,14 +110,16 @@ async fn respond<'a>(
     }
     let peer = inbound.peer;
     let (site, host) = (inbound.site, host(inbound, head)?);
-    if let Some((tls, port)) =
-        site.tls.as_ref().filter(|_| inbound.origin.scheme == Scheme::Http && peer.door.service.is_none())
+    if let Some((tls, port)) = &site.tls
+        && peer.door.service.is_none()
     {
         if let Some(answer) = tls.challenge_answer(head.uri.path()) {
             return Ok(response::text(StatusCode::OK, answer));
         }
-        if tls.redirects(&host) {
-            return response::redirect(head, Scheme::Https, &host, *port, StatusCode::PERMANENT_REDIRECT);
+        if inbound.origin.scheme == Scheme::Http
+            && let Some(status) = tls.redirect_status(&host)
+        {
+            return response::redirect(head, Scheme::Https, &host, *port, status);
         }
     }
     let destination @ Destination { route, .. } = destination::find(site, inbound, head, &host)?;

@@ -246,3 +246,30 @@ fn polled_logs_go_on_past_rotation() {
     }
     assert_eq!(proxy.console().matches("| round ").count(), ROUNDS);
 }
+
+#[test]
+fn an_archive_holds_only_its_own_services_files() {
+    let identity = rcgen::generate_simple_self_signed(["example.org".into()]).unwrap();
+    let yaml = "tls: {certificates: {cert: site.pem}}\nalert_webhook: http://me:hunter2@127.0.0.1:1/
+services:
+  default: {entrypoint: ./app, launcher: nomad, env_file: own.env}
+  other: {file: other/app.yaml}";
+    let closed = crate::harness::closed_port();
+    let proxy = Setup::new("idlewake.yaml", yaml)
+        .file("site.pem", &(identity.cert.pem() + &identity.signing_key.serialize_pem()))
+        .file("own.env", "SECRET=hunter2")
+        .file("other/app.yaml", "entrypoint: ./app")
+        .file("other/users.txt", "hunter2")
+        .file("main.txt", "our code")
+        .variable("NOMAD_ADDR", format!("http://{}", closed.local_addr().unwrap()))
+        .with_tls()
+        .start();
+    let mut packed = Vec::new();
+    eventually("it is packed", || {
+        let mut files = std::fs::read_dir(proxy.path("state/packages")).unwrap().flatten();
+        packed = files.next().map(|file| std::fs::read(file.path()).unwrap()).unwrap_or_default();
+        packed.ends_with(&[0; 1024])
+    });
+    let packed = String::from_utf8_lossy(&packed);
+    assert!(packed.contains("our code") && !packed.contains("hunter2") && !packed.contains("PRIVATE KEY"));
+}

@@ -4,6 +4,7 @@
 //! instance that we chose, and Nomad only decides where it runs.
 
 mod api;
+mod archive;
 mod cluster;
 mod instance;
 mod job;
@@ -11,12 +12,14 @@ mod log_cursor;
 mod output;
 mod package;
 
+use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 pub use cluster::Cluster;
 
 use super::{Blueprint, Launch, Launcher, Preparing, Process, Survivor};
 use crate::config::{Nomad, Task};
+use archive::LeavesOut;
 use instance::Submission;
 use job::Template;
 
@@ -24,18 +27,26 @@ use job::Template;
 pub struct NomadLauncher {
     cluster: Arc<Cluster>,
     settings: Nomad,
+    leaves_out: LeavesOut,
     template: OnceLock<Template>,
     placing: Arc<tokio::sync::Mutex<()>>,
 }
 
 impl NomadLauncher {
     pub fn new(cluster: Arc<Cluster>, settings: Nomad) -> Self {
-        Self { cluster, settings, template: OnceLock::new(), placing: Arc::default() }
+        Self { cluster, settings, leaves_out: Arc::new(|_| false), template: OnceLock::new(), placing: Arc::default() }
+    }
+
+    /// Keeps the absolute paths for which `rule` holds out of the archive.
+    pub fn leaving_out(self, rule: impl Fn(&Path) -> bool + Send + Sync + 'static) -> Self {
+        Self { leaves_out: Arc::new(rule), ..self }
     }
 
     async fn get_ready(self: Arc<Self>, blueprint: Blueprint) -> anyhow::Result<Vec<Survivor>> {
         let package = match self.settings.task {
-            Task::Files(_) => Some(self.cluster.shelf.pack(blueprint.clone(), &self.cluster.api).await?),
+            Task::Files(_) => {
+                Some(self.cluster.shelf.pack(blueprint.clone(), self.leaves_out.clone(), &self.cluster.api).await?)
+            }
             Task::Image(_) => None,
         };
         let template = self.template.get_or_init(|| Template::new(&blueprint, self.settings.clone(), package));

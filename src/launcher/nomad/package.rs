@@ -1,8 +1,8 @@
-//! A version's files and its build as one archive, and the small server that nodes fetch it from.
+//! The small server that nodes fetch a version's archive from.
 
 use std::collections::HashMap;
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Read};
+use std::fs;
+use std::io;
 use std::net::{IpAddr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -13,18 +13,15 @@ use parking_lot::Mutex;
 use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::{OnceCell, Semaphore};
-use walkdir::WalkDir;
 
 use super::api::Api;
-use crate::config::Ignored;
+use super::archive::{self, LeavesOut};
 use crate::launcher::Blueprint;
 
 const MOST_DOWNLOADS: usize = 256;
 const HEAD_LIMIT: Duration = Duration::from_secs(5);
 const MAX_HEAD_BYTES: u64 = 8 * 1024;
 const DOWNLOAD_LIMIT: Duration = Duration::from_secs(30 * 60);
-/// A larger file in a `bin` folder is a program, and no script.
-const SCRIPT_BYTES: u64 = 64 * 1024;
 
 /// By the secret in their URL.
 type Files = Arc<Mutex<HashMap<String, PathBuf>>>;
@@ -54,7 +51,7 @@ impl Shelf {
         Ok(Self { state_folder: state_folder.into(), advertise, address: OnceCell::new(), files: Files::default() })
     }
 
-    pub async fn pack(&self, blueprint: Blueprint, api: &Api) -> anyhow::Result<Package> {
+    pub async fn pack(&self, blueprint: Blueprint, leaves_out: LeavesOut, api: &Api) -> anyhow::Result<Package> {
         let address = self
             .address
             .get_or_try_init(|| self.listen(api))
@@ -71,7 +68,7 @@ impl Shelf {
             files: self.files.clone(),
         };
         let write = move || {
-            write_archive(&blueprint, &state_folder, &path).context("cannot pack its files")?;
+            archive::write(&blueprint, &leaves_out, &state_folder, &path).context("cannot pack its files")?;
             (package.digest, package.bytes) = (crate::digest::of_file(&path)?, path.metadata()?.len());
             Ok(package)
         };
@@ -138,60 +135,4 @@ async fn hand_out(mut stream: TcpStream, files: Files) -> anyhow::Result<()> {
         tokio::io::copy_buf(&mut BufReader::with_capacity(256 * 1024, file), &mut stream).await?;
     }
     Ok(())
-}
-
-/// The same files always give the same bytes, by which a restarted proxy knows its instances.
-fn write_archive(
-    Blueprint { service, build_folder, .. }: &Blueprint,
-    state_folder: &Path,
-    path: &Path,
-) -> anyhow::Result<()> {
-    let mut archive = tar::Builder::new(BufWriter::new(File::create(path)?));
-    // What a build leaves beside the code is usually ignored, and needed.
-    let ignored = Ignored::read(build_folder.is_none().then_some(&service.folder), &[".gcloudignore"])?;
-    let is_wanted = |entry: &walkdir::DirEntry| {
-        entry.file_name() != ".git"
-            && entry.path() != state_folder
-            && !ignored.has(entry.path(), entry.file_type().is_dir())
-    };
-    for (name, root) in
-        [("app", &service.folder)].into_iter().chain(build_folder.iter().map(|folder| ("build", folder)))
-    {
-        for entry in WalkDir::new(root).sort_by_file_name().into_iter().filter_entry(is_wanted) {
-            let entry = entry?;
-            let (metadata, inner, mut header) =
-                (entry.metadata()?, Path::new(name).join(entry.path().strip_prefix(root)?), tar::Header::new_gnu());
-            header.set_metadata_in_mode(&metadata, tar::HeaderMode::Deterministic);
-            if metadata.is_symlink() {
-                archive.append_link(&mut header, inner, entry.path().read_link()?)?;
-            } else if metadata.is_dir() {
-                archive.append_data(&mut header, inner, io::empty())?;
-            } else if metadata.is_file() {
-                header.set_mtime(std::os::unix::fs::MetadataExt::mtime(&metadata).max(0).unsigned_abs());
-                let is_script = name == "build"
-                    && inner.parent().is_some_and(|folder| folder.ends_with("bin"))
-                    && metadata.len() < SCRIPT_BYTES;
-                match is_script.then(|| with_portable_interpreter(entry.path(), root)).flatten() {
-                    Some(script) => {
-                        header.set_size(script.len() as u64);
-                        archive.append_data(&mut header, inner, script.as_bytes())?;
-                    }
-                    // Its length is in the header already, whatever becomes of the file meanwhile.
-                    None => archive.append_data(
-                        &mut header,
-                        inner,
-                        File::open(entry.path())?.chain(io::repeat(0)).take(metadata.len()),
-                    )?,
-                }
-            }
-        }
-    }
-    Ok(io::Write::flush(&mut archive.into_inner()?)?)
-}
-
-/// pip names a virtual environment's Python by its whole path: after `#!`, or on the next line if that is too long.
-fn with_portable_interpreter(script: &Path, build_folder: &Path) -> Option<String> {
-    let text = fs::read_to_string(script).ok()?;
-    let python = format!("{}/venv/bin/", build_folder.display());
-    text.starts_with("#!").then(|| text.replacen(&format!("#!{python}"), "#!/usr/bin/env ", 1).replacen(&python, "", 1))
 }

@@ -85,7 +85,7 @@ impl Authority {
         let mut pebble = Command::new("pebble");
         pebble.args(["-config", "pebble.json", "-dnsserver", &dns]).current_dir(&folder);
         pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0")]);
-        let programs = [resolver, pebble].map(|mut command| Outsider::start(command.stdout(Stdio::null())));
+        let programs = [resolver, pebble].map(|mut command| Outsider::start(command.stdout(Stdio::null()).stderr(Stdio::null())));
         eventually("Pebble is up", || {
             [acme, management, dns_management].iter().all(|port| TcpStream::connect(("127.0.0.1", *port)).is_ok())
         });
@@ -93,7 +93,8 @@ impl Authority {
         let connect = move |port| Client::secure(([127, 0, 0, 1], port).into(), "127.0.0.1", &trust).unwrap().0;
         let root = connect(management).get("/roots/0").ok().text();
 
-        let config = rustls::ServerConfig::builder().with_no_client_auth();
+        let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let config = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let config = Arc::new(config.with_single_cert(vec![own.cert.der().clone()], own.signing_key.into()).unwrap());
         let listener = TcpListener::bind("127.0.0.1:0").unwrap();
         let port = listener.local_addr().unwrap().port();

@@ -9,6 +9,7 @@ use std::time::SystemTime;
 use strum::VariantArray;
 
 use crate::driver::{Context, Phase};
+use crate::proxy::REFUSAL_REASONS;
 use crate::telemetry::{Condition, Histogram};
 
 /// The alerts whose subject is a version.
@@ -41,7 +42,10 @@ pub(super) fn render(context: &Context, certificates: &[(String, SystemTime)], b
     }
     out.family("refusals_total", "counter", "Requests that the proxy answered with an error of its own.");
     for (id, tally) in tallies() {
-        tally.refusals().iter().for_each(|(reason, count)| out.sample(format_args!("{id},reason=\"{reason}\""), count));
+        let counts = tally.refusals();
+        for reason in REFUSAL_REASONS {
+            out.sample(format_args!("{id},reason=\"{reason}\""), counts.get(reason).unwrap_or(&0));
+        }
     }
     out.family("request_duration_seconds", "histogram", "From arrival to the end of the app's response.");
     versions.iter().for_each(|(id, _, totals, _)| out.histogram(id, &totals.latency));

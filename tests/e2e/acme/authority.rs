@@ -85,7 +85,8 @@ impl Authority {
         let mut pebble = Command::new("pebble");
         pebble.args(["-config", "pebble.json", "-dnsserver", &dns]).current_dir(&folder);
         pebble.envs([("PEBBLE_VA_NOSLEEP", "1"), ("PEBBLE_WFE_NONCEREJECT", "0")]);
-        let programs = [resolver, pebble].map(|mut command| Outsider::start(command.stdout(Stdio::null()).stderr(Stdio::null())));
+        let programs =
+            [resolver, pebble].map(|mut command| Outsider::start(command.stdout(Stdio::null()).stderr(Stdio::null())));
         eventually("Pebble is up", || {
             [acme, management, dns_management].iter().all(|port| TcpStream::connect(("127.0.0.1", *port)).is_ok())
         });

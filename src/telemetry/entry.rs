@@ -68,6 +68,13 @@ pub enum Kind {
     Ended,
 }
 
+impl Kind {
+    /// Whether it is the proxy's own doing. Apps and clients decide how many there are of the others.
+    pub(super) fn is_event(self) -> bool {
+        !matches!(self, Self::Output | Self::RequestFailed)
+    }
+}
+
 impl Entry {
     pub fn now(version: &VersionId, instance: Option<u32>, kind: Kind, message: &str) -> Self {
         Self {

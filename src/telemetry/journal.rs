@@ -1,24 +1,32 @@
 //! The most recent entries, up to a size, for readers that come and go.
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
 use super::Entry;
+use super::share::{Source, fair_share};
 
 pub struct Journal {
-    ring: watch::Sender<Ring>,
+    contents: watch::Sender<Contents>,
     max_bytes: usize,
 }
 
 #[derive(Default)]
-struct Ring {
-    entries: VecDeque<Arc<Entry>>,
+struct Contents {
+    sources: HashMap<Source, Lines>,
     bytes: usize,
-    /// How many entries have fallen off the front.
-    forgotten: u64,
+    /// The position of the next entry.
+    end: u64,
+}
+
+/// One source's entries with their positions, oldest first.
+#[derive(Default)]
+struct Lines {
+    entries: VecDeque<(u64, Arc<Entry>)>,
+    bytes: usize,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
@@ -26,12 +34,6 @@ pub struct Page {
     pub entries: Vec<Arc<Entry>>,
     /// Where to go on reading.
     pub next: u64,
-}
-
-impl Ring {
-    fn end(&self) -> u64 {
-        self.forgotten + self.entries.len() as u64
-    }
 }
 
 fn size(entry: &Entry) -> usize {
@@ -43,33 +45,97 @@ fn size(entry: &Entry) -> usize {
 
 impl Journal {
     pub fn new(max_bytes: usize) -> Self {
-        Self { ring: watch::Sender::default(), max_bytes }
+        Self { contents: watch::Sender::default(), max_bytes }
     }
 
     pub fn push(&self, entry: Arc<Entry>) {
-        self.ring.send_modify(|ring| {
-            ring.bytes += size(&entry);
-            ring.entries.push_back(entry);
-            while ring.bytes > self.max_bytes
-                && let Some(oldest) = ring.entries.pop_front()
-            {
-                ring.bytes -= size(&oldest);
-                ring.forgotten += 1;
+        self.contents.send_modify(|contents| {
+            contents.push(entry);
+            if contents.bytes > self.max_bytes {
+                // Trimming visits every source, so it makes room for many entries at once.
+                contents.trim_to(self.max_bytes - self.max_bytes / 16);
             }
         });
     }
 
     /// The last `limit` wanted entries from position `from` on.
     pub fn read(&self, from: u64, limit: usize, wanted: impl Fn(&Entry) -> bool) -> Page {
-        let ring = self.ring.borrow();
-        let unread = ring.entries.iter().skip(from.saturating_sub(ring.forgotten) as usize);
-        let mut entries: Vec<_> = unread.rev().filter(|entry| wanted(entry)).take(limit).cloned().collect();
-        entries.reverse();
-        Page { entries, next: ring.end() }
+        let contents = self.contents.borrow();
+        let mut found = Vec::new();
+        for lines in contents.sources.values() {
+            let unread = lines.entries.iter().rev().take_while(|(position, _)| *position >= from);
+            found.extend(unread.filter(|(_, entry)| wanted(entry)).take(limit));
+        }
+        found.sort_unstable_by_key(|(position, _)| *position);
+        let last = &found[found.len().saturating_sub(limit)..];
+        Page { entries: last.iter().map(|(_, entry)| entry.clone()).collect(), next: contents.end }
     }
 
     /// Returns once there is an entry at position `from` or later.
     pub async fn wait_for(&self, from: u64) {
-        let _ = self.ring.subscribe().wait_for(|ring| ring.end() > from).await;
+        let _ = self.contents.subscribe().wait_for(|contents| contents.end > from).await;
+    }
+}
+
+impl Contents {
+    fn push(&mut self, entry: Arc<Entry>) {
+        let lines = self.sources.entry(Source::of(&entry)).or_default();
+        lines.bytes += size(&entry);
+        self.bytes += size(&entry);
+        lines.entries.push_back((self.end, entry));
+        self.end += 1;
+    }
+
+    fn trim_to(&mut self, room: usize) {
+        let share = fair_share(self.sources.values().map(|lines| lines.bytes), room);
+        for lines in self.sources.values_mut() {
+            while lines.bytes > share
+                && let Some((_, oldest)) = lines.entries.pop_front()
+            {
+                lines.bytes -= size(&oldest);
+                self.bytes -= size(&oldest);
+            }
+            lines.entries.shrink_to(lines.entries.len() * 2);
+        }
+        self.sources.retain(|_, lines| !lines.entries.is_empty());
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::config::VersionId;
+    use crate::telemetry::Kind;
+
+    fn entry(service: &str, kind: Kind, message: &str) -> Arc<Entry> {
+        let version = VersionId { service: service.parse().unwrap(), version: "v1".parse().unwrap() };
+        Entry::now(&version, None, kind, message).into()
+    }
+
+    #[test]
+    fn a_flood_leaves_its_own_events_and_the_lines_of_a_thousand_services() {
+        let journal = Journal::new(1 << 20);
+        journal.push(entry("loud", Kind::Ready, "kept"));
+        for number in 0..1000 {
+            journal.push(entry(&format!("quiet-{number}"), Kind::Output, "kept"));
+        }
+        for _ in 0..20_000 {
+            journal.push(entry("loud", Kind::Output, "noise"));
+        }
+        let all = journal.read(0, usize::MAX, |_| true).entries;
+        assert_eq!(all.iter().filter(|entry| entry.message == "kept").count(), 1001);
+        assert!(all.iter().map(|entry| size(entry)).sum::<usize>() <= 1 << 20);
+    }
+
+    #[test]
+    fn a_page_is_in_the_order_of_arrival() {
+        let journal = Journal::new(1 << 20);
+        for (number, service) in ["a", "b", "a", "c", "b"].into_iter().enumerate() {
+            journal.push(entry(service, Kind::Output, &number.to_string()));
+        }
+        let read = |from, limit| -> String {
+            journal.read(from, limit, |_| true).entries.iter().map(|entry| entry.message.as_str()).collect()
+        };
+        assert_eq!([read(0, 9), read(2, 9), read(0, 2), read(5, 9)], ["01234", "234", "34", ""]);
     }
 }

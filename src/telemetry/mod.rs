@@ -6,11 +6,14 @@ mod entry;
 mod histogram;
 mod instance_log;
 mod journal;
+mod log_file;
 mod phases;
+mod share;
 mod sink;
 mod tally;
 mod webhook;
 
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -28,6 +31,8 @@ pub use sink::Sink;
 pub use tally::Tally;
 
 use crate::config::{AccessLog, LogFormat};
+use log_file::{LogFile, Oldest};
+use share::Source;
 use sink::Target;
 
 const LOG_BYTES: usize = 4 << 20;
@@ -58,7 +63,7 @@ impl Telemetry {
             events: Journal::new(EVENT_BYTES),
             alerts: Alerts::start(),
             unrouted: Tally::default(),
-            file: open(folder.join("idlewake.log"), LOG_FILE_BYTES)?,
+            file: open(folder.join("idlewake.log"), LOG_FILE_BYTES, Oldest::Archived)?,
             folder: folder.into(),
             access: Mutex::default(),
         })
@@ -66,12 +71,13 @@ impl Telemetry {
 
     pub fn record(&self, entry: Entry) {
         let entry = Arc::new(entry);
-        self.console.print(format_args!("{entry}"));
-        self.file.push(|text| {
+        let source = Source::of(&entry);
+        self.console.0.push_from(&source, |text| drop(writeln!(text, "{entry}")));
+        self.file.push_from(&source, |text| {
             let _ = serde_json::to_writer(&mut *text, &entry);
             text.push(b'\n');
         });
-        if !matches!(entry.kind, Kind::Output | Kind::RequestFailed) {
+        if entry.kind.is_event() {
             self.events.push(entry.clone());
         }
         self.logs.push(entry);
@@ -83,7 +89,10 @@ impl Telemetry {
         let start = |settings: &AccessLog| {
             let sink = match settings.file.as_deref() {
                 Some(file) if file == "-" => self.console.0.clone(),
-                file => open(file.map_or(self.folder.join("access.log"), Into::into), settings.max_size)?.into(),
+                file => {
+                    open(file.map_or(self.folder.join("access.log"), Into::into), settings.max_size, Oldest::Dropped)?
+                        .into()
+                }
             };
             anyhow::Ok((settings.clone(), sink))
         };
@@ -108,7 +117,8 @@ impl Telemetry {
     }
 }
 
-fn open(path: PathBuf, size: u64) -> anyhow::Result<Sink> {
-    Sink::start(Target::File(path.clone(), size), FILE_BACKLOG_BYTES)
+fn open(path: PathBuf, size: u64, oldest: Oldest) -> anyhow::Result<Sink> {
+    LogFile::open(path.clone(), size, oldest)
+        .and_then(|file| Sink::start(Target::File(file), FILE_BACKLOG_BYTES))
         .with_context(|| format!("cannot write to {}", path.display()))
 }

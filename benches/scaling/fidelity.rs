@@ -25,7 +25,7 @@ pub fn compare() -> Result<()> {
             writeln!(text, "{}", time.as_secs_f64()).map(|()| text).unwrap_or_default()
         }),
     )?;
-    let scaling = "automatic_scaling: {max_concurrent_requests: 2, late_request_price: 1, idle_timeout: automatic}";
+    let scaling = "automatic_scaling: {max_concurrent_requests: 2, max_instances: 20, late_request_price: 1, idle_timeout: automatic}";
     let project = format!(
         "services:\n  default: {{entrypoint: {IDLEWAKE} sample-app --boot 1s --service-time {SERVICE_MS}ms, {scaling}}}"
     );

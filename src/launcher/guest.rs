@@ -22,7 +22,7 @@ impl Hello {
     /// One instance, whose limits leave time to sit in a debugger.
     pub fn service(&self) -> Result<Service, Problem> {
         let mut service = Service::from_text(
-            "{entrypoint: guest, start_timeout: 1d, request_timeout: 1d, stream_idle_timeout: 1d,
+            "{entrypoint: guest, exclusive: false, start_timeout: 1d, request_timeout: 1d, stream_idle_timeout: 1d,
               automatic_scaling: {min_instances: 1, max_instances: 1, max_concurrent_requests: 1000}}",
         )?;
         (service.id.service, service.folder) = (self.name.clone(), self.folder.clone());

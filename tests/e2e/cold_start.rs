@@ -41,7 +41,7 @@ fn the_request_is_released_by_the_app_listening_and_by_no_timer() {
 
 #[test]
 fn clients_that_leave_free_their_places_and_cause_no_scale_out() {
-    let proxy = Proxy::app("--boot-gate go", "automatic_scaling: {max_concurrent_requests: 1}");
+    let proxy = Proxy::app("--boot-gate go", "automatic_scaling: {max_concurrent_requests: 1, max_instances: 20}");
     let mut leavers: Vec<_> = (0..100).map(|_| proxy.connect()).collect();
     for (index, client) in leavers.iter_mut().enumerate() {
         match index % 3 {

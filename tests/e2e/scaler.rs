@@ -93,7 +93,7 @@ fn a_worker_scales_from_zero_on_a_metric_that_is_pushed_or_read() {
 
 #[test]
 fn history_from_an_earlier_run_starts_instances_ahead_of_need() {
-    let setup = Setup::app("", "automatic_scaling: {predictive: enabled}");
+    let setup = Setup::app("", "automatic_scaling: {predictive: enabled, max_instances: 20}");
     std::fs::create_dir(setup.folder().join("state")).unwrap();
     let database = idlewake::store::Database::open(&setup.folder().join("state/state.db")).unwrap();
     let yesterday = (jiff::Timestamp::now().as_second() - 86_400) / 300;
@@ -106,7 +106,7 @@ fn history_from_an_earlier_run_starts_instances_ahead_of_need() {
 
 #[test]
 fn recorded_traffic_can_be_simulated_under_every_policy() {
-    let proxy = Proxy::app("", "automatic_scaling: {max_concurrent_requests: 2}");
+    let proxy = Proxy::app("", "automatic_scaling: {max_concurrent_requests: 2, max_instances: 20}");
     under_load(&proxy, 1, "/?sleep=5", || {
         std::fs::write(proxy.path("trace.csv"), proxy.cli("record default -d 1s --bin 100ms")).unwrap()
     });

@@ -1,11 +1,12 @@
-//! Rules that are valid, and will not do what was meant.
+//! Settings that are valid, and will not do what was meant.
 
 use super::rules::{Direction, Rule};
 use super::{Automatic, Regime};
 use crate::config::Problem;
+use crate::config::section::Section;
 
 pub fn warnings(scaling: &Automatic) -> Vec<Problem> {
-    let mut warnings = Vec::new();
+    let mut warnings = Vec::from_iter(scaling.idle_target.clone());
     for warning in scaling.regimes().flat_map(of_regime) {
         // Profiles inherit rules.
         if !warnings.contains(&warning) {
@@ -13,6 +14,16 @@ pub fn warnings(scaling: &Automatic) -> Vec<Problem> {
         }
     }
     warnings
+}
+
+/// For a service that has one instance by default.
+pub(super) fn idle_target(keys: &Section<'_>) -> Option<Problem> {
+    let targets = ["target_cpu_utilization", "cpu_utilization", "target_throughput_utilization", "target_latency"];
+    let field = targets.into_iter().find_map(|key| keys.get(key))?;
+    Some(field.problem(
+        "adds no instance, as a service with no runtime has one",
+        "set max_instances, if the app is safe to run twice",
+    ))
 }
 
 fn of_regime(regime: &Regime) -> Vec<Problem> {

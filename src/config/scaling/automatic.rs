@@ -2,11 +2,11 @@
 
 use std::time::Duration;
 
-use super::rules::{self, CustomMetric, Rule};
+use super::rules::{self, CustomMetric, Direction, Rule};
 use super::schedule::{self, Predictive, Profile};
 use super::{Scaling, count};
 use crate::config::duration::show;
-use crate::config::error::Result;
+use crate::config::error::{Problem, Result};
 use crate::config::google;
 use crate::config::section::{Field, Section};
 
@@ -60,6 +60,8 @@ pub struct Automatic {
     pub max_pending_latency: Option<Duration>,
     /// `None` leaves the last instance to the policy.
     pub idle_timeout: Option<Duration>,
+    /// The warning for a target that can add nothing, as the service has one instance by default.
+    pub(super) idle_target: Option<Problem>,
 }
 
 /// Bounds and rules: what a profile replaces.
@@ -112,6 +114,15 @@ impl Automatic {
             || self.regimes().flat_map(|regime| &regime.rules).any(|rule| rule.metric.is_per_instance())
     }
 
+    /// Whether a setting other than a maximum calls for a second instance.
+    pub(super) fn asks_for_several(&self) -> bool {
+        let adds_a_second = |rule: &Rule| rule.direction == Direction::Out && rule.target(1) > 1;
+        let asks = |regime: &Regime| {
+            regime.min_instances > 1 || regime.default_instances > 1 || regime.rules.iter().any(adds_a_second)
+        };
+        self.min_idle_instances > 1 || self.regimes().any(asks)
+    }
+
     pub(super) fn read(keys: &Section<'_>, default_max: u32) -> Result<Self> {
         let optional_count = |key| Ok(keys.read(key, |field| field.unless_automatic(count))?.flatten());
         let latency = |key| Ok(keys.read(key, |field| field.unless_automatic(Field::duration))?.flatten());
@@ -148,6 +159,7 @@ impl Automatic {
             idle_timeout: keys
                 .read("idle_timeout", |field| field.unless_automatic(Field::duration))?
                 .unwrap_or(Some(Duration::from_secs(15 * 60))),
+            idle_target: None,
             regime,
             metrics,
         };

@@ -4,6 +4,8 @@ mod advice;
 mod automatic;
 mod rules;
 mod schedule;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +23,9 @@ pub(super) const BLOCKS: [&str; 3] = ["automatic_scaling", "basic_scaling", "man
 pub(super) const LOOSE_KEYS: [&str; 2] = ["max_concurrent_requests", "idle_timeout"];
 
 pub(super) const STANDBY_KEYS: &[&str] = &["standby", "standby_page_out"];
+
+/// App Engine's.
+const DEFAULT_MAX_INSTANCES: u32 = 20;
 
 const BASIC_KEYS: &[&str] = &["max_instances", "idle_timeout", "max_concurrent_requests"];
 const MANUAL_KEYS: &[&str] = &["instances", "max_concurrent_requests"];
@@ -106,13 +111,29 @@ pub(super) fn read(service: &Section<'_>) -> Result<Capacity> {
         keys = inner.overlaid_with(keys);
     }
 
-    // Nothing says that such an app is safe to run twice.
-    let single = block.is_none() && service.get("runtime").is_none();
+    // App Engine's apps are written to run side by side. Nothing says that any other app is safe to run twice.
+    let has_runtime = service.get("runtime").is_some();
+    let mut is_single_by_default = false;
     let scaling = match block {
         Some(block) if block.key == "basic_scaling" => Scaling::Basic(basic(block, &keys)?),
         Some(block) if block.key == "manual_scaling" => manual(block, &keys)?,
-        _ => Scaling::Automatic(Automatic::read(&keys, if single { 1 } else { 20 })?.into()),
+        _ => {
+            let mut automatic = Automatic::read(&keys, DEFAULT_MAX_INSTANCES)?;
+            let has_reserve_of_several = block.is_some() && service.read("standby", count)? > Some(1);
+            if !has_runtime && !automatic.asks_for_several() && !has_reserve_of_several {
+                let usual_max = automatic.regime.max_instances;
+                automatic = Automatic::read(&keys, 1)?;
+                // A maximum that was written is the same under either default.
+                is_single_by_default = usual_max != automatic.regime.max_instances
+                    && automatic.regimes().all(|regime| regime.max_instances == 1);
+            }
+            if is_single_by_default {
+                automatic.idle_target = advice::idle_target(&keys);
+            }
+            Scaling::Automatic(automatic.into())
+        }
     };
+    let is_exclusive_by_default = !has_runtime && scaling.max_instances() == 1;
     let slots = keys.read("max_concurrent_requests", |field| field.number(1..=1000))?;
     let standby = service.read("standby", |field| standby(field, &scaling))?.unwrap_or(0);
     let page_out = service.read("standby_page_out", |field| match field.flag()? {
@@ -123,8 +144,8 @@ pub(super) fn read(service: &Section<'_>) -> Result<Capacity> {
         standby,
         page_out: page_out.unwrap_or(false),
         scaling,
-        slots: slots.unwrap_or(if single || super::google::is_flexible(service)? { 100 } else { 10 }),
-        exclusive: service.read("exclusive", Field::flag)?.unwrap_or(single),
+        slots: slots.unwrap_or(if is_single_by_default || super::google::is_flexible(service)? { 100 } else { 10 }),
+        exclusive: service.read("exclusive", Field::flag)?.unwrap_or(is_exclusive_by_default),
     })
 }
 

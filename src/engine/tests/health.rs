@@ -79,7 +79,7 @@ fn recycling_by_age_does_not_keep_an_idle_version_awake() {
 
 #[test]
 fn cpu_scales_out_only_when_it_is_spent_on_traffic() {
-    let mut world = World::new("automatic_scaling: {target_cpu_utilization: 0.5}");
+    let mut world = World::new("automatic_scaling: {max_instances: 20, target_cpu_utilization: 0.5}");
     world.request(1);
     world.run(2000);
     measure(&mut world, FIRST, 1.0, 1);
@@ -91,7 +91,7 @@ fn cpu_scales_out_only_when_it_is_spent_on_traffic() {
 
 #[test]
 fn the_budget_holds_back_scale_out_but_never_the_first_instance() {
-    let mut world = World::new("automatic_scaling: {max_concurrent_requests: 1}");
+    let mut world = World::new("automatic_scaling: {max_instances: 20, max_concurrent_requests: 1}");
     world.engine.set_memory_room(0);
     world.burst(3, 5000);
     world.run(500);

@@ -45,7 +45,7 @@ fn it_costs_less_than_knative_on_bursts() {
 #[test]
 fn it_warms_up_from_zero_ahead_of_a_periodic_need_only_if_idle_timeout_is_automatic() {
     for (timeout, is_warmed) in [("automatic", true), ("10s", false)] {
-        let mut world = World::new(&format!("automatic_scaling: {{idle_timeout: {timeout}}}"));
+        let mut world = World::new(&format!("automatic_scaling: {{max_instances: 20, idle_timeout: {timeout}}}"));
         world.app.boot = Some(2000);
         let mut last = Vec::new();
         for _ in 0..12 {
@@ -60,7 +60,7 @@ fn it_warms_up_from_zero_ahead_of_a_periodic_need_only_if_idle_timeout_is_automa
 
 #[test]
 fn one_client_that_waits_for_each_answer_gets_one_instance() {
-    let mut world = World::new("automatic_scaling: {max_concurrent_requests: 1}");
+    let mut world = World::new("automatic_scaling: {max_instances: 20, max_concurrent_requests: 1}");
     for _ in 0..200 {
         world.request(200);
         world.run(if world.launches[0].0 == 0 && world.serving() == 0 { 400 } else { 201 });
@@ -91,7 +91,7 @@ fn each_change_in_the_count_is_reported_when_it_has_taken_effect_or_failed() {
 fn a_forecast_is_learned_in_a_day_and_only_ever_adds() {
     for (mode, ahead_of_need) in [("enabled", 4), ("forecast_only", 0)] {
         let mut world = World::new(&format!(
-            "automatic_scaling: {{max_concurrent_requests: 1, idle_timeout: 1m, predictive: {{mode: {mode}, look_ahead: 20m}}}}"
+            "automatic_scaling: {{max_instances: 20, max_concurrent_requests: 1, idle_timeout: 1m, predictive: {{mode: {mode}, look_ahead: 20m}}}}"
         ));
         world.run(9 * 3_600_000);
         for _ in 0..360 {
@@ -113,7 +113,8 @@ fn a_forecast_is_learned_in_a_day_and_only_ever_adds() {
 
 #[test]
 fn the_forecast_turns_weekly_when_weekends_differ() {
-    let mut world = World::new("automatic_scaling: {max_concurrent_requests: 1, predictive: enabled}");
+    let mut world =
+        World::new("automatic_scaling: {max_instances: 20, max_concurrent_requests: 1, predictive: enabled}");
     // The world begins on a Monday. Three weeks before it had load on weekdays alone.
     let monday = "2027-01-04T00:00Z".parse::<jiff::Timestamp>().unwrap().as_second() / SLOT_SECONDS;
     world.engine.restore_history(

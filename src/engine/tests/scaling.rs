@@ -10,7 +10,7 @@ fn warm(yaml: &str) -> World {
 
 #[test]
 fn a_written_utilization_target_binds_at_once() {
-    let mut world = warm("automatic_scaling: {target_throughput_utilization: 0.6}");
+    let mut world = warm("automatic_scaling: {max_instances: 20, target_throughput_utilization: 0.6}");
     world.burst(6, 5000);
     assert_eq!(world.launches.len(), 1);
     world.burst(3, 5000);
@@ -29,7 +29,7 @@ fn a_cold_backlog_of_quick_requests_is_not_taken_for_demand() {
 
 #[test]
 fn a_cold_backlog_of_slow_requests_gets_an_instance_each() {
-    let mut world = World::new("automatic_scaling: {max_concurrent_requests: 1}");
+    let mut world = World::new("automatic_scaling: {max_instances: 20, max_concurrent_requests: 1}");
     world.burst(8, 5000);
     world.run(600);
     assert!(world.fates.iter().all(|fate| matches!(fate, Fate::Served(..))), "{:?}", world.fates);
@@ -38,7 +38,8 @@ fn a_cold_backlog_of_slow_requests_gets_an_instance_each() {
 
 #[test]
 fn nothing_starts_for_a_request_younger_than_min_pending_latency() {
-    let mut world = warm("automatic_scaling: {max_concurrent_requests: 1, min_pending_latency: 500ms}");
+    let mut world =
+        warm("automatic_scaling: {max_instances: 20, max_concurrent_requests: 1, min_pending_latency: 500ms}");
     world.burst(2, 5000);
     world.run(1000);
     assert_eq!(
@@ -49,7 +50,7 @@ fn nothing_starts_for_a_request_younger_than_min_pending_latency() {
 
 #[test]
 fn below_max_pending_latency_reuse_is_preferred() {
-    let mut world = warm("automatic_scaling: {max_concurrent_requests: 1, max_pending_latency: 1s}");
+    let mut world = warm("automatic_scaling: {max_instances: 20, max_concurrent_requests: 1, max_pending_latency: 1s}");
     world.burst(5, 100);
     world.run(2000);
     assert_eq!(world.launches.len(), 1);
@@ -60,8 +61,9 @@ fn below_max_pending_latency_reuse_is_preferred() {
 
 #[test]
 fn spares_are_added_to_what_the_load_needs() {
-    let mut world =
-        World::new("automatic_scaling: {min_idle_instances: 2, max_concurrent_requests: 1, idle_timeout: 1s}");
+    let mut world = World::new(
+        "automatic_scaling: {max_instances: 20, min_idle_instances: 2, max_concurrent_requests: 1, idle_timeout: 1s}",
+    );
     world.run(5000);
     assert_eq!(world.serving(), 2);
     world.burst(2, 1000);
@@ -74,8 +76,9 @@ fn spares_are_added_to_what_the_load_needs() {
 #[test]
 fn surplus_goes_by_the_price_and_the_last_after_idle_timeout() {
     let lives = [1, 100].map(|price| {
-        let mut world =
-            warm(&format!("automatic_scaling: {{max_concurrent_requests: 1, late_request_price: {price}}}"));
+        let mut world = warm(&format!(
+            "automatic_scaling: {{max_instances: 20, max_concurrent_requests: 1, late_request_price: {price}}}"
+        ));
         world.burst(5, 1000);
         world.run(898_000);
         assert_eq!(world.serving(), 1);
@@ -140,8 +143,9 @@ fn basic_scaling_starts_only_when_full_or_addressed() {
 #[test]
 fn an_instance_woken_for_nothing_stays_by_the_price_if_idle_timeout_is_automatic() {
     let left = [1, 100].map(|price| {
-        let mut world =
-            World::new(&format!("automatic_scaling: {{idle_timeout: automatic, late_request_price: {price}}}"));
+        let mut world = World::new(&format!(
+            "automatic_scaling: {{max_instances: 20, idle_timeout: automatic, late_request_price: {price}}}"
+        ));
         world.command(Command::Wake).unwrap();
         [10_000, 50_000].map(|millis| {
             world.run(millis);

@@ -58,7 +58,7 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
     limits().into_iter().try_for_each(|finding| tell("limits", finding))?;
     let folder = std::env::temp_dir().join(format!("idlewake-doctor-{:016x}", fastrand::u64(..)));
     let launcher =
-        LocalLauncher::start(Settings { data_folder: folder.clone(), is_public: false, descriptor_limit: None })?;
+        LocalLauncher::start(Settings { data_folder: folder.join("data"), is_public: false, descriptor_limit: None })?;
     let confined = confinement(&launcher).await;
     let _ = std::fs::remove_dir_all(folder);
     tell(

@@ -1,6 +1,7 @@
 //! System calls. The only `unsafe` in the project.
 #![allow(unsafe_code)]
 
+pub mod lifeline;
 pub mod listeners;
 pub mod pipes;
 pub mod process;

@@ -2,18 +2,22 @@
 
 use std::ffi::CStr;
 use std::io;
-use std::os::fd::{AsRawFd, BorrowedFd};
+use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::process::{Command, ExitStatus};
+use std::process::{Child, Command, ExitStatus};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Resource, Rlimit, WaitOptions};
+use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
 
 /// Returns the child's id in the parent, and `None` in the child.
 ///
-/// Only the spawner calls this. It never starts a thread, so no lock is held across the fork.
+/// It refuses a process that has other threads, whose locks and half-made changes the child would inherit.
 pub fn fork() -> io::Result<Option<Pid>> {
-    // SAFETY: the caller is single-threaded, so the child may go on to run any code.
+    // The folder has a link for each thread, beside the two of any folder.
+    if rustix::fs::stat("/proc/self/task")?.st_nlink != 3 {
+        return Err(io::Error::other("a process with several threads may not fork"));
+    }
+    // SAFETY: this is the only thread, and only it could start another. So the child may go on to run any code.
     match unsafe { libc::fork() } {
         -1 => Err(io::Error::last_os_error()),
         pid => Ok(Pid::from_raw(pid)),
@@ -37,13 +41,27 @@ pub fn children(pid: Pid) -> Vec<Pid> {
 
 pub enum Reaped {
     Child(Pid, ExitStatus),
+    Resumed,
     AllRunning,
     NoChildren,
 }
 
 /// Collects one child that has ended, without waiting.
 pub fn reap() -> Reaped {
-    match rustix::process::wait(WaitOptions::NOHANG) {
+    reap_with(WaitOptions::NOHANG)
+}
+
+/// Like [`reap`], and continues any child that has been stopped. An app can stop the helpers above it.
+pub fn reap_and_resume() -> Reaped {
+    reap_with(WaitOptions::NOHANG | WaitOptions::UNTRACED)
+}
+
+fn reap_with(options: WaitOptions) -> Reaped {
+    match rustix::process::wait(options) {
+        Ok(Some((pid, status))) if status.stopped() => {
+            let _ = rustix::process::kill_process(pid, Signal::CONT);
+            Reaped::Resumed
+        }
         Ok(Some((pid, status))) => Reaped::Child(pid, ExitStatus::from_raw(status.as_raw())),
         Err(Errno::CHILD) => Reaped::NoChildren,
         Ok(None) | Err(_) => Reaped::AllRunning,
@@ -67,10 +85,15 @@ pub fn descendants(pid: Pid) -> Vec<Pid> {
     found
 }
 
-/// Closes what our own parent left open beyond the standard three. Call it before opening anything.
-pub fn close_inherited_descriptors() {
-    // SAFETY: nothing in this process owns a descriptor above 2 yet.
-    unsafe { libc::syscall(libc::SYS_close_range, 3, u32::MAX, 0) };
+/// Keeps what our own parent left open, beyond the standard three, from the programs that we run.
+pub fn withhold_inherited_descriptors() -> io::Result<()> {
+    for entry in std::fs::read_dir("/proc/self/fd")? {
+        if let Ok(descriptor @ 3..) = entry?.file_name().to_string_lossy().parse::<RawFd>() {
+            // SAFETY: the call touches no memory and closes nothing, so the descriptor's owner can still use it.
+            unsafe { libc::fcntl(descriptor, libc::F_SETFD, libc::FD_CLOEXEC) };
+        }
+    }
+    Ok(())
 }
 
 /// Has the command's process take this identity before it runs.
@@ -87,14 +110,49 @@ pub fn run_as(command: &mut Command, uid: u32, gid: u32, groups: &[u32]) {
     unsafe { command.pre_exec(change) };
 }
 
-/// Has the command's process find `descriptor` as number 3. It must stay open until the command is spawned.
-pub fn pass_as_fd3(command: &mut Command, descriptor: BorrowedFd<'_>) {
-    let raw = descriptor.as_raw_fd();
+/// Starts a command whose process finds `descriptor` as number 3.
+pub fn spawn_with_fd3(mut command: Command, descriptor: BorrowedFd<'_>) -> io::Result<Child> {
+    // The copy takes number 3 if that is free, so the channel by which the child reports a failed exec cannot.
+    let copy = rustix::io::fcntl_dupfd_cloexec(descriptor, 3)?;
     let place = move || {
-        // SAFETY: this runs in the child, whose own number 3 would be closed by exec in a moment anyway.
-        let failed = unsafe { libc::dup2(raw, 3) == -1 || libc::fcntl(3, libc::F_SETFD, 0) == -1 };
+        // SAFETY: the closure owns the copy. It runs in the child, where only exec follows, so nothing uses the old 3.
+        let failed = unsafe { libc::dup2(copy.as_raw_fd(), 3) == -1 || libc::fcntl(3, libc::F_SETFD, 0) == -1 };
         if failed { Err(io::Error::last_os_error()) } else { Ok(()) }
     };
     // SAFETY: the closure makes system calls only, and allocates nothing.
-    unsafe { command.pre_exec(place) };
+    unsafe { command.pre_exec(place) }.spawn()
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::Read;
+    use std::os::fd::AsFd;
+
+    use super::*;
+
+    #[test]
+    fn a_process_with_threads_is_not_forked() {
+        let forked = std::thread::spawn(fork).join().unwrap();
+        assert!(forked.is_err_and(|error| error.raw_os_error().is_none()));
+    }
+
+    #[test]
+    fn a_withheld_descriptor_stays_open_for_its_owner() {
+        let file = tempfile::tempfile().unwrap();
+        rustix::io::fcntl_setfd(&file, rustix::io::FdFlags::empty()).unwrap();
+        withhold_inherited_descriptors().unwrap();
+        assert_eq!(rustix::io::fcntl_getfd(&file), Ok(rustix::io::FdFlags::CLOEXEC));
+    }
+
+    #[test]
+    fn a_child_gets_descriptor_3_and_a_failed_start_is_still_reported() {
+        let (mut reader, writer) = io::pipe().unwrap();
+        assert!(spawn_with_fd3(Command::new("/no/such/program"), writer.as_fd()).is_err());
+        let mut shell = Command::new("sh");
+        shell.args(["-c", "printf ok >&3"]);
+        assert!(spawn_with_fd3(shell, writer.as_fd()).unwrap().wait().unwrap().success());
+        let mut heard = [0; 2];
+        reader.read_exact(&mut heard).unwrap();
+        assert_eq!(&heard, b"ok");
+    }
 }

@@ -63,7 +63,8 @@ impl Interceptor {
         loop {
             // SAFETY: the struct is plain integers, and the kernel wants it zeroed.
             let mut call: libc::seccomp_notif = unsafe { std::mem::zeroed() };
-            match self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) {
+            // SAFETY: this request takes a `seccomp_notif`.
+            match unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) } {
                 // The caller was killed or interrupted first.
                 Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::INTR)) => {}
                 received => return received.map(|()| Call(call)),
@@ -83,7 +84,8 @@ impl Interceptor {
         })?;
         let socket = pidfd_getfd(process, call.0.data.args[0] as i32, PidfdGetfdFlags::empty())?;
         // If the call is still waiting, the id was not someone else's by then.
-        self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.0.id })?;
+        // SAFETY: this request takes a `u64`.
+        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.0.id }) }?;
         Ok(socket)
     }
 
@@ -92,15 +94,17 @@ impl Interceptor {
             Verdict::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
             Verdict::Done(result) => (result.err().map_or(0, |error| -error.raw_os_error().unwrap_or(libc::EINVAL)), 0),
         };
+        let mut response = libc::seccomp_notif_resp { id: call.0.id, val: 0, error, flags };
         // It fails only if the caller has been killed.
-        let _ = self.control(
-            libc::SECCOMP_IOCTL_NOTIF_SEND,
-            &mut libc::seccomp_notif_resp { id: call.0.id, val: 0, error, flags },
-        );
+        // SAFETY: this request takes a `seccomp_notif_resp`.
+        let _ = unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
     }
 
-    fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
-        // SAFETY: each caller above pairs a request with the type that the kernel defines for it.
+    /// # Safety
+    ///
+    /// `T` must be the type that the kernel defines for the request.
+    unsafe fn control<T>(&self, request: libc::Ioctl, argument: &mut T) -> io::Result<()> {
+        // SAFETY: the caller vouches for the type, and the reference is valid for the call.
         match unsafe { libc::ioctl(self.0.as_raw_fd(), request, std::ptr::from_mut(argument)) } {
             -1 => Err(io::Error::last_os_error()),
             _ => Ok(()),

@@ -8,10 +8,10 @@ use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
 pub struct ChildSignals(OwnedFd);
 
 impl ChildSignals {
-    /// Also holds back the signals that ask a process to end. A service manager sends those to
-    /// every process at once, and the helpers must outlast the proxy's drain.
+    /// Also holds back every other signal that can be. A service manager signals every process at once, an app may
+    /// signal its parent, and the helpers must outlast both.
     pub fn watch() -> io::Result<Self> {
-        set_mask(&[libc::SIGCHLD, libc::SIGTERM, libc::SIGINT, libc::SIGHUP]);
+        set_mask(&Vec::from_iter(1..=libc::SIGRTMAX()));
         // SAFETY: the set is initialised, and outlives the call.
         match unsafe { libc::signalfd(-1, &set_of(&[libc::SIGCHLD]), libc::SFD_CLOEXEC | libc::SFD_NONBLOCK) } {
             -1 => Err(io::Error::last_os_error()),
@@ -37,6 +37,12 @@ pub fn survive(signal: libc::c_int) {
     extern "C" fn do_nothing(_: libc::c_int) {}
     // SAFETY: the handler touches nothing, so it may run at any moment.
     unsafe { libc::signal(signal, do_nothing as extern "C" fn(libc::c_int) as libc::sighandler_t) };
+}
+
+/// For the moment in which a keeper holds back no signal, as it starts its app. A fault must still end it.
+pub fn survive_usual_signals() {
+    use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
+    [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM].into_iter().for_each(survive);
 }
 
 /// A child inherits its parent's blocked signals, and an app must start with none.

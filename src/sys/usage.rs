@@ -40,6 +40,13 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     })
 }
 
+/// Whether it can still run code. A zombie cannot, unless only its first thread has ended.
+pub fn is_running(pid: Pid) -> bool {
+    let Ok(status) = std::fs::read(format!("/proc/{}/status", pid.as_raw_pid())) else { return false };
+    let status = String::from_utf8_lossy(&status);
+    !status.contains("\nState:\tZ") || !status.contains("\nThreads:\t1\n")
+}
+
 /// Resident memory, with each shared page divided among its users.
 pub fn proportional_bytes(pid: Pid) -> Option<u64> {
     field(&format!("/proc/{}/smaps_rollup", pid.as_raw_pid()), "Pss").map(|kilobytes| kilobytes << 10)

@@ -21,16 +21,93 @@ fn an_app_gets_its_own_variables_and_none_of_the_proxys_secrets() {
 }
 
 #[test]
-fn an_instance_has_a_private_temporary_folder_that_goes_with_it() {
-    let proxy = Proxy::app("", "manual_scaling: {instances: 2}");
-    let [first, second] = ["0.localhost", "1.localhost"]
-        .map(|host| PathBuf::from(variable(&proxy.get_from(host, "/env"), "TMPDIR").unwrap()));
-    assert!(first != second && first.metadata().unwrap().mode() & 0o777 == 0o700);
-    std::fs::write(second.join("scratch"), "").unwrap();
+fn a_services_instances_share_a_private_temporary_folder_that_outlasts_them() {
+    let mut proxy = Proxy::project(
+        "services:\n  default: {entrypoint: ./app, manual_scaling: {instances: 2}}\n  other: {entrypoint: ./app}",
+    );
+    let folder_of = |proxy: &Proxy, host| PathBuf::from(variable(&proxy.get_from(host, "/env"), "TMPDIR").unwrap());
+    let [first, second, other] = ["0.localhost", "1.localhost", "other.localhost"].map(|host| folder_of(&proxy, host));
+    assert!(first == second && first != other && first.metadata().unwrap().mode() & 0o777 == 0o700);
+    std::fs::write(first.join("session"), "").unwrap();
     proxy.cli("scale default 1");
-    assert!(first.exists() && !second.exists());
+    signal(proxy.pid(), Signal::TERM);
+    proxy.wait_for_exit();
+    proxy.restart();
+    assert!(folder_of(&proxy, "0.localhost").join("session").exists());
+}
+
+#[test]
+#[ignore = "needs php"]
+fn a_php_session_outlasts_a_sleep_and_reaches_every_instance() {
+    // Some packages of PHP name a folder for sessions. Its own default is the temporary one.
+    let page =
+        "<?php session_save_path(''); session_start(); echo $_SESSION['visits'] = ($_SESSION['visits'] ?? 0) + 1;";
+    let proxy =
+        Setup::new("app.yaml", "runtime: php83\nbasic_scaling: {max_instances: 2}").file("index.php", page).start();
+    let first = proxy.get_from("0.localhost", "/").ok();
+    let cookie = format!("Cookie: {}", first.header("set-cookie").unwrap().split(';').next().unwrap());
+    let visit = |host| proxy.connect().send("GET /", &[host, &cookie]).reply().ok().text();
+    assert_eq!(visit("Host: 1.localhost"), "2");
+    proxy.cli("sleep default");
+    proxy.wait_for_zero();
+    assert_eq!(visit("Host: 0.localhost"), "3");
+}
+
+#[test]
+fn each_instance_has_its_own_unix_socket_which_goes_with_it() {
+    let proxy = Proxy::app("", "listen: unix\nmanual_scaling: {instances: 2}");
+    let [first, second] = ["0.localhost", "1.localhost"]
+        .map(|host| PathBuf::from(variable(&proxy.get_from(host, "/env"), "SOCKET").unwrap()));
+    proxy.cli("scale default 1");
+    assert!(first.exists() && !second.parent().unwrap().exists());
     signal(proxy.pid(), Signal::KILL);
-    eventually("it goes even so", || !first.exists());
+    eventually("it goes even so", || !first.parent().unwrap().exists());
+}
+
+/// A root proxy whose app runs as `nobody`, in a folder that is open to it.
+fn as_nobody(yaml: &str) -> Setup {
+    let setup = Setup::new("app.yaml", &format!("entrypoint: ./copy\nuser: nobody\n{yaml}"));
+    std::fs::copy(setup.folder().join("app"), setup.folder().join("copy")).unwrap();
+    std::fs::set_permissions(setup.folder(), PermissionsExt::from_mode(0o777)).unwrap();
+    setup
+}
+
+#[test]
+fn root_gives_an_app_no_folder_behind_a_link_that_is_not_roots() {
+    if !is_root() {
+        return;
+    }
+    for name in ["state/data/default", "state/tmp/default"] {
+        let proxy = as_nobody("").start();
+        let target = proxy.path("target");
+        std::fs::create_dir(&target).unwrap();
+        std::os::unix::fs::symlink("../../target", proxy.path(name)).unwrap();
+        std::os::unix::fs::lchown(proxy.path(name), Some(65534), None).unwrap();
+        assert_eq!(proxy.get("/").status, 503);
+        proxy.wait_for_log("is a link, which is not followed");
+        assert_eq!(target.metadata().unwrap().uid(), 0);
+
+        std::os::unix::fs::lchown(proxy.path(name), Some(0), None).unwrap();
+        eventually("root's own link is followed", || proxy.get("/").status == 200);
+        assert_ne!(target.metadata().unwrap().uid(), 0);
+    }
+}
+
+#[test]
+fn root_is_not_led_to_another_socket_by_a_link_in_place_of_the_apps() {
+    if !is_root() {
+        return;
+    }
+    let proxy = as_nobody("listen: unix").start();
+    let reply = proxy.get("/env").ok();
+    let socket = variable(&reply, "SOCKET").unwrap();
+    let roots = std::os::unix::net::UnixListener::bind(proxy.path("roots.sock")).unwrap();
+    roots.set_nonblocking(true).unwrap();
+    std::fs::remove_file(&socket).unwrap();
+    std::os::unix::fs::symlink(proxy.path("roots.sock"), &socket).unwrap();
+    // Several at once need new connections.
+    in_parallel(4, |_| assert_eq!(proxy.get("/?sleep=100").pid(), reply.pid()));
+    assert!(roots.accept().is_err());
 }
 
 #[test]
@@ -81,7 +158,7 @@ fn the_budget_evicts_standby_then_idle_instances_and_then_holds_scale_out() {
     let proxy = Proxy::project(
         "memory_budget: 280MB
 services:
-  default: {entrypoint: ./app --on-start grow=70, warmup_path: /_ah/warmup, automatic_scaling: {max_concurrent_requests: 1}}
+  default: {entrypoint: ./app --on-start grow=70, warmup_path: /_ah/warmup, automatic_scaling: {max_concurrent_requests: 1, max_instances: 20}}
   frozen: {entrypoint: ./app --on-start grow=70, standby: 1}
   idle: {entrypoint: ./app --on-start grow=70, warmup_path: /_ah/warmup}",
     );

@@ -61,6 +61,63 @@ fn a_killed_spawner_is_replaced_and_harms_no_instance() {
     assert_ne!(proxy.get("/").pid(), app);
 }
 
+/// Kills the chosen ones of the proxy, the spawner and the keeper, so that none of them sees another go.
+fn kill_together(proxy: &Proxy, chosen: [bool; 3]) {
+    let keeper = process_figure(proxy.version().instances[0].pid.unwrap(), "PPid");
+    let all = [proxy.pid(), process_figure(keeper, "PPid"), keeper];
+    // From the top, since each continues its stopped children.
+    for pid in all {
+        signal(pid, Signal::STOP);
+        eventually("it stops", || {
+            std::fs::read_to_string(format!("/proc/{pid}/status")).unwrap().contains("State:\tT")
+        });
+    }
+    for (pid, is_chosen) in all.into_iter().zip(chosen).rev() {
+        if is_chosen {
+            signal(pid, Signal::KILL);
+        }
+    }
+    // The highest survivor continues those below it.
+    if let Some(survivor) = chosen.iter().position(|is_chosen| !is_chosen) {
+        signal(all[survivor], Signal::CONT);
+    }
+}
+
+fn is_running(pid: u32) -> bool {
+    idlewake::sys::usage::is_running(rustix::process::Pid::from_raw(pid.cast_signed()).unwrap())
+}
+
+#[test]
+fn no_app_runs_beside_its_successor_whichever_helpers_are_killed() {
+    for entrypoint in TREES {
+        for combination in 1..8 {
+            let chosen @ [kills_proxy, _, kills_keeper] = [1, 2, 4].map(|bit| combination & bit != 0);
+            // The spawner alone takes no instance with it.
+            if !kills_proxy && !kills_keeper {
+                continue;
+            }
+            let (mut proxy, pids) = start_tree(entrypoint, "");
+            kill_together(&proxy, chosen);
+            if kills_proxy {
+                proxy.wait_for_exit();
+                proxy.restart();
+            }
+            eventually("a successor answers", || {
+                let reply = proxy.get("/");
+                reply.status == 200 && !pids.contains(&reply.pid())
+            });
+            assert!(!pids.into_iter().any(is_running), "{entrypoint} {chosen:?}");
+        }
+    }
+}
+
+#[test]
+fn an_apps_process_group_ends_even_if_nothing_of_ours_is_left() {
+    let (proxy, pids) = start_tree(TREES[0], "");
+    kill_together(&proxy, [true; 3]);
+    eventually("the app is gone", || !pids.iter().copied().any(is_running));
+}
+
 /// A parent-death signal would fire when an idle runtime thread retires, after 10 s.
 #[test]
 fn a_quiet_instance_keeps_its_process_and_its_input_stays_open() {

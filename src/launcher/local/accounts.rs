@@ -7,6 +7,8 @@ use anyhow::{Context, ensure};
 use serde::{Deserialize, Serialize};
 use uzers::os::unix::UserExt;
 
+use crate::files::Owner;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(super) struct Account {
     pub name: String,
@@ -16,16 +18,10 @@ pub(super) struct Account {
     pub home: PathBuf,
 }
 
-#[derive(Clone, Copy)]
-pub struct Owner {
-    pub uid: u32,
-    pub gid: u32,
-}
-
 /// Who is to own the files that we make for a service, if not we.
 pub fn owner_of(service: &crate::config::Service) -> anyhow::Result<Option<Owner>> {
     let account = service.containment.user.as_deref().map(Account::to_become).transpose()?.flatten();
-    Ok(account.map(|Account { uid, gid, .. }| Owner { uid, gid }))
+    Ok(account.as_ref().map(Account::owner))
 }
 
 impl Account {
@@ -47,6 +43,10 @@ impl Account {
             groups: groups.collect(),
             home: found.home_dir().into(),
         }))
+    }
+
+    pub fn owner(&self) -> Owner {
+        Owner { uid: self.uid, gid: self.gid }
     }
 
     /// The first existing folder on the way to `path` that this user may not pass through.

@@ -6,41 +6,46 @@
 mod accounts;
 mod job;
 mod keeper;
+mod orphans;
+mod output;
 mod ports;
 pub mod spawner;
 mod spawner_link;
+mod temporary;
 
 use std::collections::HashMap;
 use std::io;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::bail;
 use parking_lot::Mutex;
-use tokio::io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader};
+use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
-use tokio::net::unix::pipe;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::{Ending, Launch, Launcher, News, Process, Signal, Streams, wire};
 use crate::config::Service;
-use crate::telemetry::LineSplitter;
+pub use crate::files::Owner;
 use accounts::Account;
-pub use accounts::{Owner, owner_of};
+pub use accounts::owner_of;
 use job::Job;
+use orphans::Marks;
+use output::{Output, Pace};
 use ports::Promise;
 use spawner_link::SpawnerLink;
+use temporary::TemporaryFolders;
 
-const OUTPUT_READ_SIZE: usize = 16 * 1024;
-/// What a pipe can hold at the most, and so what can be left in it when the app has gone.
-const PIPE_CAPACITY: usize = 1 << 20;
+/// Only a process stuck in the kernel outlasts SIGKILL by this much.
+const KILL_LIMIT: Duration = Duration::from_secs(5);
 
 #[derive(Clone)]
 pub struct LocalLauncher(Arc<Shared>);
 
 pub struct Settings {
-    /// Holds each service's `DATA_DIR`.
+    /// Holds each service's `DATA_DIR`. The folder `tmp` beside it holds each one's `TMPDIR`.
     pub data_folder: PathBuf,
     /// Whether the proxy listens beyond loopback.
     pub is_public: bool,
@@ -51,15 +56,29 @@ pub struct Settings {
 struct Shared {
     settings: Settings,
     spawner: SpawnerLink,
+    marks: Marks,
+    temporary_folders: TemporaryFolders,
+    output_pace: Pace,
     /// By the name in the file. Looking a user up can take a network call.
     accounts: Mutex<HashMap<String, Option<Account>>>,
 }
 
 impl LocalLauncher {
-    pub fn start(settings: Settings) -> io::Result<Self> {
+    pub fn start(mut settings: Settings) -> io::Result<Self> {
         // Each service's own folder is private. This one lets its user through to it.
         crate::files::make_folder(&settings.data_folder)?;
-        Ok(Self(Arc::new(Shared { settings, spawner: SpawnerLink::start()?, accounts: Mutex::default() })))
+        // The links on the way to the state folder are the operator's. Keepers refuse any that appear later.
+        if let Some((state, name)) = settings.data_folder.parent().zip(settings.data_folder.file_name()) {
+            settings.data_folder = state.canonicalize()?.join(name);
+        }
+        Ok(Self(Arc::new(Shared {
+            marks: Marks::claim(&settings.data_folder)?,
+            temporary_folders: TemporaryFolders::open(settings.data_folder.with_file_name("tmp"))?,
+            spawner: SpawnerLink::start()?,
+            output_pace: Pace::new(),
+            accounts: Mutex::default(),
+            settings,
+        })))
     }
 
     /// Says so now if the service's user could never run it.
@@ -91,6 +110,7 @@ impl Launcher for LocalLauncher {
         tokio::spawn(async move {
             let ending = shared.run(launch, signal_inbox, &news_outbox).await;
             let _ = news_outbox.send(News::Ended(ending.unwrap_or_else(Ending::from)));
+            shared.temporary_folders.sweep_if_due();
         });
         Process { signals, news }
     }
@@ -109,7 +129,7 @@ impl Shared {
     async fn run(
         &self,
         launch: Launch,
-        mut signals: UnboundedReceiver<Signal>,
+        signals: UnboundedReceiver<Signal>,
         news: &UnboundedSender<News>,
     ) -> io::Result<Ending> {
         let (control, keepers_end) = std::os::unix::net::UnixStream::pair()?;
@@ -117,8 +137,8 @@ impl Shared {
         let (output, apps_end) = io::pipe()?;
         let (control_end, ours) =
             (keepers_end.as_fd(), [rustix::stdio::stderr(), rustix::stdio::stdout(), rustix::stdio::stdin()]);
-        let (descriptors, mut lines) = match &launch.streams {
-            Streams::Log(log) => (vec![control_end, apps_end.as_fd()], Some(LineSplitter::new(log.clone()))),
+        let (descriptors, log) = match &launch.streams {
+            Streams::Log(log) => (vec![control_end, apps_end.as_fd()], Some(log.clone())),
             Streams::Ours => ([&[control_end], &ours[..]].concat(), None),
         };
         self.spawner.request_keeper(&descriptors).await?;
@@ -126,50 +146,64 @@ impl Shared {
         // Worked out while the spawner forks.
         let port = Promise::of_any_port()?;
         let account = self.account(&launch.service).map_err(io::Error::other)?;
-        let job = Job::new(launch, account, port.number, &self.settings);
+        let _tenancy = self.temporary_folders.enter(&launch.service.id.service);
+        let job = Job::new(launch, account, port.number, self);
+        let mut output = log.map(|log| Output::new(output, log, &self.output_pace)).transpose()?;
         control.set_nonblocking(true)?;
         let mut control = UnixStream::from_std(control)?;
-        let (reports, mut orders) = control.split();
         // If no keeper could be forked, the news of that is there to read.
-        let _ = orders.write_all(&wire::encode(&job)?).await;
+        let _ = control.write_all(&wire::encode(&job)?).await;
 
-        let mut reports = BufReader::with_capacity(512, reports).lines();
-        let mut output = pipe::Receiver::from_owned_fd(output.into())?;
-        let mut chunk = Vec::with_capacity(OUTPUT_READ_SIZE);
-        let (mut output_open, mut ending) = (true, None);
-        loop {
-            tokio::select! {
-                biased;
-                // The socket closes only when the whole tree is gone.
-                line = reports.next_line() => match line.ok().flatten().map(|line| serde_json::from_str(&line)).transpose()? {
-                    Some(News::Ended(how)) => ending = Some(how),
-                    Some(other) => drop(news.send(other)),
-                    None => break,
-                },
-                signal = signals.recv() => match signal {
-                    // A keeper that cannot hear it is gone, which the next read shows.
-                    Some(signal) => drop(orders.write_all(&wire::encode(&signal)?).await),
-                    None => break,
-                },
-                read = output.read_buf(&mut chunk), if output_open => {
-                    output_open = read? > 0;
-                    lines.iter_mut().for_each(|lines| lines.push(&chunk));
-                    chunk.clear();
-                    // An app that prints without pause must not hold up other instances' starts.
-                    tokio::task::yield_now().await;
-                }
+        let ending = tokio::select! {
+            biased;
+            ending = relay(control, signals, news) => ending?,
+            Some(()) = async { output.as_mut()?.follow().await; Some(()) } => None,
+        };
+        let ending = match ending {
+            Some(ending) => ending,
+            None => {
+                tokio::task::spawn_blocking(move || clean_up_for_keeper(&job)).await?;
+                Ending::Error("its keeper was killed".into())
+            }
+        };
+        if let Some(output) = output {
+            output.finish().await?;
+        }
+        Ok(ending)
+    }
+}
+
+/// Passes signals to a keeper and its news back, until it is gone. Returns how the app ended, if the keeper said.
+async fn relay(
+    mut control: UnixStream,
+    mut signals: UnboundedReceiver<Signal>,
+    news: &UnboundedSender<News>,
+) -> io::Result<Option<Ending>> {
+    let (reports, mut orders) = control.split();
+    let mut reports = BufReader::with_capacity(512, reports).lines();
+    let mut ending = None;
+    let mut is_wanted = true;
+    loop {
+        tokio::select! {
+            biased;
+            line = reports.next_line() => match line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
+                Some(News::Ended(how)) => ending = Some(how),
+                Some(other) => drop(news.send(other)),
+                None => return Ok(ending),
+            },
+            signal = signals.recv(), if is_wanted => {
+                is_wanted = signal.is_some();
+                // A keeper that cannot hear it is gone, which the next read shows.
+                let _ = orders.write_all(&wire::encode(&signal.unwrap_or(Signal::Kill))?).await;
             }
         }
-        let mut rest = io::Read::take(io::PipeReader::from(output.into_nonblocking_fd()?), PIPE_CAPACITY as u64);
-        // It ends in WouldBlock if the pipe was passed to a process that is not ours.
-        let _ = io::Read::read_to_end(&mut rest, &mut chunk);
-        if let Some(mut lines) = lines {
-            lines.push(&chunk);
-            lines.finish();
-        }
-        Ok(ending.unwrap_or_else(|| {
-            let _ = std::fs::remove_dir_all(&job.temporary_folder);
-            Ending::Error("its keeper was killed".into())
-        }))
+    }
+}
+
+/// The spawner kills a dead keeper's processes before we hear of it, unless it was killed too.
+fn clean_up_for_keeper(job: &Job) {
+    job.mark.kill_all();
+    if let Some(folder) = &job.scratch_folder {
+        let _ = keeper::remove_scratch(folder);
     }
 }

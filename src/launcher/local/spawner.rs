@@ -11,8 +11,8 @@ use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::keeper;
 use crate::launcher::{News, wire};
-use crate::sys::process::{Reaped, become_reaper, children, close_inherited_descriptors, fork, reap};
-use crate::sys::signals::ChildSignals;
+use crate::sys::process::{Reaped, become_reaper, children, fork, reap_and_resume};
+use crate::sys::signals::{ChildSignals, survive_usual_signals};
 use crate::sys::sockets::receive_descriptors;
 
 /// Unlike the proxy's name, so that `pkill idlewake` leaves someone to clean up.
@@ -27,7 +27,7 @@ struct Spawner {
 
 /// Takes requests on standard input, until it closes and no child is left.
 pub fn run() -> io::Result<()> {
-    close_inherited_descriptors();
+    survive_usual_signals();
     become_reaper(c"iw-spawner")?;
     let (requests, child_ended) = (io::stdin(), ChildSignals::watch()?);
     let mut spawner = Spawner::default();
@@ -72,10 +72,11 @@ impl Spawner {
     /// Returns whether any child is left.
     fn sweep(&mut self) -> bool {
         let any_left = loop {
-            match reap() {
+            match reap_and_resume() {
                 Reaped::Child(pid, status) => {
                     self.unswept.extend(self.keepers.remove(&pid).filter(|_| !status.success()))
                 }
+                Reaped::Resumed => {}
                 Reaped::AllRunning => break true,
                 Reaped::NoChildren => break false,
             }

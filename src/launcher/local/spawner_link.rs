@@ -11,12 +11,12 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, watch};
 
-use super::spawner;
-use crate::sys::process::{Reaped, reap};
+use super::{KILL_LIMIT, spawner};
+use crate::sys::process::{Reaped, reap_and_resume, withhold_inherited_descriptors};
 use crate::sys::sockets::send_descriptors;
 
-/// Only a process stuck in the kernel outlasts SIGKILL by this much.
-const FINISH_LIMIT: Duration = Duration::from_secs(5);
+/// An app that stops its helper again and again must not keep the control thread busy with that.
+const RESUME_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct SpawnerLink {
     /// `None` once finished.
@@ -26,6 +26,7 @@ pub(super) struct SpawnerLink {
 
 impl SpawnerLink {
     pub fn start() -> io::Result<Self> {
+        withhold_inherited_descriptors()?;
         // If the spawner is killed, its keepers become our children.
         rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
         let mut child_ended = signal(SignalKind::child())?;
@@ -33,8 +34,15 @@ impl SpawnerLink {
         let link = Self { socket: Mutex::new(Some(spawn()?)), has_children: has_children.clone() };
         tokio::spawn(async move {
             while child_ended.recv().await.is_some() {
-                let last = std::iter::repeat_with(reap).find(|reaped| !matches!(reaped, Reaped::Child(..)));
-                has_children.send_replace(matches!(last, Some(Reaped::AllRunning)));
+                let any_left = loop {
+                    match reap_and_resume() {
+                        Reaped::Child(..) => {}
+                        Reaped::Resumed => tokio::time::sleep(RESUME_PAUSE).await,
+                        Reaped::AllRunning => break true,
+                        Reaped::NoChildren => break false,
+                    }
+                };
+                has_children.send_replace(any_left);
             }
         });
         Ok(link)
@@ -57,7 +65,7 @@ impl SpawnerLink {
     pub async fn finish(&self) {
         self.socket.lock().await.take();
         let mut has_children = self.has_children.subscribe();
-        let _ = tokio::time::timeout(FINISH_LIMIT, has_children.wait_for(|has| !has)).await;
+        let _ = tokio::time::timeout(KILL_LIMIT, has_children.wait_for(|has| !has)).await;
     }
 }
 

@@ -25,10 +25,11 @@ pub(super) fn spawn(job: &Job, [input, output, errors]: [OwnedFd; 3], listener: 
         if let Some(account) = &job.account {
             process::run_as(&mut command, account.uid, account.gid, &account.groups);
         }
-        if let Some(listener) = listener {
-            process::pass_as_fd3(&mut command, listener.as_fd());
+        command.stdin(input.try_clone()?).stdout(output.try_clone()?).stderr(errors.try_clone()?);
+        match listener {
+            Some(listener) => process::spawn_with_fd3(command, listener.as_fd()),
+            None => command.spawn(),
         }
-        command.stdin(input.try_clone()?).stdout(output.try_clone()?).stderr(errors.try_clone()?).spawn()
     };
     let in_shell = |script: String| start(Path::new(SHELL), &[SHELL.into(), "-c".into(), script]);
     let words = plain_words(&job.entrypoint, &job.variables);

@@ -17,11 +17,20 @@ pub(super) struct Meter {
     sampled: Instant,
     cpu_so_far: Duration,
     last: Usage,
+    /// At the last sample, how much less the tree used than the sum of its resident sizes.
+    shared_bytes: u64,
 }
 
 impl Meter {
     pub fn new(interval: Duration) -> Self {
-        Self { interval, gap: FIRST_GAP, sampled: Instant::now(), cpu_so_far: Duration::ZERO, last: Usage::default() }
+        Self {
+            interval,
+            gap: FIRST_GAP,
+            sampled: Instant::now(),
+            cpu_so_far: Duration::ZERO,
+            last: Usage::default(),
+            shared_bytes: 0,
+        }
     }
 
     pub fn due(&self) -> Instant {
@@ -49,6 +58,12 @@ impl Meter {
         is_news.then_some(usage)
     }
 
+    /// Takes the tree to share as much as at the last sample, which spares the walk over its pages.
+    pub fn estimate_memory(&self) -> u64 {
+        let resident: u64 = descendants(getpid()).into_iter().filter_map(stat).map(|stat| stat.resident_bytes).sum();
+        resident.saturating_sub(self.shared_bytes)
+    }
+
     pub fn sample(&mut self) -> Usage {
         let processes: Vec<_> = descendants(getpid()).into_iter().filter_map(|pid| Some((pid, stat(pid)?))).collect();
         let live: Duration = processes.iter().map(|(_, stat)| stat.user + stat.system + stat.reaped).sum();
@@ -58,6 +73,8 @@ impl Meter {
             // Forked workers share most of their pages. Telling which costs a walk over them all.
             _ => processes.iter().map(|(pid, stat)| proportional_bytes(*pid).unwrap_or(stat.resident_bytes)).sum(),
         };
+        let resident: u64 = processes.iter().map(|(_, stat)| stat.resident_bytes).sum();
+        self.shared_bytes = resident.saturating_sub(memory);
         let over = std::mem::replace(&mut self.sampled, Instant::now()).elapsed();
         let spent = cpu_so_far.saturating_sub(std::mem::replace(&mut self.cpu_so_far, cpu_so_far));
         self.last = Usage { cpu: spent.div_duration_f64(over.max(FIRST_GAP)), over, memory };

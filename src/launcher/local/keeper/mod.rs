@@ -1,5 +1,6 @@
 //! The keeper process: starts one app, watches it, and makes sure that nothing of it outlives the instance.
 
+mod ceiling;
 mod confinement;
 mod entrypoint;
 mod folders;
@@ -21,10 +22,13 @@ use super::job::Job;
 use crate::config::Listen;
 use crate::launcher::wire::tell;
 use crate::launcher::{Ending, News, Signal};
+use crate::sys::lifeline::Lifeline;
 use crate::sys::process::{become_reaper, set_descriptor_limit};
 use crate::sys::signals::ChildSignals;
 use crate::upstream::Address;
+use ceiling::Ceiling;
 use confinement::Findings;
+pub(super) use folders::remove_scratch;
 use meter::Meter;
 use search::Search;
 use tree::Tree;
@@ -49,7 +53,9 @@ fn keep(control: &UnixStream, Streams { errors, output, input }: Streams) -> io:
     let mut orders = BufReader::new(control);
     let job: Job = receive(&mut orders).ok_or(io::ErrorKind::UnexpectedEof)?;
     set_descriptor_limit(job.descriptor_limit)?;
-    let _folders = folders::prepare(&job)?;
+    job.mark.apply();
+    let mut scratch = folders::prepare(&job)?;
+    let lifeline = Lifeline::new()?;
     let inherited = (job.listen == Listen::Inherited).then(|| listen_for_app(job.port)).transpose()?;
     let findings = Arc::<Findings>::default();
     let release_confinement = confinement::begin(&job, control, &findings)?;
@@ -58,6 +64,7 @@ fn keep(control: &UnixStream, Streams { errors, output, input }: Streams) -> io:
     let (silence, _held_open) = io::pipe()?;
     let streams = [input.unwrap_or(silence.into()), output.map_or_else(|| errors.try_clone(), Ok)?, errors];
     let app = entrypoint::spawn(&job, streams, inherited.as_ref().map(|(socket, _)| socket))?;
+    let attached = lifeline.attach(app);
     let mut tree = Tree::new(app);
     tell(control, &News::Spawned { pid: Some(app.as_raw_pid().unsigned_abs()) });
     release_confinement();
@@ -66,13 +73,14 @@ fn keep(control: &UnixStream, Streams { errors, output, input }: Streams) -> io:
     }
 
     let keeper = Keeper {
-        search: Search::new(&job, &findings),
+        search: Search::new(&job, &findings, scratch.as_mut()),
+        ceiling: job.memory_limit.map(Ceiling::above),
         meter: Meter::new(job.sample_interval),
         job: &job,
         control,
         findings: &findings,
     };
-    let supervised = keeper.supervise(&mut tree, orders);
+    let supervised = attached.and_then(|()| keeper.supervise(&mut tree, orders));
     let ending = tree.kill();
     supervised.map(|()| ending)
 }
@@ -92,6 +100,7 @@ struct Keeper<'a> {
     findings: &'a Findings,
     search: Search<'a>,
     meter: Meter,
+    ceiling: Option<Ceiling>,
 }
 
 impl Keeper<'_> {
@@ -105,6 +114,8 @@ impl Keeper<'_> {
                     return Ok(());
                 }
                 let next = if tree.is_running() { Some(self.look()?) } else { None };
+                let next_ceiling = if tree.is_frozen() { None } else { self.enforce_ceiling()? };
+                let next = next.into_iter().chain(next_ceiling).min();
                 let wait =
                     next.and_then(|next| Timespec::try_from(next.saturating_duration_since(Instant::now())).ok());
                 let mut sources = [PollFd::new(self.control, PollFlags::IN), PollFd::new(&child_ended, PollFlags::IN)];
@@ -138,6 +149,14 @@ impl Keeper<'_> {
             Some(self.search.look(self.control)?)
         };
         Ok(search_again.map_or(self.meter.due(), |time| time.min(self.meter.due())))
+    }
+
+    /// Returns when to come back, or the error that ends an app that is far over its memory limit.
+    fn enforce_ceiling(&mut self) -> io::Result<Option<Instant>> {
+        let Some(ceiling) = &mut self.ceiling else { return Ok(None) };
+        let Some(usage) = ceiling.breach(&mut self.meter) else { return Ok(Some(ceiling.due())) };
+        tell(self.control, &News::Measured(usage));
+        Err(io::Error::other(ceiling.explain(usage)))
     }
 
     fn freeze(&mut self, tree: &mut Tree) {

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use rustix::process::{geteuid, getpid};
 
 use super::confinement::{Findings, USUAL_PORT};
+use super::folders::Scratch;
 use crate::config::Listen;
 use crate::launcher::News;
 use crate::launcher::local::job::Job;
@@ -28,20 +29,29 @@ const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
 const TOOL_PORTS: [u16; 10] = [2345, 3306, 5005, 5432, 5678, 6379, 9229, 9230, 24678, 27017];
 /// From here on the kernel hands ports out, to whatever talks among an app's own processes.
 const FIRST_RANDOM_PORT: u16 = 32768;
+/// An app may listen on thousands, and each report is a line in the log.
+const MOST_REPORTED_PORTS: usize = 10;
 
 pub(super) struct Search<'a> {
     job: &'a Job,
     findings: &'a Findings,
+    scratch: Option<&'a mut Scratch>,
     next_look: Instant,
     next_survey: Instant,
     reported_ports: HashSet<u16>,
 }
 
 impl<'a> Search<'a> {
-    pub fn new(job: &'a Job, findings: &'a Findings) -> Self {
+    pub fn new(job: &'a Job, findings: &'a Findings, scratch: Option<&'a mut Scratch>) -> Self {
         let now = Instant::now();
-        let mut search =
-            Self { job, findings, next_look: now, next_survey: now + SURVEY_INTERVAL, reported_ports: HashSet::new() };
+        let mut search = Self {
+            job,
+            findings,
+            scratch,
+            next_look: now,
+            next_survey: now + SURVEY_INTERVAL,
+            reported_ports: HashSet::new(),
+        };
         search.next_look += search.interval();
         search
     }
@@ -64,8 +74,7 @@ impl<'a> Search<'a> {
         }
         self.next_look = now + self.interval();
         if self.job.listen == Listen::Unix {
-            let path = self.job.socket_path();
-            if UnixStream::connect(&path).is_ok() {
+            if let Some(path) = self.scratch.as_mut().and_then(|scratch| scratch.listening_socket()) {
                 self.findings.announce(proxy, Address::Unix(path.into()));
             }
             return Ok(self.next_look);
@@ -108,8 +117,11 @@ impl<'a> Search<'a> {
             wanted.into_iter().flatten().find(|wanted| ports().any(|port| port == *wanted)).or_else(chosen)
         else {
             // Under confinement, its port may be one that is about to be announced.
-            for actual in ports().filter(|port| !self.findings.is_announced() && self.reported_ports.insert(*port)) {
-                tell(proxy, &News::WrongPort { expected: self.job.port, actual });
+            for actual in ports() {
+                let may_report = !self.findings.is_announced() && self.reported_ports.len() < MOST_REPORTED_PORTS;
+                if may_report && self.reported_ports.insert(actual) {
+                    tell(proxy, &News::WrongPort { expected: self.job.port, actual });
+                }
             }
             return Ok(());
         };

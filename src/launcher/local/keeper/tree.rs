@@ -36,6 +36,10 @@ impl Tree {
         matches!(self.state, State::Running)
     }
 
+    pub fn is_frozen(&self) -> bool {
+        matches!(self.state, State::Frozen(_))
+    }
+
     /// Reaps what has ended, and returns whether the instance goes on. After SIGTERM it does while any
     /// process lives: the first is often a shell, which ends at once.
     pub fn tend(&mut self) -> bool {
@@ -90,11 +94,14 @@ impl Tree {
         self.state = State::Terminating(HashSet::new());
     }
 
-    /// Each round kills our children, whose own children then become ours.
+    /// Goes round until no child is left, since a process may fork while the others are listed.
     pub fn kill(mut self) -> Ending {
         self.signal_group(Signal::KILL);
         while self.reap_ended() {
-            send(children(getpid()), Signal::KILL);
+            let all = descendants(getpid());
+            // All stop first. Otherwise an app that forks without end would take each place that a kill frees.
+            send(all.iter().copied(), Signal::STOP);
+            send(all, Signal::KILL);
             if let Ok(Some((pid, status))) = wait(WaitOptions::empty()) {
                 self.note(pid, ExitStatus::from_raw(status.as_raw()));
             }
@@ -117,6 +124,7 @@ impl Tree {
         loop {
             match reap() {
                 Reaped::Child(pid, status) => self.note(pid, status),
+                Reaped::Resumed => {}
                 Reaped::AllRunning => return true,
                 Reaped::NoChildren => return false,
             }

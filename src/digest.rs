@@ -11,7 +11,11 @@ pub fn of(bytes: &[u8]) -> String {
 }
 
 pub fn of_file(path: &Path) -> io::Result<String> {
-    let (mut digest, mut file) = (Context::new(&SHA256), BufReader::with_capacity(64 * 1024, File::open(path)?));
+    of_open(File::open(path)?)
+}
+
+pub fn of_open(file: File) -> io::Result<String> {
+    let (mut digest, mut file) = (Context::new(&SHA256), BufReader::with_capacity(64 * 1024, file));
     while let piece @ [_, ..] = file.fill_buf()? {
         digest.update(piece);
         let length = piece.len();

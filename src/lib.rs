@@ -5,6 +5,7 @@ pub mod build;
 pub mod cli;
 pub mod config;
 pub mod cron;
+pub mod data;
 pub mod deploy;
 pub mod digest;
 pub mod driver;

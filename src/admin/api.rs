@@ -171,7 +171,7 @@ async fn change(State(admin): State<Arc<Admin>>, Json(change): Json<Change>) -> 
         match change {
             Change::Deploy(deployment) => fleet.deploy(deployment).await,
             Change::Traffic(change) => fleet.split(change).await,
-            Change::Rollback { service } => fleet.roll_back(service).await,
+            Change::Rollback { service, force } => fleet.roll_back(service, force).await,
             Change::Delete { id, force } => fleet.delete(id, force).await,
             Change::Reload => fleet.reload().await,
         }

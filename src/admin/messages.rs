@@ -78,6 +78,8 @@ pub enum Change {
     Traffic(TrafficChange),
     Rollback {
         service: Name,
+        #[serde(default)]
+        force: bool,
     },
     Delete {
         #[serde(flatten)]

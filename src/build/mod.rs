@@ -16,6 +16,7 @@ pub use recipe::Recipe;
 
 use crate::config::duration::show;
 use crate::config::{Build, Listen, Service, VersionId};
+use crate::data::{self, Builds, Period};
 use crate::driver::{Context, Pool, Program, Unavailable};
 use crate::files;
 use crate::launcher::{Ending, Launch, Launcher, News, Streams};
@@ -24,8 +25,6 @@ use crate::telemetry::{InstanceLog, Kind};
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// Compilers and installers use every core themselves.
 const AT_ONCE: usize = 2;
-/// An empty file in the folder of a build that has succeeded.
-const DONE: &str = ".done";
 
 /// What package managers need of the proxy's environment to reach their registries. A final `*` matches any ending.
 const TOOL_VARIABLES: &[&str] = &[
@@ -70,7 +69,7 @@ impl Builder {
 
     /// Holds all of a version's builds.
     pub fn folder_of(&self, id: &VersionId) -> PathBuf {
-        self.state_folder.join("builds").join(id.service.as_str()).join(id.version.as_str())
+        Builds::of(&self.state_folder, id).folder
     }
 
     /// Gives the pool its program: now, or when the build is done. Closing the pool ends the build.
@@ -97,18 +96,30 @@ impl Builder {
         let stamp = tokio::task::spawn_blocking(stamp).await.unwrap_or_default();
         let folder = self.folder_of(&pool.service.id).join(stamp.as_deref().unwrap_or("latest"));
         let recipe = Recipe::plan(&pool.service, &folder)?;
-        let done = folder.join(DONE);
+        let done = folder.join(Builds::DONE);
         if stamp.is_none() || !done.exists() || recipe.product.as_ref().is_some_and(|product| !product.exists()) {
             let log = Arc::new(InstanceLog::new(self.context.telemetry.clone(), pool.service.id.clone(), None));
             let made = async {
                 let _turn = self.turns.acquire().await?;
                 let writes_beside_code = recipe.product.is_some() || pool.service.source.build != Build::ByRuntime;
+                let builds = Builds::of(&self.state_folder, &pool.service.id);
+                // Before the sweep, which removes the folders that may be all the record there is.
+                builds.save_history(&builds.history()).context("cannot note the build")?;
                 self.sweep(pool, stamp.is_none().then_some(&folder), writes_beside_code).await;
                 folder.parent().map_or(Ok(()), files::make_folder).context("cannot make the build folder")?;
                 let began = Instant::now();
                 log.event(Kind::Build, "building");
+                let was_alone = self.is_folder_quiet(&pool.service);
+                let from = tokio::task::spawn_blocking(data::dividing_time).await?;
                 let ending =
                     tokio::time::timeout(TIME_LIMIT, self.run(&pool.service, &recipe, &folder, log.clone())).await;
+                let was_alone = was_alone && self.is_folder_quiet(&pool.service);
+                let note = move || {
+                    let mut history = builds.history();
+                    history.push(data::Build { period: Period { from, to: data::dividing_time() }, was_alone });
+                    builds.save_history(&history)
+                };
+                tokio::task::spawn_blocking(note).await?.context("cannot note the build")?;
                 match ending.with_context(|| format!("the build took over {}", show(TIME_LIMIT)))? {
                     Ending::Exited(0) => log.event(Kind::Build, &format!("built in {}", show(began.elapsed()))),
                     ending => bail!("the build failed ({ending})"),
@@ -129,18 +140,17 @@ impl Builder {
     async fn sweep(&self, pool: &Pool, keep: Option<&PathBuf>, outdates: bool) {
         let namesakes = self.context.pools().into_iter().filter(|other| other.service.id == pool.service.id);
         let in_use = namesakes.filter_map(|other| other.program()?.as_ref().ok()?.build_folder.clone());
-        let (kept, all): (Vec<_>, _) = (in_use.chain(keep.cloned()).collect(), self.folder_of(&pool.service.id));
-        let remove = move || {
-            let builds = all.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-            for build in builds {
-                if !kept.contains(&build) {
-                    let _ = std::fs::remove_dir_all(build);
-                } else if outdates {
-                    let _ = std::fs::remove_file(build.join(DONE));
-                }
-            }
-        };
-        let _ = tokio::task::spawn_blocking(remove).await;
+        let kept: Vec<_> = in_use.chain(keep.cloned()).collect();
+        let builds = Builds::of(&self.state_folder, &pool.service.id);
+        // What cannot be removed now is tried again with the next build.
+        let _ = tokio::task::spawn_blocking(move || builds.sweep(&kept, outdates)).await;
+    }
+
+    /// Whether no app runs in the service's folder.
+    fn is_folder_quiet(&self, service: &Service) -> bool {
+        let pools = self.context.pools();
+        let mut there = pools.iter().filter(|pool| pool.service.folder == service.folder);
+        there.all(|pool| pool.status().instances.is_empty())
     }
 
     /// As an instance that listens on nothing: it has the app's user, and nothing of it outlives us.

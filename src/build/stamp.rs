@@ -1,5 +1,6 @@
 //! A digest of everything that a build depends on.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use walkdir::{DirEntry, WalkDir};
@@ -7,6 +8,7 @@ use walkdir::{DirEntry, WalkDir};
 use super::recipe::{Inputs, Recipe};
 use crate::config::Service;
 use crate::digest;
+use crate::files::{DEEPEST, open_guarded};
 
 /// What tools install or leave behind. Hidden folders are skipped too.
 const SKIPPED_FOLDERS: [&str; 4] = ["node_modules", "__pycache__", "venv", "target"];
@@ -34,7 +36,8 @@ pub(super) fn of(service: &Service, recipe: &Recipe, state_folder: &Path, is_cop
             && (name.starts_with('.') || SKIPPED_FOLDERS.contains(&&*name) || entry.path() == state_folder)
     };
     let walk = |root| {
-        WalkDir::new(root).follow_links(true).sort_by_file_name().into_iter().filter_entry(|entry| !is_skipped(entry))
+        let tree = WalkDir::new(root).follow_links(true).max_depth(DEEPEST).sort_by_file_name();
+        tree.into_iter().filter_entry(|entry| !is_skipped(entry) && !is_anothers_way_out(entry))
     };
     // What is missing or unreadable is so for the build as well.
     for entry in roots.iter().flat_map(walk).flatten().filter(|entry| entry.file_type().is_file()) {
@@ -44,7 +47,17 @@ pub(super) fn of(service: &Service, recipe: &Recipe, state_folder: &Path, is_cop
         {
             continue;
         }
-        all.extend(digest::of_file(entry.path()).map(|content| format!("\0{name}\0{content}")));
+        let content = open_guarded(entry.path()).and_then(digest::of_open);
+        all.extend(content.map(|content| format!("\0{name}\0{content}")));
     }
     Some(digest::of(all.as_bytes())[..16].into())
+}
+
+/// Whether this is another user's link to what is not that user's. An app could have us read the whole disk that way.
+fn is_anothers_way_out(entry: &DirEntry) -> bool {
+    if !entry.path_is_symlink() {
+        return false;
+    }
+    let (Ok(link), Ok(target)) = (entry.path().symlink_metadata(), entry.metadata()) else { return true };
+    target.is_dir() && ![0, rustix::process::geteuid().as_raw(), target.uid()].contains(&link.uid())
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, ensure};
 
 use crate::config::{self, Data, Name, Project, quoted, read_text};
-use crate::deploy::files::is_database;
+use crate::data::is_database;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -87,6 +87,9 @@ enum Verb {
     Rollback {
         #[arg(default_value = "default")]
         service: Name,
+        /// Go back even if data that the app wrote is left behind
+        #[arg(long)]
+        force: bool,
     },
     /// List versions, with their shares of the traffic
     Versions(status::Args),
@@ -210,7 +213,9 @@ impl Cli {
             Verb::Doctor(args) => return doctor::run(args, state).await,
             Verb::Deploy(args) => releases::deploy(args, &admin.await?).await?,
             Verb::Traffic(args) => releases::traffic(args, &admin.await?).await?,
-            Verb::Rollback { service } => releases::change(Change::Rollback { service }, &admin.await?).await?,
+            Verb::Rollback { service, force } => {
+                releases::change(Change::Rollback { service, force }, &admin.await?).await?
+            }
             Verb::Versions(args) => releases::versions(args, &admin.await?).await?,
             Verb::Delete(args) => releases::delete(args, &admin.await?).await?,
             Verb::Reload => releases::change(Change::Reload, &admin.await?).await?,

@@ -32,6 +32,9 @@ pub struct DeployArgs {
     /// Move the traffic gradually, over this long
     #[arg(long, value_name = "D", value_parser = positive_duration)]
     over: Option<Duration>,
+    /// Deploy even if data that the app wrote is left behind, or the copy depends on PATH
+    #[arg(long)]
+    force: bool,
 }
 
 #[derive(clap::Args)]
@@ -46,6 +49,9 @@ pub struct TrafficArgs {
     /// Move the traffic gradually, over this long
     #[arg(long, value_name = "D", value_parser = positive_duration)]
     over: Option<Duration>,
+    /// Move it even if data that the app wrote is left behind
+    #[arg(long)]
+    force: bool,
 }
 
 #[derive(clap::Args)]
@@ -82,6 +88,7 @@ pub async fn deploy(args: DeployArgs, admin: &AdminClient) -> anyhow::Result<()>
             version: args.version.clone(),
             no_promote: args.no_promote,
             over_s: args.over.map(|over| over.as_secs_f64()),
+            force: args.force,
         };
         let from =
             admin.journal(JournalName::Events, &JournalQuery { limit: Some(0), ..JournalQuery::default() }).await?.next;
@@ -110,7 +117,7 @@ async fn show_progress(service: &Name, mut from: u64, admin: &AdminClient) -> an
 }
 
 pub async fn traffic(
-    TrafficArgs { service, shares, by, over }: TrafficArgs,
+    TrafficArgs { service, shares, by, over, force }: TrafficArgs,
     admin: &AdminClient,
 ) -> anyhow::Result<()> {
     let given = shares.len();
@@ -119,6 +126,7 @@ pub async fn traffic(
         shares: shares.into_iter().collect(),
         by,
         over_s: over.map(|over| over.as_secs_f64()),
+        force,
     };
     ensure!(wanted.shares.len() == given, "a version is named twice");
     change(Change::Traffic(wanted), admin).await

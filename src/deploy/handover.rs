@@ -41,11 +41,32 @@ impl Handover {
         prepare: impl Future<Output = anyhow::Result<()>>,
         commit: impl Future<Output = anyhow::Result<()>>,
     ) -> anyhow::Result<()> {
+        let ends_first = self.ends_leaving_first(false);
+        self.run_in_turn(ends_first, prepare, commit).await
+    }
+
+    /// Whether the leaving versions end before any other starts: if one is exclusive, or the caller `insists`.
+    pub fn ends_leaving_first(&self, insists: bool) -> bool {
+        let fresh = self.fresh();
+        let is_exclusive = fresh.iter().copied().chain(&self.leaving).any(|pool| pool.service.exclusive);
+        !fresh.is_empty() && (is_exclusive || insists)
+    }
+
+    /// The coming versions that have no traffic yet.
+    fn fresh(&self) -> Vec<&Arc<Pool>> {
+        self.coming.iter().map(|(pool, _)| pool).filter(|pool| pool.duty() != Duty::Traffic).collect()
+    }
+
+    /// As [`Self::run`], for a caller that has asked [`Self::ends_leaving_first`] itself.
+    pub async fn run_in_turn(
+        self,
+        makes_way: bool,
+        prepare: impl Future<Output = anyhow::Result<()>>,
+        commit: impl Future<Output = anyhow::Result<()>>,
+    ) -> anyhow::Result<()> {
         let counts: Vec<_> = self.coming.iter().map(|(pool, share)| self.instances_for(pool, *share)).collect();
-        let fresh: Vec<_> =
-            self.coming.iter().map(|(pool, _)| pool).filter(|pool| pool.duty() != Duty::Traffic).collect();
+        let fresh = self.fresh();
         let involved = || fresh.iter().copied().chain(&self.leaving);
-        let makes_way = !fresh.is_empty() && involved().any(|pool| pool.service.exclusive);
         let duties: Vec<_> = involved().map(|pool| (pool, pool.duty())).collect();
 
         let attempt = async {

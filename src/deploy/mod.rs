@@ -4,7 +4,7 @@
 //! new lineup. So a failure changes nothing, and a proxy that is killed comes back on one side of that step or the other.
 
 mod change;
-pub mod files;
+mod folders;
 mod handover;
 mod overrides;
 mod record;
@@ -14,6 +14,7 @@ mod removal;
 mod restore;
 mod settings;
 mod source;
+mod switch;
 mod traffic;
 mod versions;
 mod watch;
@@ -29,15 +30,14 @@ pub use release::Deployment;
 pub use traffic::TrafficChange;
 
 use crate::build::Builder;
-use crate::config::{Name, Project, Protection, Service, VersionId, closest};
+use crate::config::{Name, Project, Protection, Service, closest};
+use crate::data::{self, Places};
 use crate::driver::{Context, Equipment, Lineup, Overrides, Pool};
 use crate::engine::Duty;
 use crate::routing::Router;
 use crate::store::{Row, Table};
-use files::Places;
 use record::Record;
 use settings::Settings;
-use source::Source;
 use versions::{Version, Versions};
 
 /// The rest of the proxy, as a change needs it.
@@ -111,7 +111,7 @@ impl Fleet {
         if let Err(error) = fleet.context.database.write_now(&rows) {
             tracing::warn!("{error:#}");
         }
-        fleet.places.sweep(|service| services.get(service).map(|versions| &versions.record));
+        folders::sweep(&fleet.places, |service| services.get(service).map(|versions| &versions.record));
         for service in &project.services {
             let versions = services.entry(service.id.service.clone()).or_default();
             versions.check_folder_name(service)?;
@@ -211,7 +211,7 @@ impl Fleet {
                     restore::import(&mut settings, &id, deployed, &root)?;
                 }
                 let folder: PathBuf = root.join(&deployed.folder).components().collect();
-                files::link(&self.places, &record.homes, &folder, None)?;
+                data::link_where_free(&self.places, &record.homes, &folder)?;
                 restore::service(&settings, &id, &folder)
             };
             let pool = read().and_then(open).or_else(|error| {
@@ -225,14 +225,6 @@ impl Fleet {
             tracing::info!("{note}");
         }
         Ok(Versions { record, settings, all, ..Versions::default() })
-    }
-
-    fn guard_source(&self, source: Source, versions: &Versions, is_promoted: bool) -> Source {
-        source.joining(&versions.settings, is_promoted)
-    }
-
-    fn add_settings(&self, versions: &mut Versions, source: &Source, id: &VersionId) -> anyhow::Result<()> {
-        source.add_to(&mut versions.settings, &id.version)
     }
 
     /// The one step in which a change to one service takes effect. The caller has the service's turn.

@@ -1,12 +1,12 @@
 //! What the database holds of a service. Its fields are a stored format.
 
-use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::config::{Name, VersionId};
+use crate::data::{Homes, Period};
 use crate::routing::Split;
 
 /// How many changes of traffic can be rolled back.
@@ -23,6 +23,12 @@ pub(super) struct Record {
     pub homes: Homes,
     /// The highest that a version has been named after.
     pub last_number: u32,
+    /// When the served folder last lost its traffic.
+    #[serde(default)]
+    pub folder_left: Option<Timestamp>,
+    /// The times before that in which it had none, oldest first.
+    #[serde(default)]
+    pub folder_idle: Vec<Period>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,17 +41,9 @@ pub(super) struct Deployed {
     pub file: PathBuf,
     /// The service's folder, within its copy.
     pub folder: PathBuf,
-}
-
-/// Where each path under `persist` really is.
-pub(super) type Homes = BTreeMap<PathBuf, Home>;
-
-/// Relative, so that either folder may be moved.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum Home {
-    InProject(PathBuf),
-    InState(PathBuf),
+    /// The folder that was copied.
+    #[serde(default)]
+    pub origin: Option<PathBuf>,
 }
 
 impl Record {
@@ -60,6 +58,15 @@ impl Record {
             self.earlier_splits.push(Split { by: split.by, ..Split::of(settled) });
         }
         self.earlier_splits.drain(..self.earlier_splits.len().saturating_sub(HISTORY));
+    }
+
+    /// The served folder has traffic again. If we do not know since when it had none, that is since the first deploy.
+    pub fn end_folder_idle(&mut self, now: Timestamp) {
+        let first_deploy = self.versions.first().map(|deployed| deployed.time);
+        if let Some(from) = self.folder_left.take().or(first_deploy) {
+            self.folder_idle.push(Period { from, to: now });
+        }
+        self.folder_idle.drain(..self.folder_idle.len().saturating_sub(HISTORY));
     }
 
     pub fn forget(&mut self, version: &Name) {

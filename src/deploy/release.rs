@@ -5,17 +5,17 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context as _, bail, ensure};
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::files::{self, Survey};
 use super::handover::{Handover, Standard};
-use super::record::{Deployed, Homes};
+use super::record::Deployed;
 use super::source::Source;
+use super::switch::Switch;
 use super::traffic::{COLLISION, planned};
 use super::versions::{Version, Versions, would_collide};
 use super::{Fleet, Report, on_disk};
-use crate::config::{Name, Project, Service, VersionId};
+use crate::config::{Name, Service, VersionId};
+use crate::data::{self, Changes, Homes, Original};
 use crate::driver::{Overrides, Pool, Unavailable};
 use crate::engine::Duty;
 use crate::routing::Shares;
@@ -32,6 +32,9 @@ pub struct Deployment {
     pub no_promote: bool,
     /// Move the traffic gradually, over this many seconds.
     pub over_s: Option<f64>,
+    /// Go on even if data is left behind, or the copy depends on its source.
+    #[serde(default)]
+    pub force: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -41,9 +44,24 @@ enum Promotion {
     Over(Duration),
 }
 
+/// What a deploy has been asked to do.
+struct Release {
+    id: VersionId,
+    source: Source,
+    promotion: Promotion,
+    force: bool,
+}
+
+/// What a deploy has made so far, beside its copy and its build.
+#[derive(Default)]
+struct Made {
+    pool: Option<Arc<Pool>>,
+    homes: Changes,
+}
+
 impl Fleet {
     pub async fn deploy(self: &Arc<Self>, deployment: Deployment) -> anyhow::Result<Report> {
-        let Deployment { path, service: name, version, no_promote, over_s } = deployment;
+        let Deployment { path, service: name, version, no_promote, over_s, force } = deployment;
         let promotion = match (no_promote, super::traffic::period(over_s)?) {
             (true, Some(_)) => bail!("a version that is not promoted has no traffic to move gradually"),
             (true, None) => Promotion::Never,
@@ -55,26 +73,46 @@ impl Fleet {
         let (served, wanted) = (self.project(), name.clone());
         let source = on_disk(move || Source::read(&path, &wanted, &served)).await?;
         let versions = self.take_turn(&name).await.1;
+        let source = source.joining(&versions.settings, promotion != Promotion::Never);
         self.vet(&source.service, &versions, promotion != Promotion::AtOnce)?;
         let id = self.name_version(&name, version, &versions)?;
 
         // A deploy that was cut short may have left a build under this name.
         self.remove_files(&id, Homes::new()).await?;
 
-        let mut new = None;
-        let result = self.release(&id, &source, &versions, promotion, &mut new).await;
-        if result.is_err() {
-            if let Some(pool) = new {
-                pool.note(Kind::Release, "the deploy failed, and nothing has changed");
-                pool.set_duty(Duty::Closed).await;
+        let release = Release { id, source, promotion, force };
+        let had_data_folder = self.places.data(&name).exists();
+        let mut made = Made::default();
+        let mut report = match self.release(&release, &versions, &mut made).await {
+            Ok(report) => report,
+            Err(error) => {
+                self.clear_failed_deploy(&release.id, made, had_data_folder).await;
+                return Err(error);
             }
-            if let Err(error) = self.remove_files(&id, Homes::new()).await {
-                tracing::warn!("{error:#}");
-            }
-        }
-        let mut report = result?;
+        };
+        report.extend(self.spread_gates(&release.source).await);
         report.extend(self.prune(&name).await);
         Ok(report)
+    }
+
+    /// Takes away all that a failed deploy has made.
+    async fn clear_failed_deploy(&self, id: &VersionId, made: Made, had_data_folder: bool) {
+        if let Some(pool) = made.pool {
+            pool.note(Kind::Release, "the deploy failed, and nothing has changed");
+            pool.set_duty(Duty::Closed).await;
+        }
+        self.close_unused_ports();
+        self.undo(&id.service, made.homes).await;
+        let mut outcomes = vec![self.remove_files(id, Homes::new()).await];
+        outcomes.push(self.store_overrides(id, Overrides::default()).await);
+        // With no version left, whatever is in a new `DATA_DIR` is the failed one's.
+        if !had_data_folder && self.versions(&id.service).is_err() {
+            let (places, service) = (self.places.clone(), id.service.clone());
+            outcomes.push(on_disk(move || places.remove_data(&service)).await);
+        }
+        for error in outcomes.into_iter().filter_map(Result::err) {
+            tracing::warn!("{error:#}");
+        }
     }
 
     fn vet(&self, service: &Arc<Service>, versions: &Versions, runs_beside: bool) -> anyhow::Result<()> {
@@ -110,36 +148,45 @@ impl Fleet {
         Ok(wanted)
     }
 
-    /// `new` is given the pool, once there is one.
+    /// Makes the version's copy, with its links to the `homes`. Returns its service, and notes for the operator.
+    async fn copy(&self, release: &Release, homes: Homes) -> anyhow::Result<(Service, Report)> {
+        let places = self.places.clone();
+        let source = release.source.clone();
+        let id = release.id.clone();
+        let force = release.force;
+        on_disk(move || {
+            let leaves_out = |path: &std::path::Path| source.leaves_out(path);
+            let original =
+                Original { service: &source.service, root: &source.root, leaves_out: &leaves_out, homes: &homes };
+            let mut notes = data::copy(&places, &original, &id, force)?;
+            let root = places.copy(&id);
+            let folder: PathBuf = root.join(&source.folder).components().collect();
+            data::link_where_free(&places, &homes, &folder)?;
+            let service = source
+                .deployed_service(&id, &root)
+                .context("the copy cannot be read; does .gcloudignore leave out a file that it needs?")?;
+            notes.extend(source.note());
+            Ok((service, notes))
+        })
+        .await
+    }
+
     async fn release(
         self: &Arc<Self>,
-        id: &VersionId,
-        source: &Source,
+        release: &Release,
         versions: &Versions,
-        promotion: Promotion,
-        new: &mut Option<Arc<Pool>>,
+        made: &mut Made,
     ) -> anyhow::Result<Report> {
-        let survey = |versions: &Versions| Survey {
-            places: self.places.clone(),
-            source: source.clone(),
-            versions: versions.clone(),
-        };
-        let (early, time, copy_id) = (survey(versions), Timestamp::now(), id.clone());
-        let (service, homes) = on_disk(move || {
-            early.refuse_stranded_data()?;
-            let Survey { places, source, .. } = &early;
-            let root = files::copy(places, source, &copy_id)?;
-            let homes = early.find_homes()?;
-            files::link(places, &homes, &root.join(&source.folder), None)?;
-            let service = Project::load_service(&root.join(&source.file), &copy_id.service)
-                .context("the copy cannot be read; does .gcloudignore leave out a file that it needs?")?;
-            Ok((Service { id: copy_id, ..service }, homes))
-        })
-        .await?;
+        let Release { ref id, ref source, promotion, force } = *release;
+        let time = on_disk(|| Ok(data::dividing_time())).await?;
+        let mut homes = self.find_homes(&source.service, versions, &mut made.homes).await?;
+        let (service, mut report) = self.copy(release, homes.clone()).await?;
 
         let count = versions.offer().and_then(|(_, pools)| pools[0].overrides().count);
-        let pool =
-            new.insert(self.new_pool(service.into(), Some(time), Overrides { is_stopped: false, count })?).clone();
+        let pool = made
+            .pool
+            .insert(self.new_pool(service.into(), Some(time), Overrides { is_stopped: false, count })?)
+            .clone();
         pool.note(Kind::Release, &format!("deploying {}", source.root.display()));
         self.builder.provide(&pool);
         match pool.built().await {
@@ -148,7 +195,7 @@ impl Fleet {
         }
         let (places, built) = (self.places.clone(), id.clone());
         let sealed = on_disk(move || {
-            files::flush(&places.copy(&built))?;
+            data::flush(&places.copy(&built))?;
             places.time_of_sealing(&built)
         })
         .await?;
@@ -157,6 +204,7 @@ impl Fleet {
         ensure!(before.get(&id.version).is_err(), "a reload has taken the name {id} meanwhile");
         let mut after = before.clone();
         after.all.push(Version { pool: pool.clone(), sealed: Some(sealed) });
+        source.add_to(&mut after.settings, &id.version)?;
         let record = &mut after.record;
         record.versions.push(Deployed {
             name: id.version.clone(),
@@ -164,21 +212,17 @@ impl Fleet {
             sealed,
             file: source.file.clone(),
             folder: source.folder.clone(),
+            origin: Some(source.root.clone()),
         });
         record.last_number = record.last_number.max(number(&id.version).unwrap_or(0));
+        // A rollback during the build may have added homes.
+        homes.extend(before.record.homes.clone());
         record.homes = homes;
         if promotion != Promotion::Never {
             let over = if let Promotion::Over(time) = promotion { Some(time) } else { None };
             record.remember(before.split());
             record.split = Some(planned(&before.split(), Shares::all_to(id.version.clone()), None, over));
         }
-        let mut report = Report::from_iter(
-            after.record.homes.iter().filter(|(path, _)| !before.record.homes.contains_key(*path)).map(
-                |(path, home)| {
-                    format!("all versions share {}, which is {}", path.display(), self.places.of(home).display())
-                },
-            ),
-        );
 
         let (serving, staying) = (before.with_traffic(), after.split());
         let leaving = serving.iter().filter(|version| !staying.has(version.name()));
@@ -189,21 +233,10 @@ impl Fleet {
             coming: vec![(pool.clone(), share)],
             standard: Standard::Sound,
         };
-        // The old version has gone on writing during the build.
-        let (late, linked) = (survey(&before), after.clone());
-        let prepare = on_disk(move || {
-            late.refuse_stranded_data()?;
-            files::mend(&late.places, &late.versions)?;
-            linked
-                .with_traffic()
-                .iter()
-                .try_for_each(|version| files::link_version(&late.places, &linked.record.homes, version))
-        });
-        let commit = async {
-            self.remember(&pool).await?;
-            self.commit(&id.service, after).await
-        };
-        handover.run(prepare, commit).await?;
+        self.remember(&pool).await?;
+        let switch =
+            Switch { service: &id.service, before: &before, after, handover, source: Some(source), began: time, force };
+        report.extend(self.switch(switch).await?);
         self.places.keep(id);
         self.see_migration_through(&id.service);
         let outcome = match promotion {

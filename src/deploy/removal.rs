@@ -2,10 +2,10 @@
 
 use anyhow::{bail, ensure};
 
-use super::record::Homes;
 use super::versions::{Version, Versions};
-use super::{Fleet, Report, files, on_disk};
+use super::{Fleet, Report, folders, on_disk};
 use crate::config::{Name, VersionId};
+use crate::data::Homes;
 use crate::driver::Overrides;
 use crate::engine::Duty;
 
@@ -23,10 +23,14 @@ impl Fleet {
         if !force && let Some(found) = self.own_data(&versions, &version).await? {
             bail!("{found}; save what you need of that, and add --force");
         }
-        let homes = self.withdraw(&versions, &version, force).await?;
+        self.withdraw(&versions, &version, force).await?;
         drop(turn);
-        self.clear_away(&version, homes, force).await?;
-        Ok(vec![format!("{id} is deleted")])
+        // The version is gone for good by now, so what is left to fail is no failure of the command.
+        let mut report = vec![format!("{id} is deleted")];
+        if let Err(error) = self.clear_away(&versions, &version, force).await {
+            report.push(format!("warning: {error:#}"));
+        }
+        Ok(report)
     }
 
     /// Deletes the oldest of the versions beyond `keep_versions`.
@@ -44,9 +48,9 @@ impl Fleet {
                 if let Some(found) = self.own_data(&versions, &version).await? {
                     return Ok(format!("note: {found}, so it is not pruned"));
                 }
-                let homes = self.withdraw(&versions, &version, false).await?;
-                versions = self.versions(service)?;
-                self.clear_away(&version, homes, false).await.map(|()| format!("{id} is pruned"))
+                self.withdraw(&versions, &version, false).await?;
+                let before = std::mem::replace(&mut versions, self.versions(service)?);
+                self.clear_away(&before, &version, false).await.map(|()| format!("{id} is pruned"))
             };
             report.push(
                 attempt.await.unwrap_or_else(|error: anyhow::Error| format!("warning: cannot prune {id}: {error:#}")),
@@ -56,13 +60,15 @@ impl Fleet {
     }
 
     async fn own_data(&self, versions: &Versions, version: &Version) -> anyhow::Result<Option<String>> {
-        let (places, homes, version) = (self.places.clone(), versions.record.homes.clone(), version.clone());
-        on_disk(move || Ok(files::own_data(&places, &homes, &version))).await
+        let places = self.places.clone();
+        let homes = versions.record.homes.clone();
+        let folder = folders::folder_of(&places, &versions.record, version);
+        on_disk(move || folder.own_data(&places, &homes)).await
     }
 
     /// Marks the copy first, so that the next start removes it if a kill follows. A copy in which an app may still write
     /// gets no mark, unless by `force`: it is better left behind than lost.
-    async fn withdraw(&self, versions: &Versions, version: &Version, force: bool) -> anyhow::Result<Homes> {
+    async fn withdraw(&self, versions: &Versions, version: &Version, force: bool) -> anyhow::Result<()> {
         let (pool, id, duty) = (&version.pool, &version.pool.service.id, version.pool.duty());
         let is_idle = pool.status().instances.is_empty();
         if is_idle {
@@ -77,32 +83,26 @@ impl Fleet {
         rest.all.retain(|version| *version.name() != id.version);
         rest.record.forget(&id.version);
         rest.record.split.take_if(|split| split.has(&id.version));
-        let homes = rest.record.homes.clone();
-        self.commit(&id.service, rest).await.map(|()| homes).inspect_err(|_| {
+        self.commit(&id.service, rest).await.inspect_err(|_| {
             self.places.keep(id);
             drop(pool.set_duty(duty));
         })
     }
 
-    async fn clear_away(&self, version: &Version, homes: Homes, force: bool) -> anyhow::Result<()> {
+    /// `versions` are as they were before `version` was withdrawn.
+    async fn clear_away(&self, versions: &Versions, version: &Version, force: bool) -> anyhow::Result<()> {
         let id = &version.pool.service.id;
         version.pool.set_duty(Duty::Closed).await;
         self.store_overrides(id, Overrides::default()).await?;
         // An app may write as it ends.
-        let (places, ended, shared) = (self.places.clone(), version.clone(), homes.clone());
-        match on_disk(move || Ok(files::own_data(&places, &shared, &ended))).await? {
-            Some(found) if !force => bail!("{id} is gone, but its files are kept: {found}"),
-            _ => self.remove_files(id, homes).await,
+        if !force && let Some(found) = self.own_data(versions, version).await? {
+            bail!("{id} is gone, but its files are kept: {found}");
         }
+        self.remove_files(id, versions.record.homes.clone()).await
     }
 
     pub(super) async fn remove_files(&self, id: &VersionId, homes: Homes) -> anyhow::Result<()> {
-        let (places, id, builds) = (self.places.clone(), id.clone(), self.builder.folder_of(id));
-        on_disk(move || {
-            // There may be none.
-            let _ = std::fs::remove_dir_all(builds);
-            places.remove_copy(&id, &homes)
-        })
-        .await
+        let (places, id) = (self.places.clone(), id.clone());
+        on_disk(move || places.remove_version(&id, &homes)).await
     }
 }

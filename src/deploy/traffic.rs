@@ -9,10 +9,12 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::handover::{Handover, Standard};
+use super::switch::{Switch, note_folder_traffic};
 use super::versions::Versions;
-use super::{Fleet, Report, files, on_disk};
+use super::{Fleet, Report};
 use crate::config::Name;
 use crate::config::duration::show;
+use crate::data::Changes;
 use crate::routing::{Migration, Shares, Split, SplitBy};
 use crate::telemetry::Kind;
 
@@ -32,11 +34,14 @@ pub struct TrafficChange {
     pub by: Option<SplitBy>,
     /// Move the traffic gradually, over this many seconds.
     pub over_s: Option<f64>,
+    /// Go on even if data is left behind.
+    #[serde(default)]
+    pub force: bool,
 }
 
 impl Fleet {
     pub async fn split(self: &Arc<Self>, change: TrafficChange) -> anyhow::Result<Report> {
-        let TrafficChange { service, shares, by, over_s } = change;
+        let TrafficChange { service, shares, by, over_s, force } = change;
         self.versions(&service)?;
         let (_turn, before) = self.take_turn(&service).await;
         shares.keys().try_for_each(|name| before.get(name).map(drop))?;
@@ -51,11 +56,11 @@ impl Fleet {
             after.record.remember(before.split());
         }
         after.record.split = Some(split);
-        self.shift(&service, &before, after).await
+        self.shift(&service, &before, after, force).await
     }
 
     /// Each goes one change further back.
-    pub async fn roll_back(self: &Arc<Self>, service: Name) -> anyhow::Result<Report> {
+    pub async fn roll_back(self: &Arc<Self>, service: Name, force: bool) -> anyhow::Result<Report> {
         self.versions(&service)?;
         let (_turn, before) = self.take_turn(&service).await;
         let (mut after, current) = (before.clone(), before.split());
@@ -66,10 +71,17 @@ impl Fleet {
                 format!("`{service}` has nothing earlier to go back to; `idlewake versions` shows what there is")
             })?;
         after.record.split = Some(earlier);
-        self.shift(&service, &before, after).await
+        self.shift(&service, &before, after, force).await
     }
 
-    async fn shift(self: &Arc<Self>, service: &Name, before: &Versions, after: Versions) -> anyhow::Result<Report> {
+    async fn shift(
+        self: &Arc<Self>,
+        service: &Name,
+        before: &Versions,
+        mut after: Versions,
+        force: bool,
+    ) -> anyhow::Result<Report> {
+        let began = Timestamp::now();
         let (old, new, serving, wanted) = (before.split(), after.split(), before.with_traffic(), after.with_traffic());
         ensure!(!super::versions::would_collide(wanted.iter().map(|version| &*version.pool.service)), COLLISION);
         let (had, gets) = (old.shares_at(Timestamp::now()), new.shares_at(Timestamp::now()));
@@ -81,16 +93,26 @@ impl Fleet {
             coming: coming.map(|version| (version.pool.clone(), gets.of(version.name()))).collect(),
             standard: Standard::Sound,
         };
-        let (places, earlier, linked) = (self.places.clone(), before.clone(), wanted.clone());
-        let prepare = on_disk(move || {
-            files::mend(&places, &earlier)?;
-            linked.iter().try_for_each(|version| files::link_version(&places, &earlier.record.homes, version))
-        });
-        handover.run(prepare, self.commit(service, after)).await?;
+        let source = self.current_source(service, before).await;
+        let mut founded = Changes::default();
+        let attempt = async {
+            if let Some(source) = &source {
+                after.record.homes = self.find_homes(&source.service, before, &mut founded).await?;
+            }
+            self.switch(Switch { service, before, after, handover, source: source.as_ref(), began, force }).await
+        };
+        let mut report = match attempt.await {
+            Ok(report) => report,
+            Err(error) => {
+                self.undo(service, founded).await;
+                return Err(error);
+            }
+        };
         self.see_migration_through(service);
 
-        let mut report = vec![self.describe_traffic(service)];
-        wanted[0].pool.note(Kind::Release, &report[0]);
+        let outcome = self.describe_traffic(service);
+        wanted[0].pool.note(Kind::Release, &outcome);
+        report.push(outcome);
         if let Some(folder) = before
             .folder()
             .map(|pool| &pool.service)
@@ -102,17 +124,6 @@ impl Fleet {
                 folder.folder.display()
             ));
         }
-        // No reason to refuse what may be an emergency: the files stay where they are.
-        let (places, homes) = (self.places.clone(), before.record.homes.clone());
-        let left_behind = on_disk(move || {
-            Ok(Vec::from_iter(leaving.iter().filter_map(|version| files::own_data(&places, &homes, version))))
-        });
-        report.extend(
-            left_behind
-                .await?
-                .iter()
-                .map(|found| format!("warning: {found}, which no other version sees; its copy is kept")),
-        );
         Ok(report)
     }
 
@@ -146,12 +157,19 @@ impl Fleet {
         });
     }
 
-    async fn end_migration(&self, service: &Name, migration: &Migration) -> anyhow::Result<()> {
-        let (_turn, mut versions) = self.take_turn(service).await;
-        match versions.record.split.as_mut().and_then(|split| split.migration.take_if(|current| current == migration)) {
-            Some(_) => self.commit(service, versions).await,
-            None => Ok(()),
+    async fn end_migration(self: &Arc<Self>, service: &Name, migration: &Migration) -> anyhow::Result<()> {
+        let (_turn, before) = self.take_turn(service).await;
+        let mut after = before.clone();
+        let ended =
+            after.record.split.as_mut().and_then(|split| split.migration.take_if(|current| current == migration));
+        if ended.is_none() {
+            return Ok(());
         }
+        note_folder_traffic(&before, &mut after, Timestamp::now());
+        let transfer = self.plan_transfer(service, &before, &after, None).await;
+        self.commit(service, after).await?;
+        self.see_leaving_out(service, &before, transfer.into(), migration.began);
+        Ok(())
     }
 }
 

@@ -13,12 +13,12 @@ use anyhow::Context as _;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use tokio::io::Interest;
 use tokio::io::unix::AsyncFd;
-use walkdir::WalkDir;
 
 use super::Fleet;
-use super::files::{is_cache, is_database};
 use super::handover::Standard;
 use crate::config::{Ignored, Name, Project, Service};
+use crate::data::{is_database, is_tool_folder};
+use crate::files::{Folder, Step, open_parent, walk};
 
 /// An editor's save, or a checkout, is several events.
 const QUIET: Duration = Duration::from_millis(60);
@@ -26,6 +26,12 @@ const LONGEST_GATHERING: Duration = Duration::from_secs(2);
 /// A file that changes during this many replacements running is the app's own doing.
 const MOST_ECHOES: u32 = 3;
 const SETTING_FILES: [&str; 4] = ["idlewake", "app", "dispatch", "cron"];
+/// Each is a build's output only beside one of its tool's files.
+const BUILD_FOLDERS: [(&str, &[&str]); 3] = [
+    ("target", &["Cargo.toml", "pom.xml", "build.sbt", "project.clj", "deps.edn"]),
+    ("build", &["build.gradle", "build.gradle.kts"]),
+    ("vendor", &["composer.json"]),
+];
 
 struct Watcher {
     events: AsyncFd<OwnedFd>,
@@ -85,6 +91,16 @@ impl Fleet {
     }
 }
 
+/// A new folder is watched before its tool has marked it, so the names that builds use count too.
+fn is_tool_output(path: &Path) -> bool {
+    let is_built = |(folder, manifests): &(&str, &[&str])| {
+        path.ends_with(folder) && manifests.iter().any(|manifest| path.with_file_name(manifest).is_file())
+    };
+    BUILD_FOLDERS.iter().any(is_built)
+        || ["node_modules", "__pycache__", "venv", "tmp/cache"].iter().any(|name| path.ends_with(name))
+        || open_parent(path).is_ok_and(|(parent, name)| is_tool_folder(&parent, name))
+}
+
 impl Watcher {
     fn follow(&mut self, project: Arc<Project>) -> anyhow::Result<()> {
         self.project = project.clone();
@@ -103,18 +119,25 @@ impl Watcher {
     }
 
     fn add_tree(&mut self, root: &Path) -> anyhow::Result<()> {
-        let walk = WalkDir::new(root).into_iter();
-        let folders = walk.filter_entry(|entry| {
-            entry.file_type().is_dir() && (entry.depth() == 0 || self.is_source(entry.path(), true))
-        });
-        let folders: Vec<_> = folders.flatten().collect();
-        folders.iter().try_for_each(|folder| self.add(folder.path()))
+        let mut folders = vec![root.to_owned()];
+        let visit = |entry: &crate::files::Entry<'_>| {
+            let path = root.join(entry.path);
+            if !entry.metadata.is_dir() || !self.is_source(&path, true) {
+                return std::io::Result::Ok(Step::Skip);
+            }
+            let can_enter = entry.path.iter().count() < crate::files::DEEPEST && entry.can_be_listed();
+            folders.push(path);
+            Ok(if can_enter { Step::Enter } else { Step::Skip })
+        };
+        let walked = Folder::open(root).and_then(|root| walk(&root, visit));
+        walked.with_context(|| format!("cannot watch {}", root.display()))?;
+        folders.iter().try_for_each(|folder| self.add(folder))
     }
 
     /// Folders, since editors replace a file and a watch would stay on the old one.
     fn add(&mut self, folder: &Path) -> anyhow::Result<()> {
         let flags = WatchFlags::CLOSE_WRITE | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
-        match inotify::add_watch(self.events.get_ref(), folder, flags) {
+        match inotify::add_watch(self.events.get_ref(), folder, flags | WatchFlags::DONT_FOLLOW) {
             Ok(watch) => drop(self.folders.insert(watch, folder.into())),
             Err(error @ rustix::io::Errno::NOSPC) => Err(error).context(
                 "too many folders to watch; list some in .gcloudignore, or raise fs.inotify.max_user_watches",
@@ -171,13 +194,13 @@ impl Watcher {
         // Vim tries a folder with a file named 4913.
         let is_litter = (name.starts_with(['.', '#']) && !name.starts_with(".env"))
             || name == "4913"
-            || ["~", ".swp", ".tmp", ".log"].iter().any(|ending| name.ends_with(ending))
+            || ["~", ".swp", ".tmp", ".log", ".pid", ".pyc"].iter().any(|ending| name.ends_with(ending))
             || name.contains(".log.");
         let is_data =
             |service: &Arc<Service>| path.strip_prefix(&service.folder).is_ok_and(|file| service.data.covers(file));
         !(is_litter
             || path.starts_with(&self.state_folder)
-            || is_cache(path)
+            || is_tool_output(path)
             || is_database(path)
             || self.ignored.has(path, is_folder)
             || self.project.services.iter().any(is_data))

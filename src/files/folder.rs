@@ -212,6 +212,18 @@ impl AsFd for Folder {
     }
 }
 
+/// The folder that holds an absolute path, and the name in it.
+pub fn open_parent(path: &Path) -> io::Result<(Folder, &Path)> {
+    let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((Folder::open(path.parent().unwrap_or(path))?, name.as_ref()))
+}
+
+/// Of an absolute path, with no link followed.
+pub fn metadata_at(path: &Path) -> io::Result<Metadata> {
+    let (parent, name) = open_parent(path)?;
+    parent.metadata(name)
+}
+
 /// Whether an app may have hard-linked this file here, for root to read on its behalf. The kernel allows that where
 /// `fs.protected_hardlinks` is off.
 fn is_planted(file: &Metadata, folder: &Metadata) -> bool {

@@ -9,7 +9,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
-pub use folder::{Folder, Owner};
+pub use folder::{Folder, Owner, metadata_at, open_parent};
 pub use guarded::open_guarded;
 pub use tree::{DEEPEST, Entry, Step, remove_tree, walk};
 

@@ -6,6 +6,8 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
+use rustix::fs::{Access, AtFlags};
+
 use super::folder::{Folder, invalid};
 
 /// How many folders deep a walk goes. Each level holds a descriptor and a stack frame.
@@ -19,6 +21,13 @@ pub struct Entry<'a> {
     pub path: &'a Path,
     /// Of a link itself.
     pub metadata: &'a Metadata,
+}
+
+impl Entry<'_> {
+    /// Whether we have the right to enter this folder.
+    pub fn can_be_listed(&self) -> bool {
+        rustix::fs::accessat(self.parent, self.name, Access::READ_OK | Access::EXEC_OK, AtFlags::empty()).is_ok()
+    }
 }
 
 /// Whether a walk goes into a folder. It never goes into anything else.

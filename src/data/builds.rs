@@ -1,0 +1,85 @@
+//! A version's build folders, and when its builds ran, which tells their output from the app's data.
+
+use std::io;
+use std::path::{Path, PathBuf};
+
+use serde::{Deserialize, Serialize};
+
+use super::clock::{self, Period};
+use crate::config::VersionId;
+use crate::files::{self, Folder, remove_tree};
+
+/// The output of a build before these counts as the app's.
+const REMEMBERED: usize = 1000;
+
+/// This is a stored format.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Build {
+    pub period: Period,
+    /// No app ran in the folder meanwhile, so whatever changed in it is the build's.
+    pub was_alone: bool,
+}
+
+#[derive(Clone)]
+pub struct Builds {
+    /// Holds a folder for each build. Only those belong to the app's user.
+    pub folder: PathBuf,
+}
+
+impl Builds {
+    /// An empty file in the folder of a build that has succeeded.
+    pub const DONE: &str = ".done";
+
+    pub fn of(state_folder: &Path, id: &VersionId) -> Self {
+        Self { folder: state_folder.join("builds").join(id.service.as_str()).join(id.version.as_str()) }
+    }
+
+    /// Oldest first. Where no times were noted, the build folders' own tell them.
+    pub fn history(&self) -> Vec<Build> {
+        let noted = std::fs::read(self.history_file()).ok().and_then(|text| serde_json::from_slice(&text).ok());
+        noted.unwrap_or_else(|| self.history_from_folders().unwrap_or_default())
+    }
+
+    pub fn save_history(&self, history: &[Build]) -> io::Result<()> {
+        let latest = &history[history.len().saturating_sub(REMEMBERED)..];
+        files::write_whole(&self.history_file(), &serde_json::to_vec(latest)?, 0o600)
+    }
+
+    /// Removes the builds that are not `kept`. If the coming build `outdates` the rest, they count as done no longer.
+    pub fn sweep(&self, kept: &[PathBuf], outdates: bool) -> io::Result<()> {
+        let all = Folder::open_trusted(&self.folder)?;
+        for name in all.names()? {
+            if !kept.contains(&self.folder.join(&name)) {
+                remove_tree(&all, name)?;
+            } else if outdates {
+                remove_tree(&all, Path::new(&name).join(Self::DONE))?;
+            }
+        }
+        Ok(())
+    }
+
+    pub(super) fn remove_all(&self) -> io::Result<()> {
+        let Some(parent) = self.folder.parent().filter(|parent| parent.exists()) else { return Ok(()) };
+        let service = Folder::open_trusted(parent)?;
+        for path in [&self.folder, &self.history_file()] {
+            remove_tree(&service, path.file_name().unwrap_or_default())?;
+        }
+        // This fails, as it should, if another version has builds.
+        let _ = std::fs::remove_dir(parent);
+        Ok(())
+    }
+
+    fn history_file(&self) -> PathBuf {
+        self.folder.with_added_extension("json")
+    }
+
+    fn history_from_folders(&self) -> io::Result<Vec<Build>> {
+        let all = Folder::open_trusted(&self.folder)?;
+        let build = |name: &Path| {
+            let from = clock::born(&all.metadata(name).ok()?)?;
+            let to = clock::modified(&all.metadata(name.join(Self::DONE)).ok()?);
+            Some(Build { period: Period { from, to }, was_alone: false })
+        };
+        Ok(all.names()?.iter().filter_map(|name| build(name.as_ref())).collect())
+    }
+}

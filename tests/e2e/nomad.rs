@@ -171,6 +171,10 @@ fn isolated_tasks_and_images_run_behind_tls_and_a_token_in_a_namespace() {
         serve("nomad: {image: 'test-app:1'}\nprotocol: h2c\nentrypoint: test-app --bind $HOST --boot 2000 --h2c");
     assert_eq!(proxy.connect().post("/", b"echo").ok().text(), "echo");
     stop(proxy);
+    // An image passes the memory that it reserves, though this cluster has no oversubscription.
+    let proxy = serve("nomad: {image: 'test-app:1'}");
+    proxy.get("/?grow=600").ok();
+    stop(proxy);
 }
 
 #[test]

@@ -168,6 +168,7 @@ fn pair(field: Field<'_>) -> Result<CertificatePair> {
 
 fn acme(field: Field<'_>) -> Result<Acme> {
     let keys = field.section(&["accept_terms", "email", "directory", "ca_file", "challenge", "external_account"])?;
+    let external_account = keys.read("external_account", external_account)?;
     if keys.read("accept_terms", Field::flag)? != Some(true) {
         return Err(field.problem(
             "needs your consent to the authority's terms of service",
@@ -186,7 +187,7 @@ fn acme(field: Field<'_>) -> Result<Acme> {
         email: keys.read("email", Field::text)?.map(String::from),
         ca_file: keys.read("ca_file", Field::file)?,
         challenge: keys.read("challenge", Field::choice)?,
-        external_account: keys.read("external_account", external_account)?,
+        external_account,
     })
 }
 

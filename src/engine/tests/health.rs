@@ -71,7 +71,7 @@ fn instances_are_recycled_apart_and_each_successor_is_ready_first() {
 
 #[test]
 fn recycling_by_age_does_not_keep_an_idle_version_awake() {
-    let mut world = World::new("basic_scaling: {max_instances: 1, idle_timeout: 10s}\nmax_age: 3s");
+    let mut world = World::new("basic_scaling: {max_instances: 1, idle_timeout: 10s}\nmax_age: 3s\nexclusive: false");
     world.request(1);
     world.run(11_000);
     assert!(world.launches.len() > 3 && world.states().is_empty());

@@ -43,7 +43,7 @@ fn a_failed_or_endless_warmup_still_serves() {
 
 #[test]
 fn a_failed_start_is_retried_at_once_and_then_with_capped_back_off() {
-    let mut world = World::new("manual_scaling: {instances: 1}");
+    let mut world = World::new("manual_scaling: {instances: 1}\nexclusive: false");
     (world.app.boot, world.app.preparation) = (Some(0), Some((0, 500)));
     world.run(20_000);
     let times: Vec<_> = world.launches.iter().map(|(at, _)| *at).collect();

@@ -13,6 +13,7 @@ use super::version_folder::NEVER_COPIED;
 use super::{Homes, OUR_MARK, Places, listed};
 use crate::config::{Build, Ignored, Language, Service, VersionId, is_part_of};
 use crate::files::{Entry, Folder, Owner, Step, open_parent, walk};
+use crate::launcher::local::owner_of;
 
 /// Far above any app. More is a sign that the wrong folder was named.
 const MOST_FILES: usize = 1_000_000;
@@ -158,11 +159,6 @@ pub(super) fn copy_file(file: File, folder: &Folder, inner: &Path, owner: Option
     io::copy(&mut file.take(metadata.len()), &mut copy)?;
     copy.set_modified(metadata.modified()?)?;
     Ok(copy)
-}
-
-/// Who is to own the files that we make for a service, if not we.
-pub(super) fn owner_of(service: &Service) -> anyhow::Result<Option<Owner>> {
-    Ok(crate::launcher::local::owner_of(service)?.map(|owner| Owner { uid: owner.uid, gid: owner.gid }))
 }
 
 /// Only root can give a file away.

@@ -4,10 +4,11 @@ use std::path::Path;
 
 use anyhow::Context as _;
 
-use super::copy::{copy_whole, owner_of};
+use super::copy::copy_whole;
 use super::{Changes, Homes, OUR_MARK, Places, VersionFolder, with_ending};
 use crate::config::Service;
 use crate::files::{self, Owner, open_parent, remove_tree};
+use crate::launcher::local::owner_of;
 
 /// Returns `homes`, with one more for each path that `service` is the first to list. Such a path stays with the first
 /// of the `candidates` that has written it. If none has, it starts as what `service`'s own folder has there.

@@ -7,10 +7,11 @@ use jiff::Timestamp;
 
 use super::changes::Fate;
 use super::clock::modified;
-use super::copy::{copy_file, owner_like, owner_of};
+use super::copy::{copy_file, owner_like};
 use super::places::leads_home;
 use super::{Changes, Homes, OUR_MARK, Places, VersionFolder, with_ending};
 use crate::files::{metadata_at, open_parent, remove_tree};
+use crate::launcher::local::owner_of;
 
 /// A shared path, and the place where one version lacks its link to it.
 pub(super) struct Unlinked<'a> {

@@ -74,12 +74,13 @@ impl Fleet {
         let source = on_disk(move || Source::read(&path, &wanted, &served)).await?;
         let versions = self.take_turn(&name).await.1;
         let source = source.joining(&versions.settings, promotion != Promotion::Never);
-        self.vet(&source.service, &versions, promotion != Promotion::AtOnce)?;
         let id = self.name_version(&name, version, &versions)?;
 
         // A deploy that was cut short may have left a build under this name.
         self.remove_files(&id, Homes::new()).await?;
 
+        self.vet(&source.service, &versions, promotion != Promotion::AtOnce)
+            .inspect_err(|_| self.close_unused_ports())?;
         let release = Release { id, source, promotion, force };
         let had_data_folder = self.places.data(&name).exists();
         let mut made = Made::default();

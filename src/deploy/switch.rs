@@ -102,7 +102,7 @@ impl Fleet {
         let path = if versions.folder().is_some() { self.source.clone() } else { versions.settings.origin.clone() }?;
         let name = service.clone();
         // A rollback may be an emergency, and must not wait for a bad file to be corrected.
-        on_disk(move || Source::read(&path, &name, &project)).await.ok()
+        on_disk(move || Source::read(&std::path::absolute(path)?, &name, &project)).await.ok()
     }
 
     pub(super) async fn plan_transfer(

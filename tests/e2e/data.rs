@@ -319,7 +319,7 @@ fn a_package_that_npm_linked_runs_its_own_code() {
 
 #[test]
 fn a_dependence_on_the_folder_that_cannot_be_cut_is_refused_by_name() {
-    let proxy = Proxy::project(&project(""));
+    let proxy = Proxy::app("", "");
     for (making, named) in [
         (r#"printf '\0%s\0' "$PWD/lib" > paths.bin"#, "paths.bin names it"),
         (r#"echo "env_variables: {LIB: $PWD/lib}" >> app.yaml"#, "`LIB` names it"),

@@ -173,7 +173,7 @@ fn a_proxy_killed_during_a_deploy_comes_back_on_one_version_whole() {
 fn commands_outlast_the_proxy_and_a_count_stands_until_its_file_changes() {
     let project = |count| {
         format!(
-            "services:\n  default: {{entrypoint: ./app, persist: journal, manual_scaling: {{instances: {count}}}}}\n  other: {{entrypoint: ./app}}"
+            "services:\n  default: {{entrypoint: ./app, persist: journal, exclusive: false, manual_scaling: {{instances: {count}}}}}\n  other: {{entrypoint: ./app}}"
         )
     };
     let mut proxy = Proxy::project(&project(1));

@@ -59,11 +59,6 @@ impl Project {
         Ok(Self::assemble(&path.join("app.yaml"), services)?.with(Companions::in_folder(path, None)?))
     }
 
-    /// One service of a project file or a service file, whatever state the others are in.
-    pub fn load_service(file: &Path, name: &Name) -> Result<Service> {
-        read_one(file, name, |service, _, _| service)
-    }
-
     pub fn service(&self, name: &Name) -> Option<&Arc<Service>> {
         self.services.iter().find(|service| service.id.service == *name)
     }

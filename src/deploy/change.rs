@@ -42,16 +42,24 @@ impl Change {
                 make_way(round.iter().copied()).await;
             }
         }
-        let added = self.replacements.iter().filter(|replacement| replacement.working().is_none());
-        let mut ready: Vec<_> =
-            added.filter(|added| !added.is_exclusive_successor()).map(|added| &added.service).collect();
+        let mut ready: Vec<_> = self.replacements.iter().filter(|replacement| replacement.old.is_none()).collect();
+        let mut called = Vec::new();
         for round in rounds {
-            preview(&ready);
+            for used in ready.extract_if(.., |used| round.iter().any(|caller| caller.uses(used))) {
+                let Some(new) = &used.new else { continue };
+                if self.services[&used.service].split().has(&new.service.id.version) {
+                    drop(new.set_duty(Duty::Traffic));
+                }
+                called.push(&used.service);
+            }
+            if !called.is_empty() {
+                preview(&called);
+            }
             let trials: JoinSet<_> = round.iter().map(|&replacement| replacement.clone().try_out(standard)).collect();
             let failures: Vec<_> = trials.join_all().await.into_iter().filter_map(Result::err).collect();
             let causes: Vec<_> = failures.iter().map(|failure| format!("{failure:#}")).collect();
             anyhow::ensure!(causes.is_empty(), "{}", causes.join("\n"));
-            ready.extend(round.iter().map(|replacement| &replacement.service));
+            ready.extend(round);
         }
         // A pool that had no trial may have woken since.
         make_way(&self.replacements).await;

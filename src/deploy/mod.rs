@@ -190,16 +190,7 @@ impl Fleet {
 
     /// A version whose copy is gone or unreadable is kept as one that cannot run, so that the rest are served.
     fn restore(&self, name: &Name, record: Record, mut settings: Settings) -> anyhow::Result<Versions> {
-        let project = self.project();
-        let origin = settings.origin.clone();
-        if let Some(service) = project.service(name) {
-            settings.set_protection(Protection::of(service), None);
-        }
-        match restore::read_origin(&project, name, origin.as_deref()) {
-            Ok(Some(protection)) => settings.set_protection(protection, origin.as_deref()),
-            Ok(None) => {}
-            Err(error) => tracing::warn!("{error:#}"),
-        }
+        restore::update_protection(&mut settings, &self.project(), name, &record, &self.places);
         let mut all = Vec::new();
         for deployed in &record.versions {
             let id = deployed.id(name);

@@ -5,10 +5,39 @@ use std::path::Path;
 
 use anyhow::{Context as _, ensure};
 
-use super::record::Deployed;
+use super::record::{Deployed, Record};
 use super::settings::Settings;
 use crate::config::{Name, Project, Protection, Service, Snapshot, VersionId};
+use crate::data::Places;
 use crate::launcher::local::owner_of;
+
+/// Puts in force the gates and secrets that the service's files now give it. With no files, the stored ones stay.
+pub(super) fn update_protection(
+    settings: &mut Settings,
+    project: &Project,
+    name: &Name,
+    record: &Record,
+    places: &Places,
+) {
+    if let Some(service) = project.service(name) {
+        settings.set_protection(Protection::of(service), None);
+        return;
+    }
+    let origin = settings.origin.clone();
+    match read_origin(project, name, origin.as_deref()) {
+        Ok(Some(protection)) => settings.set_protection(protection, origin.as_deref()),
+        Ok(None) => {}
+        Err(error) => tracing::warn!("{error:#}"),
+    }
+    // Where nothing is stored yet, the version with the most traffic speaks for the service.
+    let share = |deployed: &Deployed| record.split.as_ref().map_or(0.0, |split| split.shares.of(&deployed.name));
+    if settings.versions.is_empty()
+        && let Some(lead) = record.versions.iter().max_by(|a, b| share(a).total_cmp(&share(b)))
+        && import(settings, &lead.id(name), lead, &places.copy(&lead.id(name))).is_ok()
+    {
+        settings.set_protection(settings.protection_of(&lead.name), None);
+    }
+}
 
 /// The gates and secrets in the file that a service was deployed from, if the project does not have the service.
 pub(super) fn read_origin(project: &Project, name: &Name, origin: Option<&Path>) -> anyhow::Result<Option<Protection>> {

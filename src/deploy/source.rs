@@ -6,7 +6,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, ensure};
 
 use super::settings::Settings;
-use crate::config::{Build, Name, Project, Protection, Service, Snapshot, VersionId, is_part_of};
+use crate::config::{Name, OwnFiles, Project, Protection, Service, Snapshot, VersionId};
 
 /// A service, and the files that a copy of it needs.
 #[derive(Clone)]
@@ -18,12 +18,7 @@ pub(super) struct Source {
     pub file: PathBuf,
     /// The service's folder within `root`.
     pub folder: PathBuf,
-    /// The folders of the project's other services.
-    pub neighbours: Vec<PathBuf>,
-    /// The service's folder, and the paths that its settings name.
-    needed: Vec<PathBuf>,
-    /// Keys, secrets, and other services' settings and data.
-    private: Vec<PathBuf>,
+    own_files: OwnFiles,
     snapshot: Snapshot,
     standing: Standing,
     /// The gates and secrets that the service had when the deploy began.
@@ -74,14 +69,11 @@ impl Source {
                 root.display()
             )
         })?;
-        let folders = project.services.iter().chain(&served.services).map(|other| &other.folder);
         Ok(Self {
             root: root.clone(),
             file: file.into(),
             folder: folder.into(),
-            neighbours: folders.filter(|other| **other != service.folder).cloned().collect(),
-            needed: needed_paths(&service),
-            private: [&project, served].into_iter().flat_map(|project| private_paths(project, &service)).collect(),
+            own_files: OwnFiles::new(root, &service, &[&project, served]),
             snapshot: Snapshot::take(&root.join(file), name)?.0,
             standing: standing(&service, &project, served),
             protection_before: Protection::default(),
@@ -91,22 +83,7 @@ impl Source {
 
     /// Whether a copy must go without this path, which lies under `root`.
     pub fn leaves_out(&self, path: &Path) -> bool {
-        if self.private.iter().any(|private| is_part_of(path, private)) {
-            return true;
-        }
-        if self.needed.iter().any(|needed| needed.starts_with(path)) {
-            return false;
-        }
-        // Services' folders may lie in each other, and a file belongs to the nearest.
-        for above in path.ancestors().take_while(|above| above.starts_with(&self.root)) {
-            if self.needed.iter().any(|needed| needed == above) {
-                return false;
-            }
-            if self.neighbours.iter().any(|neighbour| neighbour == above) {
-                return true;
-            }
-        }
-        false
+        self.own_files.leaves_out(path)
     }
 
     /// Notes the service's `settings` as the deploy begins. A version that gets no traffic changes no other's gates.
@@ -157,44 +134,4 @@ fn standing(service: &Service, project: &Project, served: &Project) -> Standing 
     let Some(own) = served.service(&service.id.service) else { return Standing::Origin };
     let is_overlaid_alike = project.file == served.file || !(own.is_overlaid || service.is_overlaid);
     if own.file() == service.file() && is_overlaid_alike { Standing::Served } else { Standing::Checkout }
-}
-
-fn needed_paths(service: &Service) -> Vec<PathBuf> {
-    let mut paths = vec![service.folder.clone()];
-    paths.extend(service.handlers.iter().filter_map(|handler| Some(handler.files.as_ref()?.root.clone())));
-    if let Build::Command { inputs, .. } = &service.source.build {
-        paths.extend(inputs.iter().filter_map(|input| service.folder.join(input).canonicalize().ok()));
-    }
-    paths
-}
-
-/// What a copy of `service` must not hold of `project`: each path as it is named, and where its links lead.
-fn private_paths(project: &Project, service: &Service) -> Vec<PathBuf> {
-    let mut named = Vec::from_iter(project.file.clone());
-    named.extend(
-        project
-            .front
-            .tls
-            .iter()
-            .flat_map(|tls| &tls.certificates)
-            .flat_map(|pair| [pair.key.clone(), pair.cert.clone()]),
-    );
-    named.extend(project.observing.access_log.iter().filter_map(|log| log.file.clone()));
-    named.extend(service.secret_files.iter().cloned());
-    for other in &project.services {
-        named.extend(other.secret_files.iter().cloned());
-        if other.id.service != service.id.service {
-            named.extend(other.yaml_files.iter().filter(|file| !service.yaml_files.contains(file)).cloned());
-            named.extend(other.data.persist.iter().map(|shared| other.folder.join(&shared.path)));
-        }
-    }
-    let mut paths = Vec::new();
-    for path in named.iter().filter_map(|path| std::path::absolute(path).ok()) {
-        paths.extend(path.canonicalize());
-        if let (Some(Ok(folder)), Some(name)) = (path.parent().map(Path::canonicalize), path.file_name()) {
-            paths.push(folder.join(name));
-        }
-    }
-    paths.retain(|path| !service.folder.starts_with(path));
-    paths
 }

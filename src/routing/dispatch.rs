@@ -37,8 +37,10 @@ impl Dispatch {
         self.0.iter().any(|rule| rule.host != HostPattern::Any && rule.covers(host))
     }
 
-    pub fn names_exactly(&self, host: &str) -> bool {
-        self.0.iter().any(|rule| matches!(&rule.host, HostPattern::Exact(exact) if exact == host))
+    /// The services that the rules for exactly this host lead to.
+    pub fn services_of(&self, host: &str) -> impl Iterator<Item = usize> {
+        let exact = self.0.iter().filter(move |rule| matches!(&rule.host, HostPattern::Exact(exact) if exact == host));
+        exact.filter_map(|rule| rule.service)
     }
 
     /// The first matching rule's service. The platform's own paths are not dispatched.

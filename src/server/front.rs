@@ -39,7 +39,13 @@ pub(super) struct Front {
 #[derive(Default)]
 pub(super) struct Inner {
     worker: Option<Workers>,
-    ports: HashMap<Name, SocketAddr>,
+    ports: HashMap<Name, Port>,
+}
+
+struct Port {
+    address: SocketAddr,
+    /// The port closes when this is dropped.
+    _open: watch::Sender<()>,
 }
 
 /// A file that a change is about to make. It is removed again, if still empty, unless the change is kept.
@@ -81,10 +87,11 @@ impl Front {
                 None => worker.insert(Workers::start(self.workers..self.workers + 1, &self.inner_site)?),
             };
             let listener = Listeners::own_port(service.clone())?;
-            ports.insert(service.clone(), listener.plain[0]);
-            worker.listen(listener);
+            let (open, wanted) = watch::channel(());
+            ports.insert(service.clone(), Port { address: listener.plain[0], _open: open });
+            worker.listen_until(listener, wanted);
         }
-        Ok(ports[service])
+        Ok(ports[service].address)
     }
 
     fn tls(&self) -> Option<(Arc<Tls>, u16)> {
@@ -115,7 +122,7 @@ impl Stage for Front {
                 .context("cannot open a port for `uses`")
         };
         Ok(Equipment {
-            launcher: self.launchers.of(service)?,
+            launcher: self.launchers.of(project, service)?,
             address: self.address(project, &Offer::sole(service), None),
             variables: service.uses.iter().map(variable).collect::<Result<_, _>>()?,
         })

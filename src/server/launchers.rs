@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::Context as _;
 use parking_lot::Mutex;
 
-use crate::config::{Driver, Problem, Service, Task};
+use crate::config::{Driver, OwnFiles, Problem, Project, Service, Task};
 use crate::driver::Context;
 use crate::launcher::Launcher;
 use crate::launcher::local::LocalLauncher;
@@ -39,13 +39,17 @@ pub fn refuse_root(service: &Service) -> Result<(), Problem> {
 }
 
 impl Launchers {
-    pub fn of(&self, service: &Service) -> anyhow::Result<Arc<dyn Launcher>> {
+    pub fn of(&self, project: &Project, service: &Service) -> anyhow::Result<Arc<dyn Launcher>> {
         if self.is_public {
             refuse_root(service)?;
         }
         self.local.vet(service).with_context(|| service.place.to_string())?;
         Ok(match &service.nomad {
-            Some(settings) => Arc::new(NomadLauncher::new(self.cluster()?, settings.clone())),
+            Some(settings) => {
+                let own_files = OwnFiles::new(&service.folder, service, &[project]);
+                let launcher = NomadLauncher::new(self.cluster()?, settings.clone());
+                Arc::new(launcher.leaving_out(move |path| own_files.leaves_out(path)))
+            }
             None => Arc::new(self.local.clone()),
         })
     }

@@ -73,3 +73,32 @@ fn a_removed_job_is_not_retried() {
     let runs = proxy.noted("GET /?status=500");
     holds_for(400, "at most the run under way follows", || proxy.noted("GET /?status=500") <= runs + 1);
 }
+
+#[test]
+fn a_job_for_a_worker_is_refused_and_one_whose_target_becomes_a_worker_fails() {
+    let worker = "{entrypoint: sleep 600, http: false, manual_scaling: {instances: 1}}";
+    let job = "cron: [{url: /job, schedule: every 1 hours}]";
+    let direct = format!("services: {{default: {worker}}}\n{job}");
+    let dispatched = format!(
+        "services: {{default: {{entrypoint: ./app}}, w: {worker}}}\n{job}\ndispatch: [{{url: '*/job', service: w}}]"
+    );
+    let mut proxy = Proxy::project(&format!("services: {{default: {{entrypoint: ./app}}}}\n{job}"));
+    for yaml in [&direct, &dispatched] {
+        assert!(Setup::new("idlewake.yaml", yaml).refusal().contains("`http: false`"));
+        proxy.write("other/idlewake.yaml", yaml);
+        assert!(proxy.cli_error("check other").contains("idlewake.yaml:2: this job is a request to"));
+    }
+    let good = std::fs::read_to_string(proxy.path("idlewake.yaml")).unwrap();
+    proxy.write("idlewake.yaml", &direct);
+    assert!(proxy.cli_error("reload").contains("`http: false`"));
+    proxy.write("idlewake.yaml", &good);
+
+    proxy.write("other/idlewake.yaml", &format!("services: {{default: {worker}}}"));
+    proxy.cli("deploy other");
+    restart_overdue(&mut proxy);
+    eventually("the run has failed", || {
+        jobs(&proxy)[0].memory.last_run.as_ref().is_some_and(|run| run.result.contains("takes no requests"))
+    });
+    signal(proxy.pid(), Signal::TERM);
+    assert!(proxy.wait_for_exit().success());
+}

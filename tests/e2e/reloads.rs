@@ -1,5 +1,6 @@
 //! Files that change under a running proxy, and a service manager above it.
 
+use std::collections::HashSet;
 use std::net::TcpListener;
 use std::os::unix::net::UnixDatagram;
 
@@ -31,6 +32,135 @@ fn a_reload_touches_only_what_changed_and_a_bad_file_nothing() {
     }
     assert_eq!((kept.get("/").pid(), proxy.get_from("new.localhost", "/").status), (pid, 200));
     assert!(socket.echoes());
+}
+
+/// How many TCP ports the proxy listens on.
+fn listening_ports(proxy: &Proxy) -> usize {
+    let descriptors = std::fs::read_dir(format!("/proc/{}/fd", proxy.pid())).unwrap();
+    let own: Vec<_> = descriptors.filter_map(|entry| entry.ok()?.path().read_link().ok()).collect();
+    let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
+    let listening: HashSet<_> = rows.filter(|row| row[3] == "0A").map(|row| format!("socket:[{}]", row[9])).collect();
+    listening.iter().filter(|socket| own.contains(&socket.into())).count()
+}
+
+#[test]
+fn a_reload_in_which_one_app_fails_changes_nothing_at_all() {
+    let before = "cron: [{url: /old, schedule: every 1 hours}]
+tls: {redirect: false}
+services:
+  default: {entrypoint: ./app, automatic_scaling: {max_instances: 2}}
+  bad: {entrypoint: ./app}
+  asleep: {entrypoint: ./app}
+  gone: {entrypoint: ./app}";
+    let after = "cron: [{url: /new, schedule: every 1 hours}]
+tls: {redirect: true}
+domains: [example.org]
+access_log: {file: access.log}
+services:
+  default: {entrypoint: ./app, automatic_scaling: {max_instances: 2}, env_variables: {NEW: x}, uses: [asleep]}
+  bad: {entrypoint: ./app --needs sauce}
+  asleep: {entrypoint: ./app, password: x}
+  added: {entrypoint: ./app}";
+    let proxy = Setup::new("idlewake.yaml", before).with_tls().start();
+    let status = |host| proxy.get_from(host, "/").status;
+    let pid = proxy.get("/").pid();
+    assert_eq!(status("bad.localhost"), 200);
+    let ports = listening_ports(&proxy);
+    let load = SteadyLoad::start(proxy.address, "/");
+
+    proxy.write("idlewake.yaml", after);
+    let error = proxy.cli_error("reload");
+    assert!(error.contains("nothing has changed") && error.contains("sauce is missing"), "{error}");
+    load.replies();
+    assert_eq!(proxy.get("/").pid(), pid);
+    let hosts = ["bad.localhost", "asleep.localhost", "gone.localhost", "added.localhost", "example.org"];
+    assert_eq!(hosts.map(status), [200, 200, 200, 404, 404]);
+    assert!(proxy.cli("cron list").contains("/old"));
+    assert!(!proxy.path("access.log").exists());
+    eventually("the port for `uses` is closed", || listening_ports(&proxy) == ports);
+
+    proxy.open("sauce");
+    proxy.cli("reload");
+    assert_eq!(status("localhost"), 308);
+    assert!(proxy.cli("cron list").contains("/new") && proxy.path("access.log").exists());
+}
+
+#[test]
+fn a_service_on_trial_calls_the_successors_of_those_that_it_uses() {
+    let services = |token: &str, more: &str| {
+        format!(
+            "services:
+  default: {{entrypoint: 'echo $IDLEWAKE_URL_API $IDLEWAKE_URL_NEW >urls; exec ./app --boot-gate {token}', uses: [api, new]}}
+  api: {{entrypoint: ./app, env_variables: {{TOKEN: {token}}}}}{more}"
+        )
+    };
+    let proxy = Setup::new("idlewake.yaml", &services("one", "")).file("one", "").start();
+    proxy.get("/").ok();
+    proxy.get_from("api.localhost", "/").ok();
+    std::fs::remove_file(proxy.path("urls")).unwrap();
+    proxy.write("idlewake.yaml", &services("two", "\n  new: {entrypoint: ./app}"));
+    let mut reload = proxy.command("reload").spawn().unwrap();
+    let urls = || std::fs::read_to_string(proxy.path("urls")).unwrap_or_default();
+    eventually("the caller is on trial", || urls().ends_with('\n'));
+    for (url, expected) in urls().split_whitespace().zip(["TOKEN=two", "GAE_SERVICE=new"]) {
+        let mut client = Client::connect(url.trim_start_matches("http://").parse().unwrap());
+        assert!(client.send("GET /env", &["Host: localhost"]).reply().text().contains(expected));
+    }
+    assert_eq!(proxy.get_from("new.localhost", "/").status, 404);
+    proxy.open("two");
+    assert!(reload.wait().unwrap().success());
+}
+
+#[test]
+fn a_setting_file_that_would_hang_or_abort_its_reader_is_refused() {
+    let proxy = Setup::new("app.yaml", "entrypoint: ./app").file("a.yaml", "includes: [app.yaml, a.yaml]").start();
+    let pid = proxy.get("/").pid();
+    rustix::fs::mkfifoat(rustix::fs::CWD, proxy.path("pipe"), rustix::fs::Mode::RWXU).unwrap();
+    std::fs::File::create(proxy.path("huge")).unwrap().set_len(1 << 30).unwrap();
+    let chain = |item: &dyn Fn(usize) -> String| -> String {
+        (1..120).map(|level| format!("\nx{level}: &a{level} {}", item(level - 1))).collect()
+    };
+    let cases = [
+        ("env_file: pipe".into(), "is not a file"),
+        ("password_file: /dev/zero".into(), "is not a file"),
+        ("waiting_page: huge".into(), "over 4 MB"),
+        (format!("env_file: [{}]", "huge,".repeat(1000)), "over 32 items"),
+        (format!("error_handlers: [{}]", "{file: huge},".repeat(1000)), "over 16 items"),
+        (format!("x: {}", "[".repeat(100_000)), "app.yaml:2"),
+        (format!("x0: &a0 x{}", chain(&|last| format!("[*a{last}, *a{last}, *a{last}]"))), "fewer aliases"),
+        (format!("x0: &a0 x{}", chain(&|last| format!("{}*a{last}{}", "[".repeat(30), "]".repeat(30)))), "levels deep"),
+        (format!("protocol: {}", "x".repeat(3_000_000)), "use one of"),
+        ("handlers: [{url: '/((a{999}){999}){999}', script: auto}]".into(), "regular expression"),
+        ("start_timeout: 99999999999999999999d".into(), "ten years"),
+        ("manual_scaling: {instances: 4294967295}".into(), "use a number"),
+    ];
+    for (lines, cause) in cases {
+        proxy.write("app.yaml", &format!("entrypoint: ./app\n{lines}"));
+        let error = proxy.cli_error("reload");
+        assert!(error.contains(cause), "{error:.300}");
+    }
+    proxy.write("app.yaml", "entrypoint: ./app");
+    std::fs::rename(proxy.path("pipe"), proxy.path("cron.yaml")).unwrap();
+    proxy.cli_error("reload");
+    std::fs::rename(proxy.path("cron.yaml"), proxy.path("pipe")).unwrap();
+    assert_eq!(proxy.get("/").pid(), pid);
+
+    // These are valid, however odd.
+    let extremes = "entrypoint: ./app
+includes: [a.yaml]
+error_handlers: [{file: pipe}]
+rate_limit: 4294967295/1us
+client_rate_limit: 4294967295/3650d
+start_timeout: 3650d
+request_timeout: 3650d";
+    proxy.write("app.yaml", extremes);
+    proxy.write(
+        "cron.yaml",
+        "cron: [{url: /, schedule: every 1000000 hours}, {url: /, schedule: '5th monday of feb 00:00'}]",
+    );
+    assert!(proxy.cli("reload").contains("error page is not used"));
+    proxy.get("/").ok();
 }
 
 #[test]

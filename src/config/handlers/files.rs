@@ -8,7 +8,6 @@ use http::{HeaderMap, HeaderName, HeaderValue};
 
 use super::pattern::{self, Pattern};
 use crate::config::error::Result;
-use crate::config::links;
 use crate::config::section::{Field, Section};
 
 pub(super) const KEYS: &[&str] = &["upload", "require_matching_file", "mime_type", "expiration", "http_headers"];
@@ -68,8 +67,12 @@ impl StaticFiles {
         let written_root: String = parts.flat_map(|part| [part, "/"]).collect();
         let root = folder.join(&written_root);
         Ok(Self {
-            root: resolved(&root)
-                .map_err(|error| kind.problem(format!("cannot be served: {error}"), "name the folder itself"))?,
+            root: super::root::resolve(&root).map_err(|error| {
+                kind.problem(
+                    format!("cannot be served: {error}"),
+                    "if you trust the link, give it to root with `chown -h`",
+                )
+            })?,
             written_root,
             template: template(kind, &path[fixed..], url.group_count())?,
             upload,
@@ -78,14 +81,6 @@ impl StaticFiles {
             headers: headers(keys)?,
         })
     }
-}
-
-/// As far as it exists: a build may make the rest.
-fn resolved(path: &Path) -> std::io::Result<PathBuf> {
-    let Some(existing) = path.ancestors().find(|part| part.exists()) else { return Ok(path.components().collect()) };
-    let handle = links::locate(existing)?;
-    let found = links::path_of(&handle).read_link()?;
-    Ok(found.join(path.strip_prefix(existing).unwrap_or(path)).components().collect())
 }
 
 fn template(field: Field<'_>, text: &str, groups: usize) -> Result<Vec<Piece>> {

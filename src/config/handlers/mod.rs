@@ -3,6 +3,7 @@
 mod error_pages;
 mod files;
 mod pattern;
+mod root;
 
 use std::path::Path;
 use std::time::Duration;

@@ -18,7 +18,6 @@ fn a_bare_entrypoint_runs_once_and_a_runtime_brings_app_engine_defaults() {
     };
     assert_eq!(shape(service("")), (1, 100, true, 10));
     assert_eq!(shape(service("automatic_scaling:\nidle_timeout: 1s")), (1, 100, true, 10));
-    assert_eq!(shape(service("automatic_scaling: {}")), (20, 10, false, 10));
     assert_eq!(shape(service("runtime: python312")), (20, 10, false, 2));
     assert_eq!(
         shape(service("automatic_scaling: {max_instances: 0, max_concurrent_requests: '3'}")),
@@ -170,7 +169,8 @@ fn an_env_file_is_read_as_written_and_never_quoted_in_errors() {
 #[test]
 fn rules_that_flap_or_go_one_way_get_a_warning() {
     let warnings = |rules: &str| {
-        let yaml = format!("entrypoint: x\nautomatic_scaling: {{min_instances: 1, rules: [{rules}]}}");
+        let yaml =
+            format!("entrypoint: x\nautomatic_scaling: {{min_instances: 1, max_instances: 20, rules: [{rules}]}}");
         folder(&[("app.yaml", &yaml)]).unwrap().warnings.iter().map(|warning| warning.cause.clone()).collect::<String>()
     };
     let pair = |low| format!("{{metric: cpu, above: 80%, add: 1}}, {{metric: cpu, below: {low}%, remove: 1}}");

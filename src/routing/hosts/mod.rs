@@ -131,7 +131,10 @@ impl Router {
         if host.rsplit('.').next() == Some("localhost") || host.starts_with('[') || host.parse::<Ipv4Addr>().is_ok() {
             return None;
         }
-        if self.dispatch.names_exactly(host) && self.domains.iter().any(|domain| strip_labels(host, domain).is_some()) {
+        let is_listed = self.domains.iter().any(|domain| strip_labels(host, domain).is_some());
+        let is_public = |service| self.is_open(&Target::service(service), Client::Remote);
+        if (is_listed || strip_labels(host, "appspot.com").is_none()) && self.dispatch.services_of(host).any(is_public)
+        {
             return Some(Standing::Primary);
         }
         let target = self.resolve(host, Client::Remote)?;

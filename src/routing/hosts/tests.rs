@@ -102,6 +102,18 @@ fn only_our_own_names_that_route_have_standing() {
 }
 
 #[test]
+fn a_dispatch_rule_gives_standing_to_the_public_host_that_it_names_in_full() {
+    let rules = "dispatch:
+- {url: 'shop.other.net/*', service: api}
+- {url: '*.wild.net/*', service: api}
+- {url: 'inside.other.net/*', service: secret}
+- {url: 'shop.appspot.com/*', service: api}";
+    let router = Router::of_files(&project(&format!("{SERVICES}{rules}")).unwrap());
+    assert_eq!(router.standing("shop.other.net"), Some(Standing::Primary));
+    assert_eq!(["a.wild.net", "inside.other.net", "shop.appspot.com"].map(|host| router.standing(host)), [None; 3]);
+}
+
+#[test]
 fn dispatch_rules_beat_every_host_but_a_pinned_one() {
     let rules = "
 domains: [example.org]

@@ -1,0 +1,8 @@
+entrypoint: exec $TEST_APP
+pass_env: [TEST_APP]
+automatic_scaling: {}
+env_file: secrets.env
+env_variables: {RELEASE: second}
+persist: [notes/]
+per_version: [journal]
+handlers: [{url: /notes, static_dir: notes}]

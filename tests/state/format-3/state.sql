@@ -1,0 +1,12 @@
+BEGIN TRANSACTION;
+CREATE TABLE cron_jobs (key TEXT PRIMARY KEY, memory TEXT NOT NULL) WITHOUT ROWID;
+INSERT INTO "cron_jobs" VALUES('every 100000 hours UTC  /report 0','{"next_run":"2038-05-31T09:35:55.194866174Z","last_run":{"began":"2027-01-02T17:35:56.381971329Z","succeeded":true,"result":"200 OK"}}');
+CREATE TABLE load_history (service TEXT NOT NULL, slot INTEGER NOT NULL, load REAL NOT NULL, PRIMARY KEY (service, slot)) WITHOUT ROWID;
+CREATE TABLE overrides (key TEXT PRIMARY KEY, overrides TEXT NOT NULL) WITHOUT ROWID;
+INSERT INTO "overrides" VALUES('counted/v1','{"is_stopped":false,"count":{"instances":2,"in_file":1}}');
+INSERT INTO "overrides" VALUES('halted/v1','{"is_stopped":true,"count":null}');
+CREATE TABLE services (key TEXT PRIMARY KEY, record TEXT NOT NULL) WITHOUT ROWID;
+INSERT INTO "services" VALUES('blog','{"versions":[{"name":"v2","time":"2027-01-02T17:35:56.082176857Z","sealed":"2027-01-02T17:35:56.100327751Z","file":"app.yaml","folder":""}],"split":{"shares":{"v2":1000},"by":"cookie","migration":null},"earlier_splits":[],"homes":{"posts":{"in_state":"persisted/blog/posts"}},"last_number":2}');
+INSERT INTO "services" VALUES('default','{"versions":[{"name":"v2","time":"2027-01-02T17:35:55.693555702Z","sealed":"2027-01-02T17:35:55.792894513Z","file":"idlewake.yaml","folder":"web"},{"name":"v3","time":"2027-01-02T17:35:55.890347454Z","sealed":"2027-01-02T17:35:55.898110255Z","file":"idlewake.yaml","folder":"web"}],"split":{"shares":{"v2":250,"v3":750},"by":"ip","migration":null},"earlier_splits":[{"shares":{"v1":1000},"by":"cookie","migration":null},{"shares":{"v2":1000},"by":"cookie","migration":null},{"shares":{"v3":1000},"by":"cookie","migration":null}],"homes":{"notes":{"in_project":"web/notes"}},"last_number":3}');
+COMMIT;
+PRAGMA user_version = 3;

@@ -201,3 +201,28 @@ fn a_build_may_pass_the_apps_memory_limit() {
     proxy.get("/").ok();
     assert!(!proxy.path("failed").exists());
 }
+
+#[test]
+fn an_app_that_binds_without_end_gets_few_notices_and_can_be_stopped() {
+    const BINDER: &str = "
+#include <netinet/in.h>
+#include <unistd.h>
+int main(void) {
+    struct sockaddr_in any_port = {.sin_family = AF_INET, .sin_addr = {htonl(INADDR_LOOPBACK)}};
+    alarm(60);
+    for (int count = 0;; count++) {
+        int listener = socket(AF_INET, SOCK_STREAM, 0);
+        bind(listener, (struct sockaddr *)&any_port, sizeof any_port);
+        listen(listener, 1);
+        if (count >= 100) close(listener);
+    }
+}";
+    let setup = Setup::new("app.yaml", "entrypoint: ./binder\nmanual_scaling: {instances: 1}").file("binder.c", BINDER);
+    let compiled = Command::new("cc").args(["-o", "binder", "binder.c"]).current_dir(setup.folder()).status();
+    assert!(compiled.unwrap().success());
+    let proxy = setup.start();
+    let notices = || proxy.cli("events").matches("it listens on port").count();
+    eventually("it is noticed", || notices() >= 10);
+    proxy.cli("stop default");
+    assert_eq!(notices(), 10);
+}

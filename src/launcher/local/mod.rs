@@ -28,7 +28,6 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use super::{Ending, Launch, Launcher, News, Process, Signal, Streams, wire};
 use crate::config::Service;
-pub use crate::files::Owner;
 use accounts::Account;
 pub use accounts::owner_of;
 use job::Job;

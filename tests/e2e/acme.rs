@@ -163,7 +163,10 @@ fn a_slow_order_is_polled_for_a_minute_with_its_answer_on_both_ports() {
     eventually("it is answered", || proxy.get_from("example.org", &path).text().starts_with(&token));
     assert!(proxy.connect_securely().get(&path).text().starts_with(&token));
     assert_eq!(proxy.get_from("example.org", "/").status, 307);
-    holds_for(50_000, "it waits", || !proxy.console().contains("cannot get"));
+    // One wait may not be longer than the harness's patience.
+    for _ in 0..2 {
+        holds_for(25_000, "it waits", || !proxy.console().contains("cannot get"));
+    }
     proxy.wait_for_log("got a certificate for example.org");
 }
 

@@ -6,23 +6,26 @@ pub mod cli;
 pub mod config;
 pub mod cron;
 pub mod data;
+pub mod delivery;
 pub mod deploy;
 pub mod digest;
-pub mod driver;
 pub mod engine;
 pub mod files;
 pub mod launcher;
 pub mod outside;
+pub mod pool;
 pub mod proxy;
 pub mod routing;
 pub mod server;
 pub mod simulate;
 pub mod spool;
 pub mod store;
+pub mod supervisor;
 pub mod sys;
 pub mod telemetry;
 pub mod tls;
 pub mod upstream;
+pub mod version;
 
 #[cfg(test)]
 mod testing;

@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 use tempfile::TempDir;
 
 use crate::apps::App;

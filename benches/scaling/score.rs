@@ -5,7 +5,7 @@ use std::time::Duration;
 use anyhow::Result;
 use idlewake::engine::Policy;
 use idlewake::simulate::rivals::{Hpa, KeepAlive, Knative, PolicyName};
-use idlewake::simulate::{App, Outcome, Scenario, unlimited_service};
+use idlewake::simulate::{App, Scenario, SlotOutcome, unlimited_service};
 
 use crate::traffic::Traffic;
 
@@ -35,7 +35,7 @@ pub struct Cell {
     pub starts: (f64, f64),
 }
 
-pub fn run(traffic: &Traffic, kind: &Kind, price: f64, rival: Option<Box<dyn Policy>>) -> Result<Outcome> {
+pub fn run(traffic: &Traffic, kind: &Kind, price: f64, rival: Option<Box<dyn Policy>>) -> Result<SlotOutcome> {
     let app = App {
         startup: Duration::from_secs_f64(kind.startup),
         service_time: Duration::from_secs_f64(kind.service_time),
@@ -52,7 +52,7 @@ pub fn run(traffic: &Traffic, kind: &Kind, price: f64, rival: Option<Box<dyn Pol
 }
 
 /// At their defaults, and then at every setting tried in hindsight. No rival knows the price.
-pub fn rivals(traffic: &Traffic, kind: &Kind, with_hindsight: bool) -> Result<Vec<Outcome>> {
+pub fn rivals(traffic: &Traffic, kind: &Kind, with_hindsight: bool) -> Result<Vec<SlotOutcome>> {
     let mut policies: Vec<_> = RIVALS.iter().filter_map(|name| name.rival()).collect();
     if with_hindsight {
         for utilization in [0.3, 0.5, 0.7, 1.0] {
@@ -72,7 +72,7 @@ pub fn rivals(traffic: &Traffic, kind: &Kind, with_hindsight: bool) -> Result<Ve
     policies.into_iter().map(|policy| run(traffic, kind, 0.0, Some(policy))).collect()
 }
 
-pub fn cells(traffic: &Traffic, kind: &Kind, rivals: &[Outcome]) -> Result<Vec<Cell>> {
+pub fn cells(traffic: &Traffic, kind: &Kind, rivals: &[SlotOutcome]) -> Result<Vec<Cell>> {
     let cell = |price: f64| {
         let ours = run(traffic, kind, price, None)?;
         let least = rivals.iter().map(|rival| rival.cost(price)).fold(f64::MAX, f64::min);

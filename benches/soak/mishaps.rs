@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Instant;
 
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{Proxy, pace};

@@ -37,6 +37,9 @@ pub enum Fields<'a> {
     Lines(&'a mut PassedFields),
 }
 
+/// One allocation of this size holds most responses' headers.
+const USUAL_FIELDS_BYTES: usize = 512;
+
 #[derive(Default)]
 pub struct PassedFields {
     lines: Vec<u8>,
@@ -63,6 +66,9 @@ impl Fields<'_> {
 impl PassedFields {
     #[inline(always)]
     pub fn push(&mut self, name: &str, value: &[u8]) {
+        if self.lines.is_empty() {
+            self.lines.reserve(USUAL_FIELDS_BYTES);
+        }
         self.presence.has_date |= name == "date";
         self.presence.has_request_id |= name == "x-request-id";
         write_field(&mut self.lines, name, &[value]);

@@ -18,11 +18,11 @@ use super::{Selector, metrics, network};
 use crate::config::{closest, normalize_host};
 use crate::cron::{Cron, Run, RunError};
 use crate::deploy::{Fleet, Report};
-use crate::driver::{Context, Explanation, History, Pool, VersionStatus};
-use crate::engine::Duty;
-use crate::proxy::{ListenAddress, Site, Surroundings, reachable};
+use crate::engine::VersionRole;
+use crate::proxy::{ListenAddress, ProxyContext, Site, reachable};
 use crate::routing::Client;
-use crate::telemetry::{Alert, Condition, Entry, Page};
+use crate::telemetry::{Alert, Condition, Entry, History, Page};
+use crate::version::{Explanation, Registry, Version, VersionStatus};
 
 /// How long a follower's request is held when nothing is logged.
 const FOLLOW_WAIT: Duration = Duration::from_secs(30);
@@ -32,12 +32,12 @@ const OPENAPI: &str = include_str!("../../docs/openapi.json");
 type Answer<T> = Result<Json<T>, (StatusCode, String)>;
 
 pub struct Admin {
-    pub context: Arc<Context>,
+    pub registry: Arc<Registry>,
     pub fleet: Arc<Fleet>,
     pub listeners: Vec<SocketAddr>,
     pub tls_listeners: Vec<SocketAddr>,
     pub cron: Arc<Cron>,
-    pub surroundings: Arc<Surroundings>,
+    pub proxy: Arc<ProxyContext>,
     pub site: tokio::sync::watch::Receiver<Site>,
     /// The names by which it may be reached on TCP.
     pub hosts: Vec<String>,
@@ -56,7 +56,7 @@ impl Admin {
         if let Some(open) = &*dashboard {
             return Ok(open.clone());
         }
-        let guard = Arc::new(network::Guard::new(&self.surroundings.state_folder, self.hosts.clone())?);
+        let guard = Arc::new(network::Guard::new(&self.proxy.state_folder, self.hosts.clone())?);
         let bound = network::serve(self, guard.clone(), address.first())?;
         let token = percent_encoding::utf8_percent_encode(&guard.token, percent_encoding::NON_ALPHANUMERIC);
         Ok(dashboard.insert((bound, format!("http://{}/#token={token}", reachable(bound)))).clone())
@@ -72,10 +72,7 @@ impl Admin {
             .route("/commands", post(operate))
             .route("/changes", post(change))
             .route("/cron", get(async |State(admin): State<Arc<Admin>>| Json(admin.cron.list())).post(run_job))
-            .route(
-                "/login",
-                get(async |State(admin): State<Arc<Admin>>| Json(admin.surroundings.operator_password.clone())),
-            )
+            .route("/login", get(async |State(admin): State<Arc<Admin>>| Json(admin.proxy.operator_password.clone())))
             .route("/explain", get(explain))
             .route("/custom-metrics", post(set_metric))
             .route("/logs", get(|admin, query| journal(admin, JournalName::Logs, query)))
@@ -84,10 +81,10 @@ impl Admin {
     }
 
     /// The version with the most traffic comes first. There is at least one.
-    fn find(&self, selector: &Selector) -> Result<Vec<Arc<Pool>>, (StatusCode, String)> {
-        let lineup = self.context.lineup();
+    fn find(&self, selector: &Selector) -> Result<Vec<Arc<Version>>, (StatusCode, String)> {
+        let lineup = self.registry.lineup();
         let versions = lineup.versions_of(&selector.service).iter();
-        let found: Vec<_> = versions.filter(|pool| selector.matches(&pool.service.id)).cloned().collect();
+        let found: Vec<_> = versions.filter(|version| selector.matches(&version.service.id)).cloned().collect();
         if !found.is_empty() {
             return Ok(found);
         }
@@ -102,9 +99,12 @@ impl Admin {
     }
 
     /// For a command, a service stands for its versions that have traffic.
-    fn find_active(&self, selector: &Selector) -> Result<Vec<Arc<Pool>>, (StatusCode, String)> {
+    fn find_active(&self, selector: &Selector) -> Result<Vec<Arc<Version>>, (StatusCode, String)> {
         let found = self.find(selector)?.into_iter().enumerate();
-        Ok(found.filter(|(rank, pool)| *rank == 0 || pool.duty() == Duty::Traffic).map(|(_, pool)| pool).collect())
+        Ok(found
+            .filter(|(rank, version)| *rank == 0 || version.commands.role() == VersionRole::Traffic)
+            .map(|(_, version)| version)
+            .collect())
     }
 }
 
@@ -118,13 +118,13 @@ async fn status(
     State(admin): State<Arc<Admin>>,
     Query(StatusQuery { target, host }): Query<StatusQuery>,
 ) -> Answer<ProjectStatus> {
-    let lineup = admin.context.lineup();
-    let pools = match (&target, host) {
+    let lineup = admin.registry.lineup();
+    let versions = match (&target, host) {
         (Some(target), _) => admin.find(target)?,
         (None, Some(host)) => {
             let found = normalize_host(&host).and_then(|host| lineup.router.resolve(&host, Client::Local));
             let found = found.ok_or((StatusCode::NOT_FOUND, "no service has this host name".into()))?;
-            vec![lineup.pools[found.service][found.version.unwrap_or(0)].clone()]
+            vec![lineup.versions[found.service][found.version.unwrap_or(0)].clone()]
         }
         (None, None) => lineup.all().cloned().collect(),
     };
@@ -132,9 +132,9 @@ async fn status(
     let is_about_another = |alert: &Alert| {
         !matches!(alert.condition, Condition::Certificate | Condition::ScalingStuck)
             && target.is_some()
-            && pools.iter().all(|pool| pool.service.id.to_string() != alert.subject)
+            && versions.iter().all(|version| version.service.id.to_string() != alert.subject)
     };
-    let mut alerts = admin.context.telemetry.alerts.active();
+    let mut alerts = admin.registry.project.telemetry.alerts.active();
     alerts.retain(|alert| !is_about_another(alert));
     Ok(Json(ProjectStatus {
         project: lineup.project.name.clone(),
@@ -142,7 +142,7 @@ async fn status(
         pid: std::process::id(),
         listeners: admin.listeners.clone(),
         tls_listeners: admin.tls_listeners.clone(),
-        versions: pools.iter().map(|pool| pool.status()).collect(),
+        versions: versions.iter().map(|version| VersionStatus::of(version, &lineup)).collect(),
         alerts,
     }))
 }
@@ -151,16 +151,16 @@ async fn operate(
     State(admin): State<Arc<Admin>>,
     Json(Operation { target, command }): Json<Operation>,
 ) -> Answer<VersionStatus> {
-    let pools = admin.find_active(&target)?;
+    let versions = admin.find_active(&target)?;
     see_through(async move {
-        for pool in &pools {
+        for version in &versions {
             admin
                 .fleet
-                .operate(pool, command)
+                .operate(version, command)
                 .await
-                .with_context(|| format!("{} cannot {command}", pool.service.id))?;
+                .with_context(|| format!("{} cannot {command}", version.service.id))?;
         }
-        Ok(pools[0].status())
+        Ok(VersionStatus::of(&versions[0], &admin.registry.lineup()))
     })
     .await
 }
@@ -187,8 +187,8 @@ async fn journal(
     // The lines of a version that failed its deploy, or was deleted, can still be read.
     query.target.as_ref().map(|target| admin.find(&Selector { version: None, ..target.clone() })).transpose()?;
     let journal = match name {
-        JournalName::Logs => &admin.context.telemetry.logs,
-        JournalName::Events => &admin.context.telemetry.events,
+        JournalName::Logs => &admin.registry.project.telemetry.logs,
+        JournalName::Events => &admin.registry.project.telemetry.events,
     };
     if let Some(from) = query.from {
         let _ = tokio::time::timeout(FOLLOW_WAIT, journal.wait_for(from)).await;
@@ -201,16 +201,16 @@ async fn journal(
 }
 
 async fn explain(State(admin): State<Arc<Admin>>, Query(Targeted { target }): Query<Targeted>) -> Answer<Explanation> {
-    Ok(Json(admin.find(&target)?[0].explain()))
+    Ok(Json(Explanation::of(&admin.find(&target)?[0])))
 }
 
 async fn history(State(admin): State<Arc<Admin>>, Query(Targeted { target }): Query<Targeted>) -> Answer<History> {
-    Ok(Json(admin.find(&target)?[0].history()))
+    Ok(Json(admin.find(&target)?[0].context.history()))
 }
 
 async fn scrape(State(admin): State<Arc<Admin>>) -> impl axum::response::IntoResponse {
     let certificates = admin.site.borrow().certificate_expiries();
-    let text = metrics::render(&admin.context, &certificates, admin.surroundings.spool_space.held());
+    let text = metrics::render(&admin.registry, &certificates, admin.proxy.spool_space.held());
     ([(CONTENT_TYPE, "text/plain; version=0.0.4; charset=utf-8")], text)
 }
 
@@ -222,7 +222,12 @@ async fn set_metric(
     State(admin): State<Arc<Admin>>,
     Json(MetricValue { target, name, value }): Json<MetricValue>,
 ) -> Answer<()> {
-    let is_known = admin.find(&target)?.iter().filter(|pool| pool.set_metric(&name, value)).count() > 0;
+    let is_known = admin
+        .find(&target)?
+        .iter()
+        .filter(|version| version.pool.update(|engine, now| engine.set_metric(now, &name, value)))
+        .count()
+        > 0;
     is_known.then_some(Json(())).ok_or_else(|| {
         (StatusCode::NOT_FOUND, format!("{target} has no metric `{name}`; declare it under automatic_scaling.metrics"))
     })

@@ -15,10 +15,10 @@ use super::messages::{JobChoice, MetricValue, Operation, StatusQuery, Targeted};
 use super::{Change, JournalName, JournalQuery, ProjectStatus, Selector};
 use crate::config::Name;
 use crate::cron::{JobStatus, Run};
-use crate::driver::{Explanation, VersionStatus};
 use crate::engine::Command;
 use crate::store::{Socket, StateFolder};
 use crate::telemetry::Page;
+use crate::version::{Explanation, VersionStatus};
 
 /// A proxy that is suspended still takes connections.
 const FIND_LIMIT: Duration = Duration::from_secs(3);

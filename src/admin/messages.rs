@@ -8,9 +8,9 @@ use serde::{Deserialize, Serialize};
 use super::Selector;
 use crate::config::{Name, VersionId};
 use crate::deploy::{Deployment, TrafficChange};
-use crate::driver::VersionStatus;
 use crate::engine::Command;
 use crate::telemetry::Alert;
+use crate::version::VersionStatus;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct ProjectStatus {

@@ -4,13 +4,17 @@
 
 use std::collections::BTreeMap;
 use std::fmt::{Display, Write};
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use strum::VariantArray;
+use tokio::time::Instant;
 
-use crate::driver::{Context, Phase};
-use crate::proxy::REFUSAL_REASONS;
-use crate::telemetry::{Condition, Histogram};
+use crate::config::VersionId;
+use crate::telemetry::{Class, Condition, Histogram, Reason, Tally, Telemetry, Totals};
+use crate::version::{Lineup, Phase, Registry, Version, VersionStatus};
+
+/// The labels of requests that reached no version.
+const UNROUTED: &str = r#"service="",version="""#;
 
 /// The alerts whose subject is a version.
 const VERSION_CONDITIONS: [Condition; 4] =
@@ -22,89 +26,140 @@ struct Exposition {
     family: &'static str,
 }
 
-pub(super) fn render(context: &Context, certificates: &[(String, SystemTime)], buffered_bytes: u64) -> String {
-    let (lineup, telemetry, mut out) = (context.lineup(), &context.telemetry, Exposition::default());
-    let labels = |id: &crate::config::VersionId| format!("service=\"{}\",version=\"{}\"", id.service, id.version);
-    let versions: Vec<_> =
-        lineup.all().map(|pool| (labels(&pool.service.id), pool.status(), pool.totals(), &pool.tally)).collect();
-    let tallies = || {
-        versions
-            .iter()
-            .map(|(id, .., tally)| (&**id, *tally))
-            .chain([("service=\"\",version=\"\"", &telemetry.unrouted)])
-    };
+/// What is known of one version as a scrape begins.
+struct Reading {
+    labels: String,
+    status: VersionStatus,
+    totals: Totals,
+    instance_time: Duration,
+}
 
-    out.family("requests_total", "counter", "Requests, by the class of their status; none if the client left first.");
-    for (id, tally) in tallies() {
-        for (class, count) in tally.by_class() {
-            out.sample(format_args!("{id},code=\"{class}\""), count);
+impl Reading {
+    fn of(version: &Version, lineup: &Lineup) -> Self {
+        let VersionId { service, version: name } = &version.service.id;
+        let status = VersionStatus::of(version, lineup);
+        let figures = version.context.figures.lock();
+        Self {
+            labels: format!("service=\"{service}\",version=\"{name}\""),
+            status,
+            totals: figures.totals.clone(),
+            instance_time: figures.instance_time(Instant::now()),
         }
     }
-    out.family("refusals_total", "counter", "Requests that the proxy answered with an error of its own.");
-    for (id, tally) in tallies() {
-        let counts = tally.refusals();
-        for reason in REFUSAL_REASONS {
-            out.sample(format_args!("{id},reason=\"{reason}\""), counts.get(reason).unwrap_or(&0));
-        }
-    }
-    out.family("request_duration_seconds", "histogram", "From arrival to the end of the app's response.");
-    versions.iter().for_each(|(id, _, totals, _)| out.histogram(id, &totals.latency));
-    out.family("wait_seconds", "histogram", "From arrival to getting a slot.");
-    versions.iter().for_each(|(id, _, totals, _)| out.histogram(id, &totals.wait));
-    out.family("requests_waiting", "gauge", "Requests in a queue.");
-    for (id, status, ..) in &versions {
-        out.sample(id, status.pending + status.instances.iter().map(|instance| instance.queued).sum::<usize>());
-    }
-    out.family("requests_in_flight", "gauge", "Slots in use.");
-    for (id, status, ..) in &versions {
-        out.sample(id, status.instances.iter().map(|instance| instance.in_flight).sum::<u32>());
-    }
-    out.family("instances", "gauge", "Instances, by state.");
-    for (id, status, ..) in &versions {
-        for state in Phase::VARIANTS {
-            let count = status.instances.iter().filter(|instance| instance.state == *state).count();
-            out.sample(format_args!("{id},state=\"{state}\""), count);
-        }
-    }
-    out.family("instance_seconds_total", "counter", "Time that instances have run, frozen ones aside.");
-    versions.iter().for_each(|(id, _, totals, _)| out.sample(id, totals.instance_time.as_secs_f64()));
-    out.family("cold_start_seconds", "histogram", "Instances' starts, by phase.");
-    for (id, _, totals, _) in &versions {
-        for (phase, times) in [("spawn", &totals.spawn), ("boot", &totals.boot), ("prepare", &totals.prepare)] {
-            out.histogram(&format!("{id},phase=\"{phase}\""), times);
-        }
-    }
-    out.family("start_duration_seconds", "histogram", "Instances' starts, whole.");
-    versions.iter().for_each(|(id, _, totals, _)| out.histogram(id, &totals.start));
-    out.family("decisions_total", "counter", "Changes in the count of instances.");
-    for (id, _, totals, _) in &versions {
-        for (direction, decisions) in [("out", totals.scaled_out), ("in", totals.scaled_in)] {
-            out.sample(format_args!("{id},direction=\"{direction}\",result=\"done\""), decisions.done);
-            out.sample(format_args!("{id},direction=\"{direction}\",result=\"failed\""), decisions.failed);
-        }
-    }
+}
+
+pub(super) fn render(registry: &Registry, certificates: &[(String, SystemTime)], buffered_bytes: u64) -> String {
+    let lineup = registry.lineup();
+    let telemetry = &registry.project.telemetry;
+    let versions: Vec<_> = lineup.all().map(|version| Reading::of(version, &lineup)).collect();
+    let unrouted = telemetry.unrouted.lock().clone();
+
+    let mut out = Exposition::default();
+    write_requests(&mut out, &versions, &unrouted);
+    write_instances(&mut out, &versions);
     out.family("certificate_expiry_timestamp_seconds", "gauge", "When a certificate from a file or from ACME expires.");
     for (name, end) in certificates.iter().cloned().collect::<BTreeMap<_, _>>() {
-        out.sample(
-            format_args!("name=\"{}\"", escaped(&name)),
-            end.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs(),
-        );
+        let seconds = end.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
+        out.sample(format_args!("name=\"{}\"", escaped(&name)), seconds);
     }
-    out.family("alerts", "gauge", "1 while an alert is firing.");
-    let mut alerts = BTreeMap::new();
-    for pool in lineup.all() {
-        alerts.extend(VERSION_CONDITIONS.map(|condition| ((condition, pool.service.id.to_string()), 0)));
-    }
-    alerts.extend(certificates.iter().map(|(name, _)| ((Condition::Certificate, name.clone()), 0)));
-    alerts.extend(telemetry.alerts.active().into_iter().map(|alert| ((alert.condition, alert.subject), 1)));
-    for ((condition, subject), value) in alerts {
-        out.sample(format_args!("condition=\"{condition}\",subject=\"{}\"", escaped(&subject)), value);
-    }
+    write_alerts(&mut out, &versions, certificates, telemetry);
     out.family("log_lines_dropped_total", "counter", "Lines that could not be written in time, or at all.");
-    telemetry.dropped_lines().iter().for_each(|(log, count)| out.sample(format_args!("log=\"{log}\""), count));
+    for (log, count) in telemetry.dropped_lines() {
+        out.sample(format_args!("log=\"{log}\""), count);
+    }
     out.family("buffered_bytes", "gauge", "Bodies that the proxy holds, in memory and on disk.");
     let _ = writeln!(out.text, "idlewake_buffered_bytes {buffered_bytes}");
     out.text
+}
+
+fn write_requests(out: &mut Exposition, versions: &[Reading], unrouted: &Tally) {
+    let mut tallies: Vec<_> = versions.iter().map(|version| (&*version.labels, &version.totals.tally)).collect();
+    tallies.push((UNROUTED, unrouted));
+
+    let help = "Requests, by the class of their status; none if they had none, broken if the response was cut.";
+    out.family("requests_total", "counter", help);
+    for (labels, tally) in &tallies {
+        for &class in Class::VARIANTS {
+            out.sample(format_args!("{labels},code=\"{class}\""), tally.of_class(class));
+        }
+    }
+    out.family("refusals_total", "counter", "Requests that got an error of the proxy's own, or were cut, by reason.");
+    for (labels, tally) in &tallies {
+        for &reason in Reason::VARIANTS {
+            out.sample(format_args!("{labels},reason=\"{}\"", <&str>::from(reason)), tally.with_reason(reason));
+        }
+    }
+    out.family("request_duration_seconds", "histogram", "From arrival to the end of the app's response.");
+    for Reading { labels, totals, .. } in versions {
+        out.histogram(labels, &totals.latency);
+    }
+    out.family("wait_seconds", "histogram", "From arrival to getting a slot.");
+    for Reading { labels, totals, .. } in versions {
+        out.histogram(labels, &totals.wait);
+    }
+    out.family("requests_waiting", "gauge", "Requests in a queue.");
+    for Reading { labels, status, .. } in versions {
+        out.sample(labels, status.pending + status.instances.iter().map(|instance| instance.queued).sum::<usize>());
+    }
+    out.family("requests_in_flight", "gauge", "Slots in use.");
+    for Reading { labels, status, .. } in versions {
+        out.sample(labels, status.instances.iter().map(|instance| instance.in_flight).sum::<u32>());
+    }
+}
+
+fn write_instances(out: &mut Exposition, versions: &[Reading]) {
+    out.family("instances", "gauge", "Instances, by state.");
+    for Reading { labels, status, .. } in versions {
+        for state in Phase::VARIANTS {
+            let count = status.instances.iter().filter(|instance| instance.state == *state).count();
+            out.sample(format_args!("{labels},state=\"{state}\""), count);
+        }
+    }
+    out.family("instance_seconds_total", "counter", "Time that instances have run, frozen ones aside.");
+    for Reading { labels, instance_time, .. } in versions {
+        out.sample(labels, instance_time.as_secs_f64());
+    }
+    out.family("cold_start_seconds", "histogram", "Instances' starts, by phase.");
+    for Reading { labels, totals, .. } in versions {
+        for (phase, times) in [("spawn", &totals.spawn), ("boot", &totals.boot), ("prepare", &totals.prepare)] {
+            out.histogram(&format!("{labels},phase=\"{phase}\""), times);
+        }
+    }
+    out.family("start_duration_seconds", "histogram", "Instances' starts, whole.");
+    for Reading { labels, totals, .. } in versions {
+        out.histogram(labels, &totals.start);
+    }
+    out.family("decisions_total", "counter", "Changes in the count of instances.");
+    for Reading { labels, totals, .. } in versions {
+        for (direction, decisions) in [("out", totals.scaled_out), ("in", totals.scaled_in)] {
+            out.sample(format_args!("{labels},direction=\"{direction}\",result=\"done\""), decisions.done);
+            out.sample(format_args!("{labels},direction=\"{direction}\",result=\"failed\""), decisions.failed);
+        }
+    }
+}
+
+fn write_alerts(
+    out: &mut Exposition,
+    versions: &[Reading],
+    certificates: &[(String, SystemTime)],
+    telemetry: &Telemetry,
+) {
+    let mut alerts = BTreeMap::new();
+    for version in versions {
+        for condition in VERSION_CONDITIONS {
+            alerts.insert((condition, version.status.id.to_string()), 0);
+        }
+    }
+    for (name, _) in certificates {
+        alerts.insert((Condition::Certificate, name.clone()), 0);
+    }
+    for alert in telemetry.alerts.active() {
+        alerts.insert((alert.condition, alert.subject), 1);
+    }
+    out.family("alerts", "gauge", "1 while an alert is firing.");
+    for ((condition, subject), value) in alerts {
+        out.sample(format_args!("condition=\"{condition}\",subject=\"{}\"", escaped(&subject)), value);
+    }
 }
 
 fn escaped(text: &str) -> String {

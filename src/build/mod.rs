@@ -17,10 +17,11 @@ pub use recipe::Recipe;
 use crate::config::duration::show;
 use crate::config::{Build, Listen, Service, VersionId};
 use crate::data::{self, Builds, Period};
-use crate::driver::{Context, Pool, Program, Unavailable};
 use crate::files;
 use crate::launcher::{Ending, Launch, Launcher, News, Streams};
+use crate::supervisor::Program;
 use crate::telemetry::{InstanceLog, Kind};
+use crate::version::{Registry, Unavailable, Version};
 
 const TIME_LIMIT: Duration = Duration::from_secs(30 * 60);
 /// Compilers and installers use every core themselves.
@@ -56,15 +57,15 @@ const TOOL_VARIABLES: &[&str] = &[
 ];
 
 pub struct Builder {
-    context: Arc<Context>,
+    registry: Arc<Registry>,
     launcher: Arc<dyn Launcher>,
     state_folder: PathBuf,
     turns: Semaphore,
 }
 
 impl Builder {
-    pub fn new(context: Arc<Context>, launcher: Arc<dyn Launcher>, state_folder: PathBuf) -> Arc<Self> {
-        Arc::new(Self { context, launcher, state_folder, turns: Semaphore::new(AT_ONCE) })
+    pub fn new(registry: Arc<Registry>, launcher: Arc<dyn Launcher>, state_folder: PathBuf) -> Arc<Self> {
+        Arc::new(Self { registry, launcher, state_folder, turns: Semaphore::new(AT_ONCE) })
     }
 
     /// Holds all of a version's builds.
@@ -72,48 +73,49 @@ impl Builder {
         Builds::of(&self.state_folder, id).folder
     }
 
-    /// Gives the pool its program: now, or when the build is done. Closing the pool ends the build.
-    pub fn provide(self: &Arc<Self>, pool: &Arc<Pool>) {
-        match Recipe::plan(&pool.service, &self.folder_of(&pool.service.id)) {
+    /// Gives the version its program: now, or when the build is done. Closing the version ends the build.
+    pub fn provide(self: &Arc<Self>, version: &Arc<Version>) {
+        match Recipe::plan(&version.service, &self.folder_of(&version.service.id)) {
             Ok(outline) if outline.script.is_some() => {
-                let (builder, pool) = (self.clone(), pool.clone());
+                let (builder, version) = (self.clone(), version.clone());
                 tokio::spawn(async move {
                     tokio::select! {
-                        built = builder.build(&pool, outline) => pool.open(built),
-                        _ = pool.built() => {}
+                        built = builder.build(&version, outline) => version.open(built),
+                        _ = version.build.wait() => {}
                     }
                 });
             }
-            planned => pool.open(planned.map(|recipe| recipe.program)),
+            planned => version.open(planned.map(|recipe| recipe.program)),
         }
     }
 
     /// A build has a folder named after its inputs, if they are known, so that a running app's is not built over.
-    async fn build(&self, pool: &Arc<Pool>, outline: Recipe) -> Result<Program, Unavailable> {
+    async fn build(&self, version: &Arc<Version>, outline: Recipe) -> Result<Program, Unavailable> {
         // Taken before the build, so that a file edited during it is not counted as built.
-        let (built, state_folder) = (pool.clone(), self.state_folder.clone());
-        let stamp = move || stamp::of(&built.service, &outline, &state_folder, built.deployed.is_some());
+        let (built, state_folder) = (version.clone(), self.state_folder.clone());
+        let stamp = move || stamp::of(&built.service, &outline, &state_folder, built.deployed().is_some());
         let stamp = tokio::task::spawn_blocking(stamp).await.unwrap_or_default();
-        let folder = self.folder_of(&pool.service.id).join(stamp.as_deref().unwrap_or("latest"));
-        let recipe = Recipe::plan(&pool.service, &folder)?;
+        let folder = self.folder_of(&version.service.id).join(stamp.as_deref().unwrap_or("latest"));
+        let recipe = Recipe::plan(&version.service, &folder)?;
         let done = folder.join(Builds::DONE);
         if stamp.is_none() || !done.exists() || recipe.product.as_ref().is_some_and(|product| !product.exists()) {
-            let log = Arc::new(InstanceLog::new(self.context.telemetry.clone(), pool.service.id.clone(), None));
+            let log =
+                Arc::new(InstanceLog::new(self.registry.project.telemetry.clone(), version.service.id.clone(), None));
             let made = async {
                 let _turn = self.turns.acquire().await?;
-                let writes_beside_code = recipe.product.is_some() || pool.service.source.build != Build::ByRuntime;
-                let builds = Builds::of(&self.state_folder, &pool.service.id);
+                let writes_beside_code = recipe.product.is_some() || version.service.source.build != Build::ByRuntime;
+                let builds = Builds::of(&self.state_folder, &version.service.id);
                 // Before the sweep, which removes the folders that may be all the record there is.
                 builds.save_history(&builds.history()).context("cannot note the build")?;
-                self.sweep(pool, stamp.is_none().then_some(&folder), writes_beside_code).await;
+                self.sweep(version, stamp.is_none().then_some(&folder), writes_beside_code).await;
                 folder.parent().map_or(Ok(()), files::make_folder).context("cannot make the build folder")?;
                 let began = Instant::now();
                 log.event(Kind::Build, "building");
-                let was_alone = self.is_folder_quiet(&pool.service);
+                let was_alone = self.is_folder_quiet(&version.service);
                 let from = tokio::task::spawn_blocking(data::dividing_time).await?;
                 let ending =
-                    tokio::time::timeout(TIME_LIMIT, self.run(&pool.service, &recipe, &folder, log.clone())).await;
-                let was_alone = was_alone && self.is_folder_quiet(&pool.service);
+                    tokio::time::timeout(TIME_LIMIT, self.run(&version.service, &recipe, &folder, log.clone())).await;
+                let was_alone = was_alone && self.is_folder_quiet(&version.service);
                 let note = move || {
                     let mut history = builds.history();
                     history.push(data::Build { period: Period { from, to: data::dividing_time() }, was_alone });
@@ -137,20 +139,20 @@ impl Builder {
 
     /// Removes the version's builds, but for those in use and the one to `keep`. Those count as done no longer if
     /// the coming build `outdates` what they left beside the code.
-    async fn sweep(&self, pool: &Pool, keep: Option<&PathBuf>, outdates: bool) {
-        let namesakes = self.context.pools().into_iter().filter(|other| other.service.id == pool.service.id);
-        let in_use = namesakes.filter_map(|other| other.program()?.as_ref().ok()?.build_folder.clone());
+    async fn sweep(&self, version: &Version, keep: Option<&PathBuf>, outdates: bool) {
+        let namesakes = self.registry.versions().into_iter().filter(|other| other.service.id == version.service.id);
+        let in_use = namesakes.filter_map(|other| other.build.program()?.as_ref().ok()?.build_folder.clone());
         let kept: Vec<_> = in_use.chain(keep.cloned()).collect();
-        let builds = Builds::of(&self.state_folder, &pool.service.id);
+        let builds = Builds::of(&self.state_folder, &version.service.id);
         // What cannot be removed now is tried again with the next build.
         let _ = tokio::task::spawn_blocking(move || builds.sweep(&kept, outdates)).await;
     }
 
     /// Whether no app runs in the service's folder.
     fn is_folder_quiet(&self, service: &Service) -> bool {
-        let pools = self.context.pools();
-        let mut there = pools.iter().filter(|pool| pool.service.folder == service.folder);
-        there.all(|pool| pool.status().instances.is_empty())
+        let versions = self.registry.versions();
+        let mut there = versions.iter().filter(|version| version.service.folder == service.folder);
+        there.all(|version| version.pool.load().instances == 0)
     }
 
     /// As an instance that listens on nothing: it has the app's user, and nothing of it outlives us.

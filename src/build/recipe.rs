@@ -6,7 +6,8 @@ use serde::de::DeserializeOwned;
 
 use super::runtimes;
 use crate::config::{Build, Nomad, Service, read_text};
-use crate::driver::{Program, Unavailable};
+use crate::supervisor::Program;
+use crate::version::Unavailable;
 
 #[derive(Clone, Default)]
 pub struct Recipe {

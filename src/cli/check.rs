@@ -8,7 +8,7 @@ use serde::Serialize;
 
 use crate::build::Recipe;
 use crate::config::{Companions, Problem, Problems, Project, ScalingKind, Service, VersionId};
-use crate::driver::Unavailable;
+use crate::version::Unavailable;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -12,8 +12,8 @@ use idlewake_loadgen::report::terminal;
 use super::measure::{RequestArgs, ServiceControl, VerdictArgs, interrupt};
 use super::values::positive_duration;
 use crate::admin::{AdminClient, Selector};
-use crate::driver::VersionStatus;
 use crate::proxy::reachable;
+use crate::version::VersionStatus;
 
 #[derive(clap::Args)]
 pub struct Args {

@@ -12,7 +12,6 @@ use crate::admin::AdminClient;
 use crate::build::Recipe;
 use crate::config::duration::show;
 use crate::config::{Project, Service};
-use crate::driver::Unavailable;
 use crate::launcher::local::{LocalLauncher, Settings};
 use crate::launcher::{Launch, Launcher, News, Streams};
 use crate::proxy::{self, ListenAddress, Listeners};
@@ -20,6 +19,7 @@ use crate::server::refuse_root;
 use crate::store::StateFolder;
 use crate::tls::{self, LocalCa};
 use crate::upstream::Address;
+use crate::version::Unavailable;
 
 const ENOUGH_DESCRIPTORS: u64 = 16_384;
 const ENOUGH_BACKLOG: u64 = 1024;

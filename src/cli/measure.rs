@@ -12,8 +12,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use super::values::threshold;
 use crate::admin::{AdminClient, Selector};
-use crate::driver::{Phase, VersionState};
 use crate::engine::Command;
+use crate::version::{Phase, VersionState};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
 /// A refill begins well within this, unless the memory budget forbids it.

@@ -11,9 +11,9 @@ use super::values::{local_time, positive_duration};
 use crate::admin::{AdminClient, Change, JournalName, JournalQuery, Selector};
 use crate::config::{Name, Project, VersionId};
 use crate::deploy::{Deployment, TrafficChange};
-use crate::driver::VersionStatus;
 use crate::routing::SplitBy;
 use crate::telemetry::Kind;
+use crate::version::VersionStatus;
 
 #[derive(clap::Args)]
 pub struct DeployArgs {

@@ -8,8 +8,8 @@ use terminal_size::{Height, Width};
 
 use crate::admin::{AdminClient, ProjectStatus, Selector};
 use crate::config::duration::show;
-use crate::driver::{InstanceStatus, VersionState, VersionStatus};
 use crate::telemetry::Alert;
+use crate::version::{InstanceStatus, VersionState, VersionStatus};
 
 const REFRESH: Duration = Duration::from_secs(1);
 

@@ -13,11 +13,11 @@ use tokio::time::{Instant, sleep};
 use super::times;
 use crate::config::duration::show;
 use crate::config::{CronJob, Login};
-use crate::driver::{Context, OwnRequest, Pool, RequestError};
-use crate::engine::Refusal;
+use crate::delivery::{Delivery, Destination, OwnRequest};
 use crate::routing;
 use crate::store::Table;
 use crate::telemetry::Kind;
+use crate::version::{Registry, Version};
 
 /// Timers stand still while a machine is suspended, and know nothing of the clock being set.
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
@@ -35,7 +35,7 @@ pub(super) struct Job {
     pub running: Arc<tokio::sync::Mutex<()>>,
     /// It is no longer in the files. A run under way goes on.
     pub removed: Notify,
-    pub context: Arc<Context>,
+    pub registry: Arc<Registry>,
 }
 
 /// What outlasts a restart.
@@ -100,16 +100,16 @@ impl Job {
     /// The caller holds `running`.
     pub async fn run_once(&self) -> Run {
         let (began, clock, url) = (Timestamp::now(), Instant::now(), &self.settings.url);
-        let (pool, answer) = self.send().await;
+        let (version, answer) = self.send().await;
         let succeeded = answer.as_ref().is_ok_and(http::StatusCode::is_success);
         let run = Run {
             began,
             succeeded,
             result: answer.map_or_else(|error| format!("{error:#}"), |status| status.to_string()),
         };
-        if let Some(pool) = pool {
+        if let Some(version) = version {
             let verb = if succeeded { "ran" } else { "failed" };
-            pool.note(
+            version.note(
                 Kind::Cron,
                 &format!("cron job {} {verb} after {}: {}", url.path(), show(clock.elapsed()), run.result),
             );
@@ -118,39 +118,43 @@ impl Job {
         run
     }
 
-    /// To the version that it names, or else to the one with the most traffic.
-    async fn send(&self) -> (Option<Arc<Pool>>, anyhow::Result<http::StatusCode>) {
+    /// Returns the version that had the request, with its answer.
+    async fn send(&self) -> (Option<Arc<Version>>, anyhow::Result<http::StatusCode>) {
         let url = &self.settings.url;
-        loop {
-            let lineup = self.context.lineup();
-            let Some(target) = super::target_of(&self.settings, &lineup.project, &lineup.router) else {
-                return (None, Err(anyhow::anyhow!("its target is not in this project")));
-            };
-            let pool = lineup.pools[target.service][target.version.unwrap_or(0)].clone();
-            if routing::login_for(&pool.service, url.path()) == Login::Required {
-                let cause =
-                    anyhow::anyhow!("its path has `login: required`, which cron does not pass; use `login: admin`");
-                return (Some(pool), Err(cause));
-            }
-            let purpose = &format!("cron job {}", url.path());
-            let request = OwnRequest {
-                purpose,
-                host: None,
-                path: url,
-                headers: HEADERS,
-                names_version: target.version.is_some(),
-            };
-            match pool.send(request).await {
-                Err(RequestError::Refused(Refusal::Moved)) if !Arc::ptr_eq(&lineup, &self.context.lineup()) => {}
-                answer => return (Some(pool), answer.map_err(Into::into)),
-            }
+        let Some(destination) = self.destination() else {
+            return (None, Err(anyhow::anyhow!("its target is not in this project")));
+        };
+        if routing::login_for(&destination.version.service, url.path()) == Login::Required {
+            let cause = anyhow::anyhow!("its path has `login: required`, which cron does not pass; use `login: admin`");
+            return (Some(destination.version), Err(cause));
         }
+        let request = OwnRequest {
+            purpose: &format!("cron job {}", url.path()),
+            host: None,
+            path: url,
+            headers: HEADERS,
+            reroute: Some(&|| self.destination()),
+        };
+        let mut delivery = Delivery::to(destination);
+        let answer = request.send(&mut delivery).await;
+        (Some(delivery.version().clone()), answer.map_err(Into::into))
+    }
+
+    /// A job goes to the version that it names, or else to the one with the most traffic.
+    fn destination(&self) -> Option<Destination> {
+        let lineup = self.registry.lineup();
+        let target = super::target_of(&self.settings, &lineup.project, &lineup.router)?;
+        Some(Destination {
+            version: lineup.versions[target.service][target.version.unwrap_or(0)].clone(),
+            instance_number: None,
+            names_version: target.version.is_some(),
+        })
     }
 
     async fn remember(&self, change: impl FnOnce(&mut Memory)) {
         change(&mut self.memory.lock());
         let memory = self.memory.lock().clone();
-        if let Err(error) = self.context.database.put(Table::CronJobs, self.key.clone(), Some(&memory)).await {
+        if let Err(error) = self.registry.project.database.put(Table::CronJobs, self.key.clone(), Some(&memory)).await {
             tracing::warn!("cannot store when cron job {} is due: {error:#}", self.settings.url.path());
         }
     }

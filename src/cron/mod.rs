@@ -14,13 +14,13 @@ use tokio::sync::Notify;
 pub use job::{Memory, Run};
 
 use crate::config::{CronJob, Name, Problem, Problems, Project};
-use crate::driver::Context;
 use crate::routing::{Client, Router, Target};
 use crate::store::Table;
+use crate::version::Registry;
 use job::Job;
 
 pub struct Cron {
-    context: Arc<Context>,
+    registry: Arc<Registry>,
     /// Otherwise jobs run only on command.
     keeps_schedules: bool,
     jobs: Mutex<Vec<Arc<Job>>>,
@@ -51,13 +51,13 @@ pub enum RunError {
 }
 
 impl Cron {
-    pub fn new(context: Arc<Context>, keeps_schedules: bool) -> Self {
-        Self { context, keeps_schedules, jobs: Mutex::default(), is_closing: Arc::default() }
+    pub fn new(registry: Arc<Registry>, keeps_schedules: bool) -> Self {
+        Self { registry, keeps_schedules, jobs: Mutex::default(), is_closing: Arc::default() }
     }
 
     /// Nothing changes until the result is called. That takes up these jobs in place of the earlier ones.
     pub fn prepare<'a>(&'a self, wanted: &'a [CronJob]) -> anyhow::Result<impl FnOnce() + 'a> {
-        let stored = self.context.database.documents::<Memory>(Table::CronJobs)?;
+        let stored = self.registry.project.database.documents::<Memory>(Table::CronJobs)?;
         Ok(move || self.follow(wanted, stored))
     }
 
@@ -93,7 +93,7 @@ impl Cron {
                 memory,
                 running,
                 removed: Notify::new(),
-                context: self.context.clone(),
+                registry: self.registry.clone(),
             });
             if self.keeps_schedules {
                 tokio::spawn(job.clone().keep_schedule(self.is_closing.clone()));
@@ -103,7 +103,7 @@ impl Cron {
         earlier.values().for_each(|job| job.removed.notify_one());
         // Serving one file of a project reads no jobs, and must not forget them.
         for key in stored.into_keys().filter(|_| !wanted.is_empty()) {
-            let database = self.context.database.clone();
+            let database = self.registry.project.database.clone();
             tokio::spawn(async move { database.put(Table::CronJobs, key, None::<&Memory>).await });
         }
     }
@@ -114,7 +114,7 @@ impl Cron {
     }
 
     pub fn list(&self) -> Vec<JobStatus> {
-        let lineup = self.context.lineup();
+        let lineup = self.registry.lineup();
         let status = |(job, number): (&Arc<Job>, usize)| JobStatus {
             number,
             url: job.settings.url.to_string(),

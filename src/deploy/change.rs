@@ -9,9 +9,9 @@ use tokio::task::JoinSet;
 use super::handover::{Handover, Standard};
 use super::versions::Versions;
 use crate::config::Name;
-use crate::driver::{Pool, Unavailable};
-use crate::engine::Duty;
+use crate::engine::VersionRole;
 use crate::telemetry::Kind;
+use crate::version::{Unavailable, Version};
 
 /// Nothing in it has traffic yet.
 #[derive(Default)]
@@ -27,8 +27,8 @@ pub(super) struct Change {
 #[derive(Clone)]
 pub(super) struct Replacement {
     pub service: Name,
-    pub old: Option<Arc<Pool>>,
-    pub new: Option<Arc<Pool>>,
+    pub old: Option<Arc<Version>>,
+    pub new: Option<Arc<Version>>,
 }
 
 impl Change {
@@ -48,7 +48,7 @@ impl Change {
             for used in ready.extract_if(.., |used| round.iter().any(|caller| caller.uses(used))) {
                 let Some(new) = &used.new else { continue };
                 if self.services[&used.service].split().has(&new.service.id.version) {
-                    drop(new.set_duty(Duty::Traffic));
+                    drop(new.commands.set_role(VersionRole::Traffic));
                 }
                 called.push(&used.service);
             }
@@ -71,7 +71,7 @@ impl Change {
         let mut exclusive = Vec::new();
         for replacement in &self.replacements {
             let Some(new) = &replacement.new else { continue };
-            let gone = new.set_duty(Duty::Closed);
+            let gone = new.commands.set_role(VersionRole::Closed);
             if replacement.is_exclusive() {
                 exclusive.push(gone);
             }
@@ -115,9 +115,9 @@ async fn make_way<'a>(replacements: impl IntoIterator<Item = &'a Replacement>) {
     for replacement in replacements {
         if let Some(old) = &replacement.old
             && replacement.is_exclusive_successor()
-            && old.duty() != Duty::Barred
+            && old.commands.role() != VersionRole::Barred
         {
-            departures.push(old.set_duty(Duty::Paused));
+            departures.push(old.commands.set_role(VersionRole::Paused));
         }
     }
     for gone in departures {
@@ -129,7 +129,7 @@ impl Replacement {
     /// Waits for the successor's build, unless nothing that works would be lost to a failure.
     pub async fn built(&self) -> anyhow::Result<()> {
         let Some((old, new)) = self.working() else { return Ok(()) };
-        match new.built().await {
+        match new.build.wait().await {
             Ok(_) | Err(Unavailable::OnlyStatic) => Ok(()),
             Err(cause) => Err(blame(old, anyhow::anyhow!("{} cannot run: {cause}", new.service.id))),
         }
@@ -139,30 +139,31 @@ impl Replacement {
     pub fn announce(&self, has_deployed_versions: bool) -> String {
         let Some(new) = &self.new else { return format!("`{}` is no longer served from the folder", self.service) };
         let id = &new.service.id;
-        if new.deployed.is_some() {
+        if new.deployed().is_some() {
             new.note(Kind::Release, "has the service's new gates and secrets");
             return format!("{id} has the service's new gates and secrets");
         }
         let verb = if self.old.is_some() { "is replaced" } else { "is added" };
         new.note(Kind::Release, &format!("{verb}, as its files now say"));
-        if has_deployed_versions && self.old.as_ref().is_some_and(|old| old.traffic() == 0.0) {
+        if has_deployed_versions && self.old.as_ref().is_some_and(|old| old.commands.role() != VersionRole::Traffic) {
             return format!("{id} {verb}, but has no traffic; `idlewake deploy` releases its code and other settings");
         }
         format!("{id} {verb}")
     }
 
     /// The old pool and the new, if the old one can serve.
-    fn working(&self) -> Option<(&Arc<Pool>, &Arc<Pool>)> {
-        let old = self.old.as_ref().filter(|old| old.program().is_some() && old.obstacle().is_none())?;
+    fn working(&self) -> Option<(&Arc<Version>, &Arc<Version>)> {
+        let old = self.old.as_ref().filter(|old| old.build.program().is_some() && old.build.obstacle().is_none())?;
         Some((old, self.new.as_ref()?))
     }
 
     fn can_be_tried(&self) -> bool {
-        self.working().is_some_and(|(old, _)| old.duty() == Duty::Traffic && !old.overrides().is_stopped)
+        self.working()
+            .is_some_and(|(old, _)| old.commands.role() == VersionRole::Traffic && !old.commands.overrides().is_stopped)
     }
 
     fn is_running(&self) -> bool {
-        self.old.as_ref().is_some_and(|old| !old.status().instances.is_empty())
+        self.old.as_ref().is_some_and(|old| old.pool.load().instances > 0)
     }
 
     fn is_exclusive(&self) -> bool {
@@ -190,7 +191,7 @@ impl Replacement {
 }
 
 /// Keeps the cause, to show to a developer in the browser.
-fn blame(old: &Pool, error: anyhow::Error) -> anyhow::Error {
+fn blame(old: &Version, error: anyhow::Error) -> anyhow::Error {
     *old.failed_change.lock() = Some(format!("{error:#}"));
     error.context(format!("`{}` is left as it was", old.service.id.service))
 }

@@ -3,11 +3,11 @@
 use std::path::PathBuf;
 
 use super::record::Record;
-use super::versions::{Version, Versions};
+use super::versions::{Listed, Versions};
 use crate::config::Name;
 use crate::data::{Copied, Places, VersionFolder};
 
-pub(super) fn folder_of(places: &Places, record: &Record, version: &Version) -> VersionFolder {
+pub(super) fn folder_of(places: &Places, record: &Record, version: &Listed) -> VersionFolder {
     let service = version.pool.service.clone();
     let Some(deployed) = record.versions.iter().find(|deployed| deployed.name == *version.name()) else {
         return VersionFolder { root: service.folder.clone(), folder: service.folder.clone(), copied: None, service };

@@ -8,8 +8,10 @@ use http::uri::PathAndQuery;
 use jiff::Timestamp;
 
 use crate::config::duration::show;
-use crate::driver::{OperationError, OwnRequest, Phase, Pool, Unavailable, quoted_output};
-use crate::engine::Duty;
+use crate::delivery::{Delivery, Destination, OwnRequest};
+use crate::engine::VersionRole;
+use crate::supervisor::quoted_output;
+use crate::version::{OperationError, Unavailable, Version};
 
 /// How long an app that answers no requests must stay up.
 const SILENT_TRIAL: Duration = Duration::from_secs(1);
@@ -26,11 +28,11 @@ pub(super) enum Standard {
 
 pub(super) struct Handover {
     /// Those whose load is to be carried.
-    pub serving: Vec<Arc<Pool>>,
+    pub serving: Vec<Arc<Version>>,
     /// Those of them that will have no traffic.
-    pub leaving: Vec<Arc<Pool>>,
+    pub leaving: Vec<Arc<Version>>,
     /// Each with the share that it is about to have.
-    pub coming: Vec<(Arc<Pool>, f64)>,
+    pub coming: Vec<(Arc<Version>, f64)>,
     pub standard: Standard,
 }
 
@@ -53,8 +55,8 @@ impl Handover {
     }
 
     /// The coming versions that have no traffic yet.
-    fn fresh(&self) -> Vec<&Arc<Pool>> {
-        self.coming.iter().map(|(pool, _)| pool).filter(|pool| pool.duty() != Duty::Traffic).collect()
+    fn fresh(&self) -> Vec<&Arc<Version>> {
+        self.coming.iter().map(|(pool, _)| pool).filter(|pool| pool.commands.role() != VersionRole::Traffic).collect()
     }
 
     /// As [`Self::run`], for a caller that has asked [`Self::ends_leaving_first`] itself.
@@ -67,14 +69,14 @@ impl Handover {
         let counts: Vec<_> = self.coming.iter().map(|(pool, share)| self.instances_for(pool, *share)).collect();
         let fresh = self.fresh();
         let involved = || fresh.iter().copied().chain(&self.leaving);
-        let duties: Vec<_> = involved().map(|pool| (pool, pool.duty())).collect();
+        let duties: Vec<_> = involved().map(|pool| (pool, pool.commands.role())).collect();
 
         let attempt = async {
             if makes_way {
-                send_away(&self.leaving, Duty::Paused).await;
+                send_away(&self.leaving, VersionRole::Paused).await;
             }
             prepare.await?;
-            fresh.iter().for_each(|pool| drop(pool.set_duty(Duty::Addressed)));
+            fresh.iter().for_each(|pool| drop(pool.commands.set_role(VersionRole::Addressed)));
             for ((pool, _), count) in self.coming.iter().zip(counts) {
                 trial(pool, count, self.standard)
                     .await
@@ -84,29 +86,31 @@ impl Handover {
         };
         let result = attempt.await;
         if result.is_err() {
-            let gone = send_away(fresh.iter().copied(), Duty::Barred);
+            let gone = send_away(fresh.iter().copied(), VersionRole::Barred);
             if makes_way {
                 gone.await;
             }
-            duties.into_iter().for_each(|(pool, duty)| drop(pool.set_duty(duty)));
+            duties.into_iter().for_each(|(pool, duty)| drop(pool.commands.set_role(duty)));
         }
         result
     }
 
-    fn instances_for(&self, pool: &Pool, share: f64) -> u32 {
+    fn instances_for(&self, pool: &Version, share: f64) -> u32 {
         let (mut instances, mut requests) = (0, 0);
-        for status in self.serving.iter().map(|pool| pool.status()) {
-            instances += status.instances.iter().filter(|instance| instance.state == Phase::Serving).count();
-            requests +=
-                status.pending + status.instances.iter().map(|instance| instance.in_flight as usize).sum::<usize>();
+        for load in self.serving.iter().map(|version| version.pool.load()) {
+            instances += load.serving;
+            requests += load.waiting + load.in_flight;
         }
         let needed = (instances as f64).max(requests as f64 / f64::from(pool.service.slots));
         ((needed * share).ceil() as u32).max(1)
     }
 }
 
-fn send_away<'a, P: IntoIterator<Item = &'a Arc<Pool>>>(pools: P, duty: Duty) -> impl Future<Output = ()> + use<P> {
-    let departures: Vec<_> = pools.into_iter().map(|pool| pool.set_duty(duty)).collect();
+fn send_away<'a, P: IntoIterator<Item = &'a Arc<Version>>>(
+    pools: P,
+    duty: VersionRole,
+) -> impl Future<Output = ()> + use<P> {
+    let departures: Vec<_> = pools.into_iter().map(|pool| pool.commands.set_role(duty)).collect();
     async {
         for gone in departures {
             gone.await;
@@ -114,15 +118,15 @@ fn send_away<'a, P: IntoIterator<Item = &'a Arc<Pool>>>(pools: P, duty: Duty) ->
     }
 }
 
-async fn trial(pool: &Arc<Pool>, count: u32, standard: Standard) -> anyhow::Result<()> {
-    match pool.built().await {
+async fn trial(pool: &Arc<Version>, count: u32, standard: Standard) -> anyhow::Result<()> {
+    match pool.build.wait().await {
         Err(Unavailable::OnlyStatic) => return Ok(()),
         built => built?,
     };
-    ensure!(!pool.overrides().is_stopped, "it is stopped; use `idlewake start {}` first", pool.service.id);
+    ensure!(!pool.commands.overrides().is_stopped, "it is stopped; use `idlewake start {}` first", pool.service.id);
     let began = Timestamp::now();
-    let serves = || pool.status().instances.iter().any(|instance| instance.state == Phase::Serving);
-    match pool.warm(count).await {
+    let serves = || pool.pool.load().serving > 0;
+    match pool.commands.warm(count).await {
         // Memory may not allow them all, until the old ones have gone.
         Err(OperationError::Undone) if serves() => {}
         Err(OperationError::Undone) => bail!("memory_budget or instance_hours left no room for an instance"),
@@ -136,8 +140,10 @@ async fn trial(pool: &Arc<Pool>, count: u32, standard: Standard) -> anyhow::Resu
     };
     let verdict = match path.filter(|_| service.serves_http() && serves()) {
         Some(path) => {
-            let request = OwnRequest { purpose: &"its trial", host, path, headers: &[], names_version: true };
-            match tokio::time::timeout(service.lifecycle.start_timeout, pool.send(request)).await {
+            let request = OwnRequest { purpose: "its trial", host, path, headers: &[], reroute: None };
+            let mut delivery =
+                Delivery::to(Destination { version: pool.clone(), instance_number: None, names_version: true });
+            match tokio::time::timeout(service.lifecycle.start_timeout, request.send(&mut delivery)).await {
                 Ok(Ok(status)) if status.is_server_error() && standard == Standard::Sound => {
                     Err(anyhow!("it answered GET {path} with {status}"))
                 }

@@ -32,18 +32,19 @@ pub use traffic::TrafficChange;
 use crate::build::Builder;
 use crate::config::{Name, Project, Protection, Service, closest};
 use crate::data::{self, Places};
-use crate::driver::{Context, Equipment, Lineup, Overrides, Pool};
-use crate::engine::Duty;
+use crate::engine::VersionRole;
 use crate::routing::Router;
 use crate::store::{Row, Table};
+use crate::supervisor::VersionSetup;
+use crate::version::{Lineup, Overrides, Registry, Version};
 use record::Record;
 use settings::Settings;
-use versions::{Version, Versions};
+use versions::{Listed, Versions};
 
 /// The rest of the proxy, as a change needs it.
 pub trait Stage: Send + Sync {
     /// Fails if the service could never run here.
-    fn equip(&self, project: &Project, service: &Arc<Service>) -> anyhow::Result<Equipment>;
+    fn equip(&self, project: &Project, service: &Arc<Service>) -> anyhow::Result<VersionSetup>;
     /// Does all that can fail in taking up a project's own settings. Nothing changes until the result is called.
     fn prepare<'a>(&'a self, project: &'a Project) -> anyhow::Result<Box<dyn FnOnce() + Send + 'a>>;
     /// Calls between services go by this, until the next lineup. Clients see nothing of it.
@@ -58,7 +59,7 @@ pub trait Stage: Send + Sync {
 pub type Report = Vec<String>;
 
 pub struct Fleet {
-    context: Arc<Context>,
+    registry: Arc<Registry>,
     builder: Arc<Builder>,
     stage: Arc<dyn Stage>,
     places: Places,
@@ -75,30 +76,30 @@ pub struct Fleet {
 impl Fleet {
     /// Serves the project's services, and the versions that were deployed before. `state_folder` has its links resolved.
     pub fn start(
-        context: Arc<Context>,
+        registry: Arc<Registry>,
         builder: Arc<Builder>,
         stage: Arc<dyn Stage>,
         state_folder: PathBuf,
         source: Option<PathBuf>,
     ) -> anyhow::Result<Arc<Self>> {
-        let project = context.lineup().project.clone();
+        let project = registry.lineup().project.clone();
         stage.prepare(&project)?();
         let fleet = Arc::new(Self {
             places: Places { state: state_folder, project: project.folder.clone() },
-            overrides: context.database.documents(Table::Overrides)?.into(),
+            overrides: registry.project.database.documents(Table::Overrides)?.into(),
             project: project.clone().into(),
             services: Mutex::default(),
             saving_overrides: Default::default(),
             reloading: Default::default(),
-            context,
+            registry,
             builder,
             stage,
             source,
         });
         let mut services = BTreeMap::new();
-        let mut stored = fleet.context.database.documents::<Settings>(Table::Settings)?;
+        let mut stored = fleet.registry.project.database.documents::<Settings>(Table::Settings)?;
         let mut rows = Vec::new();
-        for (name, record) in fleet.context.database.documents::<Record>(Table::Services)? {
+        for (name, record) in fleet.registry.project.database.documents::<Record>(Table::Services)? {
             let settings = stored.remove(&name).unwrap_or_default();
             let name: Name = name.parse()?;
             let versions = fleet.restore(&name, record, settings.clone())?;
@@ -108,7 +109,7 @@ impl Fleet {
             services.insert(name, versions);
         }
         // A full disk must not keep the proxy down, and the next start works the same settings out again.
-        if let Err(error) = fleet.context.database.write_now(&rows) {
+        if let Err(error) = fleet.registry.project.database.write_now(&rows) {
             tracing::warn!("{error:#}");
         }
         folders::sweep(&fleet.places, |service| services.get(service).map(|versions| &versions.record));
@@ -123,7 +124,7 @@ impl Fleet {
         let names: Vec<_> = services.keys().cloned().collect();
         *fleet.services.lock() = services;
         fleet.publish(&names);
-        fleet.context.lineup().all().for_each(|pool| fleet.builder.provide(pool));
+        fleet.registry.lineup().all().for_each(|pool| fleet.builder.provide(pool));
         names.iter().for_each(|name| fleet.see_migration_through(name));
         Ok(fleet)
     }
@@ -133,13 +134,13 @@ impl Fleet {
         &self,
         service: Arc<Service>,
         launcher: Arc<dyn crate::launcher::Launcher>,
-    ) -> anyhow::Result<Arc<Pool>> {
+    ) -> anyhow::Result<Arc<Version>> {
         let name = service.id.service.clone();
-        if let Some(other) = self.context.lineup().versions_of(&name).first() {
+        if let Some(other) = self.registry.lineup().versions_of(&name).first() {
             bail!("`{name}` is already running, in {}; choose another --name", other.service.folder.display());
         }
-        let equipment = Equipment { launcher, ..self.stage.equip(&self.project(), &service)? };
-        let pool = Pool::new(service, None, Overrides::default(), equipment, self.context.clone())?;
+        let equipment = VersionSetup { launcher, ..self.stage.equip(&self.project(), &service)? };
+        let pool = self.registry.add(service, None, Overrides::default(), equipment)?;
         let mut versions = Versions::default();
         versions.settings.set_protection(Protection::of(&pool.service), None);
         versions.set_folder(Some(pool.clone()));
@@ -149,10 +150,10 @@ impl Fleet {
         Ok(pool)
     }
 
-    pub fn dismiss(&self, pool: &Arc<Pool>) {
+    pub fn dismiss(&self, pool: &Arc<Version>) {
         self.services.lock().remove(&pool.service.id.service);
         self.publish(&[]);
-        drop(pool.set_duty(Duty::Closed));
+        drop(pool.commands.set_role(VersionRole::Closed));
     }
 
     fn project(&self) -> Arc<Project> {
@@ -183,9 +184,9 @@ impl Fleet {
         service: Arc<Service>,
         deployed: Option<jiff::Timestamp>,
         overrides: Overrides,
-    ) -> anyhow::Result<Arc<Pool>> {
+    ) -> anyhow::Result<Arc<Version>> {
         let equipment = self.stage.equip(&self.project(), &service)?;
-        Pool::new(service, deployed, overrides, equipment, self.context.clone())
+        self.registry.add(service, deployed, overrides, equipment)
     }
 
     /// A version whose copy is gone or unreadable is kept as one that cannot run, so that the rest are served.
@@ -210,7 +211,7 @@ impl Fleet {
                 let stand_in = Service::unreadable(id.clone(), &root.join(&deployed.file), format!("{error:#}"))?;
                 open(settings.protection_of(&id.version).apply_to(&stand_in))
             })?;
-            all.push(Version { pool, sealed: Some(deployed.sealed) });
+            all.push(Listed { pool, sealed: Some(deployed.sealed) });
         }
         for note in settings.notes(name) {
             tracing::info!("{note}");
@@ -225,7 +226,7 @@ impl Fleet {
             versions.settings.origin = None;
         }
         let record = Row::new(Table::Services, name.to_string(), Some(&versions.record))?;
-        self.context.database.write(vec![record, versions.settings_row(name)?]).await?;
+        self.registry.project.database.write(vec![record, versions.settings_row(name)?]).await?;
         self.services.lock().insert(name.clone(), versions);
         self.publish(std::slice::from_ref(name));
         Ok(())
@@ -233,10 +234,8 @@ impl Fleet {
 
     /// After a change that has failed.
     fn close_unused_ports(&self) {
-        let mut pools = self.context.pools();
-        pools.retain(|pool| {
-            pool.duty() != Duty::Closed || pool.status().instances.iter().any(|instance| instance.in_flight > 0)
-        });
+        let mut pools = self.registry.versions();
+        pools.retain(|pool| pool.commands.role() != VersionRole::Closed || pool.pool.load().in_flight > 0);
         self.stage.keep_ports(&pools.iter().flat_map(|pool| pool.service.uses.clone()).collect());
     }
 
@@ -245,14 +244,14 @@ impl Fleet {
         let (project, services) = (self.project(), self.services.lock());
         let changed = changed.iter().filter_map(|name| services.get(name));
         let (gaining, others): (Vec<_>, Vec<_>) =
-            changed.flat_map(Versions::duties).partition(|(_, duty)| *duty == Duty::Traffic);
+            changed.flat_map(Versions::duties).partition(|(_, duty)| *duty == VersionRole::Traffic);
 
         let lineup = Arc::new(lineup_of(&project, &services));
 
-        gaining.iter().for_each(|(pool, duty)| drop(pool.set_duty(*duty)));
-        self.context.set_lineup(lineup.clone());
+        gaining.iter().for_each(|(pool, duty)| drop(pool.commands.set_role(*duty)));
+        self.registry.set_lineup(lineup.clone());
         self.stage.publish(&lineup);
-        others.iter().for_each(|(pool, duty)| drop(pool.set_duty(*duty)));
+        others.iter().for_each(|(pool, duty)| drop(pool.commands.set_role(*duty)));
     }
 }
 
@@ -263,7 +262,7 @@ fn lineup_of(project: &Arc<Project>, services: &BTreeMap<Name, Versions>) -> Lin
     let mut ordered: Vec<_> = services.iter().collect();
     ordered.sort_by_key(|(name, _)| place.get(name).copied().unwrap_or(usize::MAX));
     let (offers, pools) = ordered.into_iter().filter_map(|(_, versions)| versions.offer()).unzip();
-    Lineup { router: Router::new(project, offers).into(), project: project.clone(), pools }
+    Lineup { router: Router::new(project, offers).into(), project: project.clone(), versions: pools }
 }
 
 /// Off the control thread, where starts and deadlines would wait for it.

@@ -12,14 +12,14 @@ use super::record::Deployed;
 use super::source::Source;
 use super::switch::Switch;
 use super::traffic::{COLLISION, planned};
-use super::versions::{Version, Versions, would_collide};
+use super::versions::{Listed, Versions, would_collide};
 use super::{Fleet, Report, on_disk};
 use crate::config::{Name, Service, VersionId};
 use crate::data::{self, Changes, Homes, Original};
-use crate::driver::{Overrides, Pool, Unavailable};
-use crate::engine::Duty;
+use crate::engine::VersionRole;
 use crate::routing::Shares;
 use crate::telemetry::Kind;
+use crate::version::{Overrides, Unavailable, Version};
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -55,7 +55,7 @@ struct Release {
 /// What a deploy has made so far, beside its copy and its build.
 #[derive(Default)]
 struct Made {
-    pool: Option<Arc<Pool>>,
+    pool: Option<Arc<Version>>,
     homes: Changes,
 }
 
@@ -100,7 +100,7 @@ impl Fleet {
     async fn clear_failed_deploy(&self, id: &VersionId, made: Made, had_data_folder: bool) {
         if let Some(pool) = made.pool {
             pool.note(Kind::Release, "the deploy failed, and nothing has changed");
-            pool.set_duty(Duty::Closed).await;
+            pool.commands.set_role(VersionRole::Closed).await;
         }
         self.close_unused_ports();
         self.undo(&id.service, made.homes).await;
@@ -118,7 +118,7 @@ impl Fleet {
 
     fn vet(&self, service: &Arc<Service>, versions: &Versions, runs_beside: bool) -> anyhow::Result<()> {
         self.stage.equip(&self.project(), service)?;
-        let lineup = self.context.lineup();
+        let lineup = self.registry.lineup();
         for other in lineup.router.offers().iter().filter(|offer| *offer.name() != service.id.service) {
             if let Some(host) = service.hosts.iter().find(|host| other.hosts.contains(host)) {
                 bail!(service.place.problem(
@@ -183,14 +183,14 @@ impl Fleet {
         let mut homes = self.find_homes(&source.service, versions, &mut made.homes).await?;
         let (service, mut report) = self.copy(release, homes.clone()).await?;
 
-        let count = versions.offer().and_then(|(_, pools)| pools[0].overrides().count);
+        let count = versions.offer().and_then(|(_, pools)| pools[0].commands.overrides().count);
         let pool = made
             .pool
             .insert(self.new_pool(service.into(), Some(time), Overrides { is_stopped: false, count })?)
             .clone();
         pool.note(Kind::Release, &format!("deploying {}", source.root.display()));
         self.builder.provide(&pool);
-        match pool.built().await {
+        match pool.build.wait().await {
             Ok(_) | Err(Unavailable::OnlyStatic) => {}
             Err(cause) => bail!("{id} cannot run: {cause}"),
         }
@@ -204,7 +204,7 @@ impl Fleet {
         let (_turn, before) = self.take_turn(&id.service).await;
         ensure!(before.get(&id.version).is_err(), "a reload has taken the name {id} meanwhile");
         let mut after = before.clone();
-        after.all.push(Version { pool: pool.clone(), sealed: Some(sealed) });
+        after.all.push(Listed { pool: pool.clone(), sealed: Some(sealed) });
         source.add_to(&mut after.settings, &id.version)?;
         let record = &mut after.record;
         record.versions.push(Deployed {

@@ -12,8 +12,8 @@ use super::source::Source;
 use super::versions::Versions;
 use super::{Fleet, Report, lineup_of, on_disk, restore};
 use crate::config::{Name, Project, Protection, Service};
-use crate::driver::{Pool, Unavailable};
-use crate::engine::Duty;
+use crate::engine::VersionRole;
+use crate::version::{Unavailable, Version};
 
 /// What a reload has read.
 struct Files {
@@ -52,7 +52,7 @@ impl Fleet {
             Err(error) => return Err(self.abandon(&change, error).await.context("nothing has changed")),
         };
         edited.clear();
-        for pool in self.context.lineup().all() {
+        for pool in self.registry.lineup().all() {
             pool.failed_change.lock().take();
         }
         if outcomes.is_empty() {
@@ -137,7 +137,7 @@ impl Fleet {
             }
             let equipment = self.stage.equip(project, service)?;
             let overrides = self.stored_overrides(&service.id);
-            let new = Pool::new(service.clone(), None, overrides, equipment, self.context.clone())?;
+            let new = self.registry.add(service.clone(), None, overrides, equipment)?;
             unbuilt.push((new.clone(), unedited.cloned()));
             change.replacements.push(Replacement {
                 service: name.clone(),
@@ -188,9 +188,9 @@ impl Fleet {
         for (index, service) in &outdated {
             let old = versions.all[*index].pool.clone();
             let equipment = self.stage.equip(project, service)?;
-            let new = Pool::new(service.clone(), old.deployed, old.overrides(), equipment, self.context.clone())?;
-            if old.duty() == Duty::Barred {
-                drop(new.set_duty(Duty::Barred));
+            let new = self.registry.add(service.clone(), old.deployed(), old.commands.overrides(), equipment)?;
+            if old.commands.role() == VersionRole::Barred {
+                drop(new.commands.set_role(VersionRole::Barred));
             }
             self.provide(&new, Some(&old));
             versions.all[*index].pool = new.clone();
@@ -204,9 +204,9 @@ impl Fleet {
     }
 
     /// A pool that differs from `old` only in gates and secrets runs the same program, with no build.
-    fn provide(&self, new: &Arc<Pool>, old: Option<&Pool>) {
+    fn provide(&self, new: &Arc<Version>, old: Option<&Version>) {
         let same = old.filter(|old| old.service.differs_only_in_protection(&new.service));
-        match same.and_then(Pool::program) {
+        match same.and_then(|same| same.build.program()) {
             Some(program @ (Ok(_) | Err(Unavailable::OnlyStatic))) => new.open(program.clone()),
             _ => self.builder.provide(new),
         }
@@ -231,7 +231,7 @@ impl Fleet {
         for (name, versions) in change.services.iter().filter(|(_, versions)| !versions.record.versions.is_empty()) {
             rows.push(versions.settings_row(name)?);
         }
-        self.context.database.write(rows).await?;
+        self.registry.project.database.write(rows).await?;
 
         adopt();
         *self.project.lock() = project.clone();
@@ -240,25 +240,25 @@ impl Fleet {
             report.push(replacement.announce(!change.services[&replacement.service].record.versions.is_empty()));
             let Some(new) = &replacement.new else { continue };
             if let Some(old) = replacement.old.as_ref().filter(|old| old.service.id == new.service.id) {
-                new.adopt(old.overrides());
+                new.commands.take_over(old.commands.overrides());
             }
             self.remember_later(new);
         }
         self.services.lock().extend(change.services.clone());
         self.publish(&change.services.keys().cloned().collect::<Vec<_>>());
         for old in change.replacements.iter().filter_map(|replacement| replacement.old.as_ref()) {
-            drop(old.set_duty(Duty::Closed));
+            drop(old.commands.set_role(VersionRole::Closed));
         }
         Ok(report)
     }
 
     /// Puts everything back as it was, and passes the cause on.
     async fn abandon(&self, change: &Change, cause: anyhow::Error) -> anyhow::Error {
-        self.stage.preview(&self.context.lineup());
+        self.stage.preview(&self.registry.lineup());
         change.abandon().await;
         let paused = change.replacements.iter().filter(|replacement| {
             change.services.contains_key(&replacement.service)
-                && replacement.old.as_ref().is_some_and(|old| old.duty() == Duty::Paused)
+                && replacement.old.as_ref().is_some_and(|old| old.commands.role() == VersionRole::Paused)
         });
         self.publish(&paused.map(|replacement| replacement.service.clone()).collect::<Vec<_>>());
         self.close_unused_ports();
@@ -267,6 +267,6 @@ impl Fleet {
 }
 
 /// What failed to build is tried again, unless its file says that it cannot work.
-fn is_current(pool: &Pool, service: &Arc<Service>) -> bool {
-    pool.service == *service && (pool.obstacle().is_none() || service.source.obstacle.is_some())
+fn is_current(pool: &Version, service: &Arc<Service>) -> bool {
+    pool.service == *service && (pool.build.obstacle().is_none() || service.source.obstacle.is_some())
 }

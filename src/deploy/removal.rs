@@ -2,12 +2,12 @@
 
 use anyhow::{bail, ensure};
 
-use super::versions::{Version, Versions};
+use super::versions::{Listed, Versions};
 use super::{Fleet, Report, folders, on_disk};
 use crate::config::{Name, VersionId};
 use crate::data::Homes;
-use crate::driver::Overrides;
-use crate::engine::Duty;
+use crate::engine::VersionRole;
+use crate::version::Overrides;
 
 impl Fleet {
     /// With `force`, what the app wrote in its own copy goes too.
@@ -41,7 +41,7 @@ impl Fleet {
         for version in spare.skip(self.project().keep_versions).cloned().collect::<Vec<_>>() {
             let id = &version.pool.service.id;
             let is_fallback = versions.record.earlier_splits.last().is_some_and(|split| split.has(&id.version));
-            if is_fallback || !version.pool.status().instances.is_empty() {
+            if is_fallback || version.pool.pool.load().instances > 0 {
                 continue;
             }
             let attempt = async {
@@ -59,7 +59,7 @@ impl Fleet {
         report
     }
 
-    async fn own_data(&self, versions: &Versions, version: &Version) -> anyhow::Result<Option<String>> {
+    async fn own_data(&self, versions: &Versions, version: &Listed) -> anyhow::Result<Option<String>> {
         let places = self.places.clone();
         let homes = versions.record.homes.clone();
         let folder = folders::folder_of(&places, &versions.record, version);
@@ -68,11 +68,11 @@ impl Fleet {
 
     /// Marks the copy first, so that the next start removes it if a kill follows. A copy in which an app may still write
     /// gets no mark, unless by `force`: it is better left behind than lost.
-    async fn withdraw(&self, versions: &Versions, version: &Version, force: bool) -> anyhow::Result<()> {
-        let (pool, id, duty) = (&version.pool, &version.pool.service.id, version.pool.duty());
-        let is_idle = pool.status().instances.is_empty();
+    async fn withdraw(&self, versions: &Versions, version: &Listed, force: bool) -> anyhow::Result<()> {
+        let (pool, id, duty) = (&version.pool, &version.pool.service.id, version.pool.commands.role());
+        let is_idle = pool.pool.load().instances == 0;
         if is_idle {
-            pool.set_duty(Duty::Barred).await;
+            pool.commands.set_role(VersionRole::Barred).await;
         }
         if force || (is_idle && matches!(self.own_data(versions, version).await, Ok(None))) {
             let (places, id) = (self.places.clone(), id.clone());
@@ -85,14 +85,14 @@ impl Fleet {
         rest.record.split.take_if(|split| split.has(&id.version));
         self.commit(&id.service, rest).await.inspect_err(|_| {
             self.places.keep(id);
-            drop(pool.set_duty(duty));
+            drop(pool.commands.set_role(duty));
         })
     }
 
     /// `versions` are as they were before `version` was withdrawn.
-    async fn clear_away(&self, versions: &Versions, version: &Version, force: bool) -> anyhow::Result<()> {
+    async fn clear_away(&self, versions: &Versions, version: &Listed, force: bool) -> anyhow::Result<()> {
         let id = &version.pool.service.id;
-        version.pool.set_duty(Duty::Closed).await;
+        version.pool.commands.set_role(VersionRole::Closed).await;
         self.store_overrides(id, Overrides::default()).await?;
         // An app may write as it ends.
         if !force && let Some(found) = self.own_data(versions, version).await? {

@@ -190,7 +190,8 @@ impl Fleet {
         if leaving.is_empty() || split.migration.is_some() {
             return;
         }
-        let departures: Vec<_> = leaving.iter().map(|version| version.pool.set_duty(version.pool.duty())).collect();
+        let departures: Vec<_> =
+            leaving.iter().map(|version| version.pool.commands.set_role(version.pool.commands.role())).collect();
         let (fleet, service) = (self.clone(), service.clone());
         tokio::spawn(async move {
             for gone in departures {

@@ -8,44 +8,44 @@ use jiff::Timestamp;
 use super::record::Record;
 use super::settings::Settings;
 use crate::config::{Name, Problem, Service};
-use crate::driver::Pool;
-use crate::engine::Duty;
+use crate::engine::VersionRole;
 use crate::routing::{Offer, Shares, Split};
 use crate::store::{Row, Table};
+use crate::version::Version;
 
 #[derive(Clone, Default)]
 pub(super) struct Versions {
     pub record: Record,
     pub settings: Settings,
     /// The one in the folder if there is one, and then the deployed ones by age.
-    pub all: Vec<Version>,
+    pub all: Vec<Listed>,
     pub turn: Arc<tokio::sync::Mutex<()>>,
     /// Held through a deploy's build as well.
     pub deploying: Arc<tokio::sync::Mutex<()>>,
 }
 
 #[derive(Clone)]
-pub(super) struct Version {
-    pub pool: Arc<Pool>,
+pub(super) struct Listed {
+    pub pool: Arc<Version>,
     /// When a deployed copy's build ended.
     pub sealed: Option<Timestamp>,
 }
 
-impl Version {
+impl Listed {
     pub fn name(&self) -> &Name {
         &self.pool.service.id.version
     }
 }
 
 impl Versions {
-    pub fn folder(&self) -> Option<&Arc<Pool>> {
+    pub fn folder(&self) -> Option<&Arc<Version>> {
         self.all.first().filter(|version| version.sealed.is_none()).map(|version| &version.pool)
     }
 
     /// Returns the one that it replaces.
-    pub fn set_folder(&mut self, pool: Option<Arc<Pool>>) -> Option<Arc<Pool>> {
+    pub fn set_folder(&mut self, pool: Option<Arc<Version>>) -> Option<Arc<Version>> {
         let count = usize::from(self.folder().is_some());
-        self.all.splice(..count, pool.map(|pool| Version { pool, sealed: None })).next().map(|version| version.pool)
+        self.all.splice(..count, pool.map(|pool| Listed { pool, sealed: None })).next().map(|version| version.pool)
     }
 
     /// The versions whose gates or secrets are not those in `settings`: each one's index, and the service that it should be.
@@ -75,7 +75,7 @@ impl Versions {
         }
     }
 
-    pub fn get(&self, name: &Name) -> anyhow::Result<&Version> {
+    pub fn get(&self, name: &Name) -> anyhow::Result<&Listed> {
         self.all.iter().find(|version| version.name() == name).with_context(|| {
             let names: Vec<_> = self.all.iter().map(|version| version.name().as_str()).collect();
             format!("there is no version `{name}`; use one of: {}", names.join(", "))
@@ -96,23 +96,25 @@ impl Versions {
         }
     }
 
-    pub fn with_traffic(&self) -> Vec<Version> {
+    pub fn with_traffic(&self) -> Vec<Listed> {
         let split = self.split();
         self.all.iter().filter(|version| split.has(version.name())).cloned().collect()
     }
 
-    pub fn duties(&self) -> Vec<(Arc<Pool>, Duty)> {
+    pub fn duties(&self) -> Vec<(Arc<Version>, VersionRole)> {
         let serving = self.with_traffic();
-        let duty = |version: &Version| match () {
-            () if serving.iter().any(|other| other.name() == version.name()) => Duty::Traffic,
-            () if would_collide(serving.iter().chain([version]).map(|version| &*version.pool.service)) => Duty::Barred,
-            () => Duty::Addressed,
+        let duty = |version: &Listed| match () {
+            () if serving.iter().any(|other| other.name() == version.name()) => VersionRole::Traffic,
+            () if would_collide(serving.iter().chain([version]).map(|version| &*version.pool.service)) => {
+                VersionRole::Barred
+            }
+            () => VersionRole::Addressed,
         };
         self.all.iter().map(|version| (version.pool.clone(), duty(version))).collect()
     }
 
     /// Names and `internal` belong to the service, so the project's files still decide them after a deploy.
-    pub fn offer(&self) -> Option<(Offer, Vec<Arc<Pool>>)> {
+    pub fn offer(&self) -> Option<(Offer, Vec<Arc<Version>>)> {
         let (split, mut pools) =
             (self.split(), self.all.iter().map(|version| version.pool.clone()).collect::<Vec<_>>());
         let share = |index: &usize| split.shares.of(&pools[*index].service.id.version);

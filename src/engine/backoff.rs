@@ -17,7 +17,7 @@ struct Backoff {
     is_outlived: bool,
 }
 
-/// One for each numbered seat, so that one bad seat does not hold up the others; otherwise one for the pool.
+/// One for each numbered number, so that one bad number does not hold up the others; otherwise one for the pool.
 #[derive(Debug)]
 pub(super) struct Backoffs {
     per_seat: bool,
@@ -29,13 +29,13 @@ impl Backoffs {
         Self { per_seat, by_seat: BTreeMap::new() }
     }
 
-    fn key(&self, seat: u32) -> u32 {
-        if self.per_seat { seat } else { 0 }
+    fn key(&self, number: u32) -> u32 {
+        if self.per_seat { number } else { 0 }
     }
 
     /// Records a failure and returns the wait. The first is retried at once.
-    pub fn fail(&mut self, now: Time, seat: u32, failure: Failure) -> Duration {
-        let backoff = self.by_seat.entry(self.key(seat)).or_default();
+    pub fn fail(&mut self, now: Time, number: u32, failure: Failure) -> Duration {
+        let backoff = self.by_seat.entry(self.key(number)).or_default();
         // Requests that sat out a whole start_timeout should hear of it, not sit out another.
         let steps = if matches!(failure, Failure::NotListening(_) | Failure::NotReady(_) | Failure::NoCapacity) {
             2
@@ -51,8 +51,8 @@ impl Backoffs {
         delay
     }
 
-    pub fn until(&self, seat: u32) -> Time {
-        self.by_seat.get(&self.key(seat)).map_or(Time::ZERO, |backoff| backoff.until)
+    pub fn until(&self, number: u32) -> Time {
+        self.by_seat.get(&self.key(number)).map_or(Time::ZERO, |backoff| backoff.until)
     }
 
     pub fn any_unanswered(&self) -> bool {
@@ -60,16 +60,16 @@ impl Backoffs {
     }
 
     /// Only an instance's first answer shows that starts work again.
-    pub fn note_answer(&mut self, seat: u32, is_first: bool) {
+    pub fn note_answer(&mut self, number: u32, is_first: bool) {
         if is_first {
-            self.forgive(seat);
-        } else if let Some(backoff) = self.by_seat.get_mut(&self.key(seat)) {
+            self.forgive(number);
+        } else if let Some(backoff) = self.by_seat.get_mut(&self.key(number)) {
             backoff.is_outlived = true;
         }
     }
 
-    pub fn forgive(&mut self, seat: u32) {
-        self.by_seat.remove(&self.key(seat));
+    pub fn forgive(&mut self, number: u32) {
+        self.by_seat.remove(&self.key(number));
     }
 
     pub fn forgive_all(&mut self) {

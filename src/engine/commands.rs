@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::{Duty, Engine, Instance, InstanceId, Mode, RetireReason, State, Time};
+use super::{Engine, Instance, InstanceId, Mode, RetireReason, State, Time, VersionRole};
 use crate::config::Scaling;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -63,7 +63,7 @@ impl Engine {
                 self.retire_all(now, RetireReason::Stop)
             }
             Command::Wake | Command::Scale { .. } if self.is_stopped() => return Err(CommandError::Stopped),
-            Command::Wake if self.duty == Duty::Barred => return Err(CommandError::Barred),
+            Command::Wake if self.role == VersionRole::Barred => return Err(CommandError::Barred),
             Command::Wake | Command::Scale { .. } if self.is_over_quota() => return Err(CommandError::OverQuota),
             Command::Wake => {
                 self.wake(now);
@@ -88,7 +88,7 @@ impl Engine {
             Goal::Up(count) => {
                 // One that is finishing a request may take as long as that request does.
                 let lingers = |instance: &Instance| {
-                    self.scaling.is_numbered() && instance.seat >= self.max_instances() && instance.in_flight == 0
+                    self.scaling.is_numbered() && instance.number >= self.max_instances() && instance.in_flight == 0
                 };
                 self.count(|instance| matches!(instance.state, State::Serving | State::Working)) >= count
                     && self.count(lingers) == 0
@@ -104,7 +104,7 @@ impl Engine {
     }
 
     pub(super) fn minimum(&self) -> u32 {
-        if self.duty == Duty::Traffic { self.configured_minimum() } else { 0 }
+        if self.role == VersionRole::Traffic { self.configured_minimum() } else { 0 }
     }
 
     pub(super) fn configured_minimum(&self) -> u32 {
@@ -158,7 +158,7 @@ impl Engine {
         }
         *instances = count;
         self.backoffs.forgive_all();
-        for index in self.instances.partition_point(|instance| instance.seat < count)..self.instances.len() {
+        for index in self.instances.partition_point(|instance| instance.number < count)..self.instances.len() {
             self.retire(now, index, RetireReason::Scale);
         }
         Ok(Goal::Up(self.minimum()))

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::instance::Role;
+use super::instance::Purpose;
 use super::{CheckKind, CheckResult, Engine, Failure, Instance, Order, RetireReason, StartReason, State, Time, Usage};
 
 /// Limits are lowered by up to this share, so that instances that started together do not go together.
@@ -64,11 +64,11 @@ impl Engine {
     }
 
     fn replace_failed(&mut self, now: Time, index: usize, failure: Failure) {
-        let Instance { seat, role, .. } = self.instances[index];
+        let Instance { number, purpose, .. } = self.instances[index];
         self.fail(now, index, failure);
-        self.instances[index].replace_on_exit = role == Role::Regular && self.service.exclusive;
-        if role == Role::Regular && self.is_vacant(seat) {
-            self.try_launch(now, seat, StartReason::Replacement);
+        self.instances[index].replace_on_exit = purpose == Purpose::Regular && self.service.exclusive;
+        if purpose == Purpose::Regular && self.is_vacant(number) {
+            self.try_launch(now, number, StartReason::Replacement);
         }
     }
 
@@ -98,7 +98,7 @@ impl Engine {
             self.alarm.set(next);
         }
         let is_busy_replacing = |instance: &Instance| {
-            instance.role == Role::Successor
+            instance.purpose == Purpose::Successor
                 || (self.service.exclusive && instance.state != State::Frozen && !instance.is_serving())
         };
         if self.instances.iter().any(is_busy_replacing) {
@@ -106,11 +106,13 @@ impl Engine {
         }
         let worn =
             self.instances.iter().enumerate().filter(|(_, instance)| settled(instance) && self.is_worn(now, instance));
-        let Some((index, &Instance { seat, state, .. })) = worn.min_by_key(|(_, instance)| instance.id) else { return };
+        let Some((index, &Instance { number, state, .. })) = worn.min_by_key(|(_, instance)| instance.id) else {
+            return;
+        };
         if self.service.exclusive || state == State::Frozen {
             self.retire(now, index, RetireReason::Recycled);
         } else {
-            self.try_launch(now, seat, StartReason::Recycling);
+            self.try_launch(now, number, StartReason::Recycling);
         }
     }
 }

@@ -1,7 +1,7 @@
 //! What the scaler is told from outside the pool, and what it can tell of itself.
 
 use super::scaler::{ForecastPoint, Policy};
-use super::{Duty, Engine, Time, WallClock};
+use super::{Engine, Time, VersionRole, WallClock};
 use crate::config::Scaling;
 use crate::config::duration::show;
 
@@ -52,8 +52,10 @@ impl Engine {
         )];
         match (&self.scaler, &self.scaling) {
             _ if self.is_stopped() => lines.push("It is stopped, until `idlewake start`.".into()),
-            _ if self.duty == Duty::Barred => lines.push("It is exclusive, and another version has its data.".into()),
-            _ if self.duty == Duty::Addressed => {
+            _ if self.role == VersionRole::Barred => {
+                lines.push("It is exclusive, and another version has its data.".into())
+            }
+            _ if self.role == VersionRole::Addressed => {
                 lines.push("It has no traffic, so it runs only for requests that name it.".into())
             }
             _ if self.is_over_quota() => lines.push("The day's instance_hours are used up, until midnight UTC.".into()),

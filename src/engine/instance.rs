@@ -72,11 +72,11 @@ impl State {
 
 /// What an instance is for. Only regular ones count as capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Role {
+pub(super) enum Purpose {
     Regular,
     /// Frozen, or starting in order to be.
     Reserve,
-    /// Starting beside a worn instance in the same seat, which leaves when this one is ready.
+    /// Starting beside a worn instance in the same number, which leaves when this one is ready.
     Successor,
 }
 
@@ -84,7 +84,7 @@ pub(super) enum Role {
 pub struct Instance {
     pub id: InstanceId,
     /// Its place in the pool, which a successor takes over. Basic and manual instances are addressed by it.
-    pub seat: u32,
+    pub number: u32,
     pub state: State,
     pub in_flight: u32,
     pub upgraded: u32,
@@ -97,7 +97,7 @@ pub struct Instance {
     pub(super) replace_on_exit: bool,
     /// It had its start request from an earlier proxy.
     pub(super) is_adopted: bool,
-    pub(super) role: Role,
+    pub(super) purpose: Purpose,
     /// In cores.
     pub(super) cpu_of_traffic: f64,
     pub(super) streaks: [Streak; 2],
@@ -109,10 +109,10 @@ pub struct Instance {
 }
 
 impl Instance {
-    pub(super) fn new(id: InstanceId, seat: u32, role: Role, now: Time, deadline: Time) -> Self {
+    pub(super) fn new(id: InstanceId, number: u32, purpose: Purpose, now: Time, deadline: Time) -> Self {
         Self {
             id,
-            seat,
+            number,
             state: State::Booting { deadline },
             in_flight: 0,
             upgraded: 0,
@@ -122,7 +122,7 @@ impl Instance {
             is_sized: false,
             replace_on_exit: false,
             is_adopted: false,
-            role,
+            purpose,
             cpu_of_traffic: 0.0,
             streaks: Default::default(),
             ready: None,
@@ -150,15 +150,15 @@ impl Instance {
     }
 
     pub(super) fn is_active(&self) -> bool {
-        self.role == Role::Regular && !self.state.is_leaving()
+        self.purpose == Purpose::Regular && !self.state.is_leaving()
     }
 
     pub(super) fn is_reserve(&self) -> bool {
-        self.role == Role::Reserve && !self.state.is_leaving()
+        self.purpose == Purpose::Reserve && !self.state.is_leaving()
     }
 
-    /// Whether it is the kind of instance that a request for `seat` can go to.
-    pub(super) fn matches(&self, seat: Option<u32>) -> bool {
-        seat.is_none_or(|seat| seat == self.seat)
+    /// Whether it is the kind of instance that a request for `number` can go to.
+    pub(super) fn matches(&self, number: Option<u32>) -> bool {
+        number.is_none_or(|number| number == self.number)
     }
 }

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use super::instance::Role;
+use super::instance::Purpose;
 use super::{
-    Action, CheckKind, CheckResult, Engine, Failure, Instance, InstanceId, Mode, Order, Report, RetireReason,
+    Action, CheckKind, CheckResult, Engine, Failure, Instance, InstanceId, InstanceReport, Mode, Order, RetireReason,
     StartReason, State, Time,
 };
 use crate::config::Preparation;
@@ -14,38 +14,38 @@ pub const STABLE_AFTER: Duration = Duration::from_secs(10);
 const RELAUNCH_PAUSE: Duration = Duration::from_millis(500);
 
 impl Engine {
-    pub fn report(&mut self, now: Time, id: InstanceId, report: Report) {
+    pub fn report(&mut self, now: Time, id: InstanceId, report: InstanceReport) {
         let Some(index) = self.index_of(id) else { return };
         let preparation = &self.service.lifecycle.preparation;
         match (self.instances[index].state, report) {
-            (State::Booting { deadline }, Report::Listening)
+            (State::Booting { deadline }, InstanceReport::Listening)
                 if preparation.is_some() && !self.instances[index].is_adopted =>
             {
                 self.enter(index, State::Preparing { deadline }, Order::Prepare);
             }
-            (State::Booting { .. }, Report::Listening) => self.prepared(now, index),
-            (State::Unreachable { .. }, Report::Listening)
-            | (State::Checking { .. }, Report::Checked(CheckKind::Readiness, CheckResult::Passed)) => {
+            (State::Booting { .. }, InstanceReport::Listening) => self.prepared(now, index),
+            (State::Unreachable { .. }, InstanceReport::Listening)
+            | (State::Checking { .. }, InstanceReport::Checked(CheckKind::Readiness, CheckResult::Passed)) => {
                 self.serve(now, index)
             }
-            (_, Report::Checked(kind, result)) => self.checked(now, index, kind, result),
-            (_, Report::Measured(usage)) => self.measured(now, index, usage),
-            (_, Report::NotLaunched) => {
+            (_, InstanceReport::Checked(kind, result)) => self.checked(now, index, kind, result),
+            (_, InstanceReport::Measured(usage)) => self.measured(now, index, usage),
+            (_, InstanceReport::NotLaunched) => {
                 self.launch_after = now + RELAUNCH_PAUSE;
                 self.instances.remove(index);
             }
-            (State::Preparing { .. } | State::Working, Report::Prepared(status)) => {
+            (State::Preparing { .. } | State::Working, InstanceReport::Prepared(status)) => {
                 if matches!(preparation, Some(Preparation::Warmup(_))) || matches!(status, Some(200..300 | 404)) {
                     self.prepared(now, index);
                 } else {
                     self.fail(now, index, Failure::StartRequest(status));
                 }
             }
-            (State::Stopping { .. }, Report::StopRequestEnded) => self.terminate(now, index),
-            (_, Report::InDoubt) => self.lose_contact(now, index),
-            (state, Report::Exited | Report::NoCapacity) => {
+            (State::Stopping { .. }, InstanceReport::StopRequestEnded) => self.terminate(now, index),
+            (_, InstanceReport::InDoubt) => self.lose_contact(now, index),
+            (state, InstanceReport::Exited | InstanceReport::NoCapacity) => {
                 match state {
-                    _ if report == Report::NoCapacity => self.record(now, index, Failure::NoCapacity),
+                    _ if report == InstanceReport::NoCapacity => self.record(now, index, Failure::NoCapacity),
                     State::Booting { .. } | State::Preparing { .. } | State::Checking { .. } => {
                         self.record(now, index, Failure::ExitedWhileStarting)
                     }
@@ -54,10 +54,10 @@ impl Engine {
                 }
                 let gone = self.instances.remove(index);
                 if gone.is_active() {
-                    self.promote_successor(gone.seat);
+                    self.promote_successor(gone.number);
                 }
                 if gone.replace_on_exit {
-                    self.try_launch(now, gone.seat, StartReason::Replacement);
+                    self.try_launch(now, gone.number, StartReason::Replacement);
                 }
             }
             // The instance moved on while the news was on its way.
@@ -66,32 +66,32 @@ impl Engine {
         self.tick(now);
     }
 
-    /// Takes over an instance that is running already, if there is a seat for it. Names must rise.
+    /// Takes over an instance that is running already, if there is a number for it. Names must rise.
     pub fn adopt(&mut self, now: Time, name: u32) -> bool {
-        let seat = if self.scaling.is_numbered() { name } else { self.instances.len() as u32 };
-        if seat >= self.max_instances() {
+        let number = if self.scaling.is_numbered() { name } else { self.instances.len() as u32 };
+        if number >= self.max_instances() {
             return false;
         }
         if !self.scaling.is_numbered() {
             self.last_id.0 = self.last_id.0.max(name.saturating_sub(1));
         }
-        self.launch(now, seat, StartReason::Adopted);
+        self.launch(now, number, StartReason::Adopted);
         self.hold_until_load_is_known(now);
         true
     }
 
-    pub(super) fn launch(&mut self, now: Time, seat: u32, reason: StartReason) {
-        let role = match reason {
-            StartReason::Standby(_) => Role::Reserve,
-            StartReason::Recycling => Role::Successor,
-            _ => Role::Regular,
+    pub(super) fn launch(&mut self, now: Time, number: u32, reason: StartReason) {
+        let purpose = match reason {
+            StartReason::Standby(_) => Purpose::Reserve,
+            StartReason::Recycling => Purpose::Successor,
+            _ => Purpose::Regular,
         };
         self.last_id.0 += 1;
         let id = self.last_id;
-        let at = self.instances.partition_point(|instance| instance.seat <= seat);
-        self.instances.insert(at, Instance::new(id, seat, role, now, now + self.service.lifecycle.start_timeout));
+        let at = self.instances.partition_point(|instance| instance.number <= number);
+        self.instances.insert(at, Instance::new(id, number, purpose, now, now + self.service.lifecycle.start_timeout));
         self.instances[at].is_adopted = reason == StartReason::Adopted;
-        let name = if self.scaling.is_numbered() { seat } else { id.0 };
+        let name = if self.scaling.is_numbered() { number } else { id.0 };
         self.actions.push_back(Action::Launch { id, name, reason });
     }
 
@@ -122,7 +122,7 @@ impl Engine {
 
     /// Takes an instance out of rotation, and sets it on its way out.
     pub(super) fn retire(&mut self, now: Time, index: usize, reason: RetireReason) {
-        let Instance { state, in_flight, seat, role, .. } = self.instances[index];
+        let Instance { state, in_flight, number, purpose, .. } = self.instances[index];
         let drain_timeout = self.service.lifecycle.drain_timeout;
         let deadline = match reason {
             RetireReason::Stop
@@ -143,9 +143,9 @@ impl Engine {
             self.instances[index].replace_on_exit = false;
             return;
         }
-        match role {
-            Role::Regular => self.promote_successor(seat),
-            Role::Reserve | Role::Successor => self.instances[index].role = Role::Regular,
+        match purpose {
+            Purpose::Regular => self.promote_successor(number),
+            Purpose::Reserve | Purpose::Successor => self.instances[index].purpose = Purpose::Regular,
         }
         self.enter(index, State::Draining { deadline }, Order::Drain(reason));
         if in_flight == 0 {
@@ -185,17 +185,17 @@ impl Engine {
             self.meters.started(now - instance.launched);
         }
         instance.last_active = now;
-        let (seat, role) = (instance.seat, instance.role);
+        let (number, purpose) = (instance.number, instance.purpose);
         self.enter(index, State::Serving, Order::Serve);
-        match role {
-            Role::Regular => {
+        match purpose {
+            Purpose::Regular => {
                 self.refill_after.get_or_insert(now);
                 self.end_waking();
             }
-            Role::Reserve => self.freeze(index),
-            Role::Successor => {
+            Purpose::Reserve => self.freeze(index),
+            Purpose::Successor => {
                 if let Some(old) =
-                    self.instances.iter().position(|instance| instance.seat == seat && instance.is_active())
+                    self.instances.iter().position(|instance| instance.number == number && instance.is_active())
                 {
                     // Being replaced is no activity.
                     self.instances[index].last_active = self.instances[old].last_active;
@@ -223,13 +223,13 @@ impl Engine {
     }
 
     fn record(&mut self, now: Time, index: usize, failure: Failure) {
-        let Instance { id, seat, launched, ready, state, .. } = self.instances[index];
+        let Instance { id, number, launched, ready, state, .. } = self.instances[index];
         let up_since = ready.or((state == State::Working).then_some(launched));
         if up_since.is_some_and(|since| now - since >= STABLE_AFTER) {
-            self.backoffs.forgive(seat);
+            self.backoffs.forgive(number);
         }
         self.blame_resize(id, failure);
-        let retry_in = self.backoffs.fail(now, seat, failure);
+        let retry_in = self.backoffs.fail(now, number, failure);
         self.actions.push_back(Action::Order(id, Order::Fail { failure, retry_in }));
         self.end_waking();
     }

@@ -24,6 +24,14 @@ pub struct Evictable {
     id: InstanceId,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MemoryHeld {
+    /// The bytes that the instances hold, or soon will.
+    pub held: u64,
+    /// The part of `held` that is about to be freed.
+    pub leaving: u64,
+}
+
 #[derive(Debug)]
 pub(super) struct Memory {
     /// Bytes of the budget that are free.
@@ -56,14 +64,13 @@ impl Engine {
         self.memory.shortage
     }
 
-    /// The bytes that its instances hold or soon will, and how many of those are about to be freed.
-    pub fn memory_held(&self) -> (u64, u64) {
+    pub fn memory_held(&self) -> MemoryHeld {
         let size = |instance: &Instance| {
             let measured = instance.usage.map_or(0, |usage| usage.memory);
             if instance.is_sized { measured } else { measured.max(self.memory.typical) }
         };
         let leaving = self.instances.iter().filter(|instance| instance.state.is_leaving());
-        (self.instances.iter().map(size).sum(), leaving.map(size).sum())
+        MemoryHeld { held: self.instances.iter().map(size).sum(), leaving: leaving.map(size).sum() }
     }
 
     /// Whether the budget allows one more instance. It always allows a version's first.

@@ -11,7 +11,7 @@ use crate::config::{Check, Health, size};
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Arrival {
     /// The numbered instance that it must go to.
-    pub seat: Option<u32>,
+    pub number: Option<u32>,
     /// The name of the instance that it would rather go to, if that is still there.
     pub sticky: Option<u32>,
     pub is_low_priority: bool,
@@ -38,12 +38,12 @@ pub struct Slot {
     pub instance: InstanceId,
     pub arrived: Time,
     pub granted: Time,
-    pub company: Company,
+    pub concurrency: Concurrency,
 }
 
 /// What was in flight as a request began, counting itself.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Company {
+pub struct Concurrency {
     pub on_instance: u32,
     pub in_pool: u32,
     pub busy_instances: u32,
@@ -51,11 +51,13 @@ pub struct Company {
 
 /// How a slot's request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum SlotOutcome {
     Answered,
     /// Answered, with a status of 500 or more.
     ServerError,
-    /// It says nothing sure about the instance: the client left, or the connection broke.
+    /// The instance broke off the exchange, or sent what is not HTTP.
+    Failed,
+    /// It says nothing sure about the instance: the client left, or the request is tried again.
     Abandoned,
     /// The instance refused the connection.
     Unreachable,
@@ -83,7 +85,7 @@ pub enum Refusal {
 
 /// News of an instance.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Report {
+pub enum InstanceReport {
     Listening,
     /// The start or warmup request ended, with this status if it was answered.
     Prepared(Option<u16>),
@@ -136,7 +138,7 @@ pub struct Usage {
 pub enum Action {
     Grant(Ticket, Slot),
     Refuse(Ticket, Refusal),
-    /// `name` is the seat of a numbered instance, and otherwise its id.
+    /// `name` is the number of a numbered instance, and otherwise its id.
     Launch {
         id: InstanceId,
         name: u32,
@@ -165,7 +167,7 @@ pub enum Order {
     Freeze,
     /// Thaw, and serve.
     Thaw,
-    /// Report when it accepts connections again.
+    /// InstanceReport when it accepts connections again.
     Probe,
     Drain(RetireReason),
     /// Send the stop request.

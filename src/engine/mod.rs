@@ -7,7 +7,6 @@
 mod backoff;
 mod commands;
 mod decisions;
-mod duty;
 mod health;
 mod insight;
 mod instance;
@@ -17,6 +16,7 @@ mod messages;
 mod pool;
 mod queue;
 mod quota;
+mod role;
 mod scaler;
 mod sizing;
 mod standby;
@@ -28,15 +28,15 @@ use std::sync::Arc;
 
 pub use commands::{Command, CommandError, Goal};
 pub use decisions::{Notice, Resize, Trigger};
-pub use duty::Duty;
 pub use instance::{Instance, InstanceId, State};
 pub use lifecycle::STABLE_AFTER;
-pub use memory::{Evictable, Shortage};
+pub use memory::{Evictable, MemoryHeld, Shortage};
 pub use messages::{
-    Action, Admission, Arrival, CheckKind, CheckResult, Company, Failure, Order, Outcome, Refusal, Report,
-    RetireReason, Slot, StartReason, Usage,
+    Action, Admission, Arrival, CheckKind, CheckResult, Concurrency, Failure, InstanceReport, Order, Refusal,
+    RetireReason, Slot, SlotOutcome, StartReason, Usage,
 };
 pub use queue::Ticket;
+pub use role::VersionRole;
 pub use scaler::{Decision, ForecastPoint, HISTORY_DAYS, LATE, Levels, Load, Policy, SLOT_SECONDS};
 pub use time::{Alarm, Time, WallClock};
 
@@ -50,9 +50,9 @@ pub struct Engine {
     /// The service's, but for a manual count set by command.
     scaling: Scaling,
     mode: Mode,
-    duty: Duty,
-    hold: Option<duty::Hold>,
-    /// In seat order, which is the order in which they are kept.
+    role: VersionRole,
+    hold: Option<role::Hold>,
+    /// In number order, which is the order in which they are kept.
     instances: Vec<Instance>,
     last_id: InstanceId,
     queues: Queues,
@@ -94,7 +94,7 @@ impl Engine {
         Self {
             scaling: service.scaling.clone(),
             mode: Mode::Running,
-            duty: Duty::Traffic,
+            role: VersionRole::Traffic,
             hold: None,
             instances: Vec::new(),
             last_id: InstanceId::default(),
@@ -156,6 +156,16 @@ impl Engine {
         &self.instances
     }
 
+    /// How many instances are not frozen.
+    pub fn running(&self) -> u32 {
+        self.count(|instance| instance.state != State::Frozen)
+    }
+
+    /// What URLs, logs and commands call the instance.
+    pub fn name_of(&self, instance: &Instance) -> u32 {
+        if self.scaling.is_numbered() { instance.number } else { instance.id.0 }
+    }
+
     pub fn service(&self) -> &Service {
         &self.service
     }
@@ -184,8 +194,8 @@ impl Engine {
     }
 
     /// The length of a numbered instance's queue, or of the pending queue.
-    pub fn waiting(&self, seat: Option<u32>) -> usize {
-        self.queues.len(seat)
+    pub fn waiting(&self, number: Option<u32>) -> usize {
+        self.queues.len(number)
     }
 
     fn index_of(&self, id: InstanceId) -> Option<usize> {

@@ -1,15 +1,18 @@
 //! Slots: who gets one, who waits, and who has waited too long.
 
 use super::{
-    Action, Admission, Arrival, Company, Duty, Engine, Instance, Outcome, Refusal, RetireReason, Slot, Ticket, Time,
+    Action, Admission, Arrival, Concurrency, Engine, Instance, Refusal, RetireReason, Slot, SlotOutcome, Ticket, Time,
+    VersionRole,
 };
 use crate::config::Scaling;
 
 impl Engine {
     pub fn admit(&mut self, now: Time, arrival: Arrival) -> Admission {
-        match self.duty {
-            Duty::Closed => return Admission::Refused(Refusal::Moved),
-            Duty::Addressed | Duty::Barred if !arrival.names_version => return Admission::Refused(Refusal::Moved),
+        match self.role {
+            VersionRole::Closed => return Admission::Refused(Refusal::Moved),
+            VersionRole::Addressed | VersionRole::Barred if !arrival.names_version => {
+                return Admission::Refused(Refusal::Moved);
+            }
             _ => {}
         }
         if arrival.returning_since.is_none() {
@@ -25,23 +28,23 @@ impl Engine {
     }
 
     fn place(&mut self, now: Time, arrival: Arrival) -> Admission {
-        let Arrival { seat, sticky, is_low_priority, returning_since, worker, .. } = arrival;
-        let seat = seat.or_else(|| self.seat_of(sticky?));
+        let Arrival { number, sticky, is_low_priority, returning_since, worker, .. } = arrival;
+        let number = number.or_else(|| self.number_of(sticky?));
         if self.quota.is_some() {
             self.tick(now);
         }
-        if let Some(refusal) = self.closed_to(now, seat) {
+        if let Some(refusal) = self.closed_to(now, number) {
             return Admission::Refused(refusal);
         }
         let arrived = returning_since.unwrap_or(now);
         // Nobody is overtaken: a slot is free only while no queued request can use it.
-        let admission = match self.choose(seat, Some(worker)) {
+        let admission = match self.choose(number, Some(worker)) {
             Some(index) => Admission::Granted(self.grant(now, index, arrived)),
             None if is_low_priority && self.is_overloaded() => return Admission::Refused(Refusal::Shed),
-            None if returning_since.is_none() && self.is_full(seat) => {
+            None if returning_since.is_none() && self.is_full(number) => {
                 return Admission::Refused(Refusal::QueueFull);
             }
-            None => Admission::Queued(self.queues.push(seat, arrived)),
+            None => Admission::Queued(self.queues.push(number, arrived)),
         };
         self.tick(now);
         admission
@@ -52,18 +55,18 @@ impl Engine {
         self.tick(now);
     }
 
-    pub fn release(&mut self, now: Time, slot: Slot, outcome: Outcome, worker: usize) {
+    pub fn release(&mut self, now: Time, slot: Slot, outcome: SlotOutcome, worker: usize) {
         let Some(index) = self.index_of(slot.instance) else { return };
         let instance = &mut self.instances[index];
         instance.in_flight -= 1;
         instance.last_active = now;
         instance.last_worker = worker;
         self.meters.last_turnover = now;
-        self.meters.server_errors += u64::from(outcome == Outcome::ServerError);
-        self.meters.failures += u64::from(outcome == Outcome::TimedOut);
+        self.meters.server_errors += u64::from(outcome == SlotOutcome::ServerError);
+        self.meters.failures += u64::from(matches!(outcome, SlotOutcome::TimedOut | SlotOutcome::Failed));
         match outcome {
-            Outcome::Answered | Outcome::ServerError => {
-                self.backoffs.note_answer(instance.seat, instance.answered == 0);
+            SlotOutcome::Answered | SlotOutcome::ServerError => {
+                self.backoffs.note_answer(instance.number, instance.answered == 0);
                 instance.answered += 1;
                 instance.last_answer = now;
                 self.meters.answered(now, &slot);
@@ -73,39 +76,41 @@ impl Engine {
                     scaler.answered(now, &slot);
                 }
             }
-            Outcome::Unreachable => self.lose_contact(now, index),
+            SlotOutcome::Unreachable => self.lose_contact(now, index),
             // One slow path is no reason to end an instance that answers others.
-            Outcome::TimedOut if instance.last_answer <= slot.granted => self.retire(now, index, RetireReason::Wedged),
-            Outcome::TimedOut | Outcome::Abandoned => {}
+            SlotOutcome::TimedOut if instance.last_answer <= slot.granted => {
+                self.retire(now, index, RetireReason::Wedged)
+            }
+            SlotOutcome::TimedOut | SlotOutcome::Failed | SlotOutcome::Abandoned => {}
         }
         self.tick(now);
     }
 
-    fn closed_to(&self, now: Time, seat: Option<u32>) -> Option<Refusal> {
-        // Where seats have no numbers, one may outlast a lowered maximum.
-        if self.scaling.is_numbered() && seat.is_some_and(|seat| seat >= self.max_instances()) {
+    fn closed_to(&self, now: Time, number: Option<u32>) -> Option<Refusal> {
+        // Where numbers have no numbers, one may outlast a lowered maximum.
+        if self.scaling.is_numbered() && number.is_some_and(|number| number >= self.max_instances()) {
             Some(Refusal::NoSuchInstance)
-        } else if self.is_stopped() || self.duty == Duty::Barred {
+        } else if self.is_stopped() || self.role == VersionRole::Barred {
             Some(Refusal::Stopped)
         } else {
             self.quota.as_ref()?.spent_until().map(|renewal| Refusal::OverQuota { retry_in: renewal - now })
         }
     }
 
-    fn seat_of(&self, name: u32) -> Option<u32> {
+    fn number_of(&self, name: u32) -> Option<u32> {
         match self.scaling.is_numbered() {
-            true => Some(name).filter(|seat| *seat < self.max_instances()),
+            true => Some(name).filter(|number| *number < self.max_instances()),
             false => self
                 .instances
                 .iter()
                 .find(|instance| instance.id.0 == name && instance.is_serving())
-                .map(|instance| instance.seat),
+                .map(|instance| instance.number),
         }
     }
 
     /// A request that would only wait out its time had better hear so at once.
-    fn is_full(&self, seat: Option<u32>) -> bool {
-        let (ahead, limits) = (self.queues.len(seat), &self.service.limits);
+    fn is_full(&self, number: Option<u32>) -> bool {
+        let (ahead, limits) = (self.queues.len(number), &self.service.limits);
         ahead >= limits.max_pending_requests
             || (self.pace.is_too_slow(ahead, limits.pending_timeout) && self.is_at_maximum())
     }
@@ -122,11 +127,11 @@ impl Engine {
     }
 
     /// The least loaded of the instances worth keeping; failing that, the first surplus one with room.
-    fn choose(&self, seat: Option<u32>, worker: Option<usize>) -> Option<usize> {
+    fn choose(&self, number: Option<u32>, worker: Option<usize>) -> Option<usize> {
         let serving = self.instances.iter().enumerate().filter(|(_, instance)| instance.is_serving());
         let with_room = serving
             .zip(0..)
-            .filter(|((_, instance), _)| instance.in_flight < self.service.slots && instance.matches(seat));
+            .filter(|((_, instance), _)| instance.in_flight < self.service.slots && instance.matches(number));
         let best = with_room.min_by_key(|&((_, instance), rank)| match rank < self.keep {
             true => (0, instance.in_flight, worker != Some(instance.last_worker)),
             false => (1, rank, false),
@@ -137,15 +142,16 @@ impl Engine {
     fn grant(&mut self, now: Time, index: usize, arrived: Time) -> Slot {
         let instance = &mut self.instances[index];
         instance.in_flight += 1;
-        let (id, mut company) = (instance.id, Company { on_instance: instance.in_flight, ..Company::default() });
+        let (id, mut concurrency) =
+            (instance.id, Concurrency { on_instance: instance.in_flight, ..Concurrency::default() });
         for instance in &self.instances {
-            company.in_pool += instance.in_flight;
-            company.busy_instances += u32::from(instance.in_flight > 0);
+            concurrency.in_pool += instance.in_flight;
+            concurrency.busy_instances += u32::from(instance.in_flight > 0);
         }
-        if company.in_pool == 1 {
+        if concurrency.in_pool == 1 {
             self.meters.last_turnover = now;
         }
-        Slot { instance: id, arrived, granted: now, company }
+        Slot { instance: id, arrived, granted: now, concurrency }
     }
 
     /// Gives free slots to the oldest requests that can use them.
@@ -156,12 +162,12 @@ impl Engine {
         }
         if !self.scaling.is_numbered() {
             let instances = &self.instances;
-            self.queues.merge_into_pending(|seat| {
-                !instances.iter().any(|instance| instance.seat == seat && instance.is_serving())
+            self.queues.merge_into_pending(|number| {
+                !instances.iter().any(|instance| instance.number == number && instance.is_serving())
             });
         }
         while let Some((ticket, index)) =
-            self.queues.heads().filter_map(|(seat, head)| Some((head, self.choose(seat, None)?))).min()
+            self.queues.heads().filter_map(|(number, head)| Some((head, self.choose(number, None)?))).min()
         {
             self.queues.remove(ticket);
             self.pace.note_grant(now, self.instances.len() as u32);
@@ -176,9 +182,9 @@ impl Engine {
             return false;
         }
         let mut refused = false;
-        for seat in self.queues.heads().map(|(seat, _)| seat).collect::<Vec<_>>() {
-            while let Some(head) = self.queues.head(seat)
-                && let Some(refusal) = self.verdict(now, seat, head)
+        for number in self.queues.heads().map(|(number, _)| number).collect::<Vec<_>>() {
+            while let Some(head) = self.queues.head(number)
+                && let Some(refusal) = self.verdict(now, number, head)
             {
                 self.queues.remove(head);
                 self.actions.push_back(Action::Refuse(head, refusal));
@@ -189,13 +195,13 @@ impl Engine {
         refused
     }
 
-    fn verdict(&mut self, now: Time, seat: Option<u32>, ticket: Ticket) -> Option<Refusal> {
-        if let Some(refusal) = self.closed_to(now, seat) {
+    fn verdict(&mut self, now: Time, number: Option<u32>, ticket: Ticket) -> Option<Refusal> {
+        if let Some(refusal) = self.closed_to(now, number) {
             return Some(refusal);
         }
-        let candidates = || self.instances.iter().filter(|instance| instance.matches(seat));
-        let retry = self.backoffs.until(seat.unwrap_or(0));
-        if now < retry && self.duty != Duty::Paused && candidates().all(|instance| instance.state.is_leaving()) {
+        let candidates = || self.instances.iter().filter(|instance| instance.matches(number));
+        let retry = self.backoffs.until(number.unwrap_or(0));
+        if now < retry && self.role != VersionRole::Paused && candidates().all(|instance| instance.state.is_leaving()) {
             return Some(Refusal::BackingOff { retry_in: retry - now });
         }
 
@@ -206,7 +212,7 @@ impl Engine {
         };
         let latest = counted_from + patience + self.service.lifecycle.start_timeout;
         let makes_way = |instance: &Instance| self.service.exclusive && instance.state.is_leaving();
-        let deadline = if self.duty == Duty::Paused
+        let deadline = if self.role == VersionRole::Paused
             || candidates().any(|instance| instance.state.is_coming() || makes_way(instance))
         {
             latest

@@ -1,4 +1,4 @@
-//! The pending queue, and a queue for each seat. All are ordered by age.
+//! The pending queue, and a queue for each number. All are ordered by age.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
@@ -10,7 +10,7 @@ use super::Time;
 pub struct Ticket {
     pub arrived: Time,
     serial: u64,
-    pub seat: Option<u32>,
+    pub number: Option<u32>,
 }
 
 #[derive(Debug, Default)]
@@ -52,17 +52,17 @@ impl Pace {
 }
 
 impl Queues {
-    pub fn push(&mut self, seat: Option<u32>, arrived: Time) -> Ticket {
+    pub fn push(&mut self, number: Option<u32>, arrived: Time) -> Ticket {
         self.issued += 1;
-        let ticket = Ticket { arrived, serial: self.issued, seat };
-        self.by_seat.entry(seat).or_default().insert(ticket);
+        let ticket = Ticket { arrived, serial: self.issued, number };
+        self.by_seat.entry(number).or_default().insert(ticket);
         ticket
     }
 
     pub fn remove(&mut self, ticket: Ticket) {
-        for seat in [ticket.seat, None] {
-            if self.by_seat.get_mut(&seat).is_some_and(|queue| queue.remove(&ticket) && queue.is_empty()) {
-                self.by_seat.remove(&seat);
+        for number in [ticket.number, None] {
+            if self.by_seat.get_mut(&number).is_some_and(|queue| queue.remove(&ticket) && queue.is_empty()) {
+                self.by_seat.remove(&number);
             }
         }
     }
@@ -71,7 +71,7 @@ impl Queues {
     pub fn merge_into_pending(&mut self, is_abandoned: impl Fn(u32) -> bool) {
         let abandoned: Vec<_> = self
             .by_seat
-            .extract_if(.., |seat, _| seat.is_some_and(&is_abandoned))
+            .extract_if(.., |number, _| number.is_some_and(&is_abandoned))
             .flat_map(|(_, queue)| queue)
             .collect();
         if !abandoned.is_empty() {
@@ -83,17 +83,17 @@ impl Queues {
         self.by_seat.is_empty()
     }
 
-    pub fn len(&self, seat: Option<u32>) -> usize {
-        self.by_seat.get(&seat).map_or(0, BTreeSet::len)
+    pub fn len(&self, number: Option<u32>) -> usize {
+        self.by_seat.get(&number).map_or(0, BTreeSet::len)
     }
 
-    pub fn head(&self, seat: Option<u32>) -> Option<Ticket> {
-        self.by_seat.get(&seat)?.first().copied()
+    pub fn head(&self, number: Option<u32>) -> Option<Ticket> {
+        self.by_seat.get(&number)?.first().copied()
     }
 
     /// The oldest ticket of each queue.
     pub fn heads(&self) -> impl Iterator<Item = (Option<u32>, Ticket)> {
-        self.by_seat.iter().filter_map(|(seat, queue)| Some((*seat, *queue.first()?)))
+        self.by_seat.iter().filter_map(|(number, queue)| Some((*number, *queue.first()?)))
     }
 
     /// When each request in the pending queue arrived, oldest first.

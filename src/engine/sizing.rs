@@ -1,17 +1,20 @@
 //! Starting and retiring instances, for each kind of scaling.
 
-use super::instance::Role;
+use super::instance::Purpose;
 use super::scaler::{Load, Outbox};
-use super::{Duty, Engine, Instance, Mode, RetireReason, StartReason, State, Time, Trigger};
+use super::{Engine, Instance, Mode, RetireReason, StartReason, State, Time, Trigger, VersionRole};
 use crate::config::{Basic, Scaling};
 
 impl Engine {
     pub(super) fn resize(&mut self, now: Time) {
-        if self.is_stopped() || self.is_over_quota() || !matches!(self.duty, Duty::Traffic | Duty::Addressed) {
+        if self.is_stopped()
+            || self.is_over_quota()
+            || !matches!(self.role, VersionRole::Traffic | VersionRole::Addressed)
+        {
             return;
         }
         let held = self.keep_warm(now);
-        if self.duty == Duty::Addressed {
+        if self.role == VersionRole::Addressed {
             return self.resize_basic(now, &self.on_demand(), held);
         }
         match &self.scaling {
@@ -65,12 +68,12 @@ impl Engine {
 
     fn resize_basic(&mut self, now: Time, basic: &Basic, held: u32) {
         let slots = self.service.slots;
-        // Filling the first seats lets the others reach their idle timeout.
+        // Filling the first numbers lets the others reach their idle timeout.
         self.keep = self.instances.iter().map(|instance| instance.in_flight).sum::<u32>() / slots + 1;
         for index in 0..self.instances.len() {
             let instance = &self.instances[index];
             if instance.is_unused()
-                && instance.seat >= held
+                && instance.number >= held
                 && self.alarm.reached(now, instance.last_active + basic.idle_timeout)
             {
                 let (reason, before, first_action) =
@@ -85,16 +88,16 @@ impl Engine {
         if self.queues.is_empty() {
             return;
         }
-        for seat in self.queues.heads().filter_map(|(seat, _)| seat).collect::<Vec<_>>() {
-            if !self.draw_on_reserve(now, Some(seat)) && self.is_vacant(seat) {
-                self.try_launch(now, seat, StartReason::Addressed);
+        for number in self.queues.heads().filter_map(|(number, _)| number).collect::<Vec<_>>() {
+            if !self.draw_on_reserve(now, Some(number)) && self.is_vacant(number) {
+                self.try_launch(now, number, StartReason::Addressed);
             }
         }
         // One that has just thawed takes requests first; we come here again if some are left.
         let Some(head) = self.queues.head(None).filter(|_| !self.thawed) else { return };
         let coming = self.instances.iter().filter(|instance| instance.state.is_coming() && instance.is_active());
         let coming_slots: usize =
-            coming.map(|instance| (slots as usize).saturating_sub(self.queues.len(Some(instance.seat)))).sum();
+            coming.map(|instance| (slots as usize).saturating_sub(self.queues.len(Some(instance.number)))).sum();
         let requests = self.queues.len(None);
         let more = requests.saturating_sub(coming_slots).div_ceil(slots as usize) as u32;
         let (active, waiting) = (self.active(), StartReason::Waiting { requests, longest: now - head.arrived });
@@ -107,27 +110,27 @@ impl Engine {
         if before >= want.min(max) {
             return;
         }
-        let mut seats = 0..max;
+        let mut numbers = 0..max;
         for _ in before..want.min(max) {
             if !self.draw_on_reserve(now, None) {
-                let Some(seat) = seats.find(|seat| self.is_vacant(*seat)) else { break };
-                self.try_launch(now, seat, reason);
+                let Some(number) = numbers.find(|number| self.is_vacant(*number)) else { break };
+                self.try_launch(now, number, reason);
             }
         }
         self.note_resize(now, Trigger::Out(reason), before, first_action);
     }
 
-    pub(super) fn try_launch(&mut self, now: Time, seat: u32, reason: StartReason) {
-        let must_wait = self.service.exclusive && self.instances.iter().any(|instance| instance.seat == seat);
+    pub(super) fn try_launch(&mut self, now: Time, number: u32, reason: StartReason) {
+        let must_wait = self.service.exclusive && self.instances.iter().any(|instance| instance.number == number);
         if !must_wait
-            && self.alarm.reached(now, self.backoffs.until(seat).max(self.launch_after))
+            && self.alarm.reached(now, self.backoffs.until(number).max(self.launch_after))
             && self.claim_memory(reason)
         {
-            self.launch(now, seat, reason);
+            self.launch(now, number, reason);
         }
     }
 
-    /// Sets aside up to `surplus` unused instances: unready ones, then the last seats. Busy ones go when they
+    /// Sets aside up to `surplus` unused instances: unready ones, then the last numbers. Busy ones go when they
     /// fall idle, unless there are more than `most`: then the least busy are drained.
     fn shrink_to(&mut self, now: Time, surplus: u32, most: u32) {
         let (before, first_action) = (self.active(), self.actions.len());
@@ -151,11 +154,11 @@ impl Engine {
         self.note_resize(now, Trigger::In(reason), before, first_action);
     }
 
-    pub(super) fn is_vacant(&self, seat: u32) -> bool {
-        let from = self.instances.partition_point(|instance| instance.seat < seat);
+    pub(super) fn is_vacant(&self, number: u32) -> bool {
+        let from = self.instances.partition_point(|instance| instance.number < number);
         self.instances[from..]
             .iter()
-            .take_while(|instance| instance.seat == seat)
+            .take_while(|instance| instance.number == number)
             .all(|instance| instance.state.is_leaving())
     }
 
@@ -168,11 +171,13 @@ impl Engine {
     }
 
     /// A successor whose predecessor is going takes its place in the count.
-    pub(super) fn promote_successor(&mut self, seat: u32) {
-        if let Some(successor) =
-            self.instances.iter_mut().find(|instance| instance.seat == seat && instance.role == Role::Successor)
+    pub(super) fn promote_successor(&mut self, number: u32) {
+        if let Some(successor) = self
+            .instances
+            .iter_mut()
+            .find(|instance| instance.number == number && instance.purpose == Purpose::Successor)
         {
-            successor.role = Role::Regular;
+            successor.purpose = Purpose::Regular;
         }
     }
 }

@@ -2,8 +2,8 @@
 
 use std::time::Duration;
 
-use super::instance::Role;
-use super::{Duty, Engine, Instance, Order, RetireReason, StartReason, State, Time};
+use super::instance::Purpose;
+use super::{Engine, Instance, Order, RetireReason, StartReason, State, Time, VersionRole};
 
 /// A boot would compete for CPU with the request that has just thawed an instance.
 const REFILL_DELAY: Duration = Duration::from_millis(250);
@@ -14,7 +14,7 @@ impl Engine {
         let instance = &self.instances[index];
 
         if instance.is_idle()
-            && self.duty == Duty::Traffic
+            && self.role == VersionRole::Traffic
             && self.count(Instance::is_reserve) < self.service.standby
             && !self.is_worn(now, instance)
         {
@@ -25,19 +25,19 @@ impl Engine {
     }
 
     pub(super) fn freeze(&mut self, index: usize) {
-        self.instances[index].role = Role::Reserve;
+        self.instances[index].purpose = Purpose::Reserve;
         self.enter(index, State::Frozen, Order::Freeze);
     }
 
     /// Puts a frozen instance to work, or failing that one that was starting for the reserve.
-    pub(super) fn draw_on_reserve(&mut self, now: Time, seat: Option<u32>) -> bool {
+    pub(super) fn draw_on_reserve(&mut self, now: Time, number: Option<u32>) -> bool {
         let reserve =
-            self.instances.iter().enumerate().filter(|(_, instance)| instance.is_reserve() && instance.matches(seat));
+            self.instances.iter().enumerate().filter(|(_, instance)| instance.is_reserve() && instance.matches(number));
         let Some((index, _)) = reserve.min_by_key(|(_, instance)| instance.state != State::Frozen) else {
             return false;
         };
         let instance = &mut self.instances[index];
-        instance.role = Role::Regular;
+        instance.purpose = Purpose::Regular;
         if instance.state == State::Frozen {
             instance.last_active = now;
             self.enter(index, State::Serving, Order::Thaw);
@@ -54,9 +54,9 @@ impl Engine {
             return;
         }
         let vacant: Vec<_> =
-            (0..self.max_instances()).filter(|seat| self.is_vacant(*seat)).take(missing as usize).collect();
-        for seat in vacant {
-            self.try_launch(now, seat, StartReason::Standby(self.service.standby));
+            (0..self.max_instances()).filter(|number| self.is_vacant(*number)).take(missing as usize).collect();
+        for number in vacant {
+            self.try_launch(now, number, StartReason::Standby(self.service.standby));
         }
     }
 }

@@ -1,6 +1,6 @@
 //! Upgraded connections. The handshake holds a slot; the connection after it holds none, and is activity.
 
-use super::{Engine, InstanceId, Outcome, Refusal, Slot, Time};
+use super::{Engine, InstanceId, Refusal, Slot, SlotOutcome, Time};
 
 impl Engine {
     /// Trades the slot for an upgraded connection, which must be closed with [`Engine::close_upgraded`].
@@ -9,7 +9,7 @@ impl Engine {
         if let Some(index) = self.index_of(id).filter(|_| has_room) {
             self.instances[index].upgraded += 1;
         }
-        self.release(now, slot, Outcome::Answered, worker);
+        self.release(now, slot, SlotOutcome::Answered, worker);
         if has_room { Ok(id) } else { Err(Refusal::TooManyUpgrades) }
     }
 

@@ -40,6 +40,10 @@ impl Guest {
 }
 
 impl Launcher for Guest {
+    fn capabilities(&self) -> crate::launcher::Capabilities {
+        crate::launcher::Capabilities { runs_here: true }
+    }
+
     fn launch(&self, _: Launch) -> Process {
         self.0.lock().take().unwrap_or_else(|| Process::failed("its command has ended"))
     }

@@ -19,7 +19,15 @@ use crate::engine::Usage;
 use crate::telemetry::InstanceLog;
 use crate::upstream::Address;
 
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// Whether instances run on this machine, and so use its memory.
+    pub runs_here: bool,
+}
+
 pub trait Launcher: Send + Sync {
+    fn capabilities(&self) -> Capabilities;
+
     /// What must be done once, before a pool's first launch.
     fn prepare(self: Arc<Self>, _blueprint: &dyn Fn() -> Blueprint) -> Option<Preparing> {
         None

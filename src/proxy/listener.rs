@@ -6,21 +6,20 @@ use std::str::FromStr;
 
 use anyhow::Context;
 
-use super::origin::Scheme;
 use crate::config::Name;
 
-/// The kernel lowers it to `net.core.somaxconn`.
+/// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ListenAddress {
-    /// Both families, since `localhost` may resolve to either.
+    /// This is both families, since `localhost` may resolve to either.
     Loopback(u16),
     Exact(SocketAddr),
 }
 
 impl ListenAddress {
-    /// Where one socket must do.
+    /// The address to use where one socket must do.
     pub fn first(self) -> SocketAddr {
         match self {
             Self::Loopback(port) => (Ipv4Addr::LOCALHOST, port).into(),
@@ -40,9 +39,21 @@ impl FromStr for ListenAddress {
     }
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Scheme {
+    Http,
+    Https,
+}
+
+impl Scheme {
+    pub fn as_str(self) -> &'static str {
+        if self == Self::Https { "https" } else { "http" }
+    }
+}
+
 /// What is known of a connection from the socket that it came to.
 #[derive(Clone)]
-pub(super) struct Door {
+pub(super) struct ListenerRole {
     pub scheme: Scheme,
     /// The one service that it leads to. With none, the host decides.
     pub service: Option<Name>,
@@ -50,7 +61,7 @@ pub(super) struct Door {
 
 #[derive(Default)]
 pub struct Listeners {
-    pub(super) sockets: Vec<(TcpListener, Door)>,
+    pub(super) sockets: Vec<(TcpListener, ListenerRole)>,
     pub plain: Vec<SocketAddr>,
     pub tls: Vec<SocketAddr>,
 }
@@ -61,7 +72,7 @@ impl Listeners {
         self.add_all(tls, Scheme::Https)
     }
 
-    /// Those that a service manager has passed to us. One named `https` is for TLS.
+    /// Takes the listeners that a service manager has passed to us. One named `https` is for TLS.
     pub fn inherit() -> anyhow::Result<Self> {
         let mut listeners = Self::default();
         for (descriptor, name) in sd_notify::listen_fds_with_names()? {
@@ -75,20 +86,18 @@ impl Listeners {
             let socket = take().with_context(|| {
                 format!("cannot use the inherited socket `{name}` (give TCP listeners, with Accept=no)")
             })?;
-            listeners.push(
-                socket,
-                Door { scheme: if name == "https" { Scheme::Https } else { Scheme::Http }, service: None },
-            )?;
+            let scheme = if name == "https" { Scheme::Https } else { Scheme::Http };
+            listeners.push(socket, ListenerRole { scheme, service: None })?;
         }
         Ok(listeners)
     }
 
-    /// A port on loopback for one service alone.
+    /// Opens a port on loopback for one service alone.
     pub fn own_port(service: Name) -> io::Result<Self> {
         let mut listeners = Self::default();
         listeners.push(
             listen((Ipv4Addr::LOCALHOST, 0).into(), false)?,
-            Door { scheme: Scheme::Http, service: Some(service) },
+            ListenerRole { scheme: Scheme::Http, service: Some(service) },
         )?;
         Ok(listeners)
     }
@@ -130,13 +139,16 @@ impl Listeners {
         let flag = if scheme == Scheme::Https { "--tls-listen" } else { "--listen" };
         let socket = listen(address, only_v6)
             .with_context(|| format!("cannot listen on {address} (choose another with {flag})"))?;
-        Ok(self.push(socket, Door { scheme, service: None })?)
+        Ok(self.push(socket, ListenerRole { scheme, service: None })?)
     }
 
-    fn push(&mut self, socket: TcpListener, door: Door) -> io::Result<SocketAddr> {
+    fn push(&mut self, socket: TcpListener, role: ListenerRole) -> io::Result<SocketAddr> {
         let bound = socket.local_addr()?;
-        if door.scheme == Scheme::Https { &mut self.tls } else { &mut self.plain }.push(bound);
-        self.sockets.push((socket, door));
+        match role.scheme {
+            Scheme::Http => self.plain.push(bound),
+            Scheme::Https => self.tls.push(bound),
+        }
+        self.sockets.push((socket, role));
         Ok(bound)
     }
 }

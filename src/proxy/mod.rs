@@ -1,28 +1,20 @@
 //! Listeners, and HTTP from clients.
 //!
-//! A request goes one way, on one worker thread: `listener`, `connection`, `handler`, `destination` (routing),
-//! `handlers` (a service's own), `gates`, `forward` (a slot and the app), and back as a `response`.
+//! A request stays on one worker thread. `workers` accepts its connection, `connection` reads it in its version of HTTP,
+//! and it then passes once through the `stages`, which end in a `response`.
 
-mod access;
-mod buffering;
+mod client;
 mod connection;
-mod cookies;
-mod destination;
-mod forward;
+mod error;
 mod gates;
-mod handler;
-mod handlers;
-mod headers;
 mod listener;
-mod login;
-mod origin;
+mod request;
 mod response;
 mod site;
+mod stages;
 mod statics;
-mod tunnel;
-mod worker;
+mod workers;
 
 pub use listener::{ListenAddress, Listeners, is_public, listen, reachable};
-pub use response::REFUSAL_REASONS;
-pub use site::{Site, Surroundings};
-pub use worker::Workers;
+pub use site::{ProxyContext, Site};
+pub use workers::Workers;

@@ -14,15 +14,16 @@ use super::launchers::Launchers;
 use crate::config::{self, Name, Project, Service};
 use crate::cron::Cron;
 use crate::deploy::Stage;
-use crate::driver::{Equipment, Lineup, PublicAddress};
-use crate::proxy::{Listeners, Site, Surroundings, Workers};
+use crate::proxy::{Listeners, ProxyContext, Site, Workers};
 use crate::routing::{Offer, public_host};
+use crate::supervisor::{PublicAddress, VersionSetup};
 use crate::tls::{self, Tls};
+use crate::version::Lineup;
 
 pub(super) struct Front {
     pub launchers: Launchers,
     pub cron: Arc<Cron>,
-    pub surroundings: Arc<Surroundings>,
+    pub proxy: Arc<ProxyContext>,
     pub site: watch::Sender<Site>,
     /// What calls between services go by. It is ahead of `site` while a reload is tried.
     pub inner_site: watch::Sender<Site>,
@@ -101,7 +102,7 @@ impl Front {
     /// `version` is one without traffic, which needs a name of its own.
     fn address(&self, project: &Project, offer: &Offer, version: Option<&Name>) -> PublicAddress {
         let locate = |version| {
-            let (host, plain_port) = (public_host(project, offer, version), self.surroundings.plain_port);
+            let (host, plain_port) = (public_host(project, offer, version), self.proxy.plain_port);
             let secure = self.tls().filter(|(tls, _)| plain_port.is_none() || tls.redirects(&host));
             let (scheme, port, usual) =
                 secure.map_or(("http", plain_port.unwrap_or(80), 80), |(_, port)| ("https", port, 443));
@@ -114,14 +115,14 @@ impl Front {
 }
 
 impl Stage for Front {
-    fn equip(&self, project: &Project, service: &Arc<Service>) -> anyhow::Result<Equipment> {
+    fn equip(&self, project: &Project, service: &Arc<Service>) -> anyhow::Result<VersionSetup> {
         let variable = |used: &Name| {
             let name = format!("IDLEWAKE_URL_{}", used.as_str().to_ascii_uppercase().replace('-', "_"));
             self.own_port(used)
                 .map(|address| (name, format!("http://{address}")))
                 .context("cannot open a port for `uses`")
         };
-        Ok(Equipment {
+        Ok(VersionSetup {
             launcher: self.launchers.of(project, service)?,
             address: self.address(project, &Offer::sole(service), None),
             variables: service.uses.iter().map(variable).collect::<Result<_, _>>()?,
@@ -135,13 +136,13 @@ impl Stage for Front {
             return Err(tls.place.problem("tls is configured, and nothing listens for it", remedy).into());
         }
         crate::cron::check(project)?;
-        let telemetry = &self.surroundings.telemetry;
+        let telemetry = &self.proxy.telemetry;
         let is_outdated =
             self.tls_port.is_some() && self.tls.lock().as_ref().is_none_or(|(_, made_from)| made_from != settings);
         let new_tls = is_outdated.then(|| Tls::new(settings.as_ref(), &self.tls_folders, telemetry)).transpose()?;
         let switch_cron = self.cron.prepare(&project.cron)?;
         let access_log = project.observing.access_log.as_ref();
-        let usual_file = self.surroundings.state_folder.join("logs/access.log");
+        let usual_file = self.proxy.state_folder.join("logs/access.log");
         let new_file = NewFile::watch(access_log.map(|log| log.file.clone().unwrap_or(usual_file)));
         let switch_access_log = telemetry.prepare_access_log(access_log)?;
         Ok(Box::new(move || {
@@ -156,7 +157,7 @@ impl Stage for Front {
     }
 
     fn preview(&self, lineup: &Lineup) {
-        let site = Site::new(lineup, self.tls(), self.surroundings.clone(), Some(&self.site.borrow()));
+        let site = Site::new(lineup, self.tls(), self.proxy.clone(), Some(&self.site.borrow()));
         self.inner_site.send_replace(site);
     }
 
@@ -166,13 +167,13 @@ impl Stage for Front {
 
     fn publish(&self, lineup: &Lineup) {
         self.tls().iter().for_each(|(tls, _)| tls.follow(&lineup.project, &lineup.router));
-        for (offer, pools) in lineup.router.offers().iter().zip(&lineup.pools) {
+        for (offer, pools) in lineup.router.offers().iter().zip(&lineup.versions) {
             for pool in pools {
                 let version = Some(&pool.service.id.version).filter(|version| !offer.split.has(version));
                 pool.set_address(self.address(&lineup.project, offer, version));
             }
         }
-        self.site.send_modify(|site| *site = Site::new(lineup, self.tls(), self.surroundings.clone(), Some(site)));
+        self.site.send_modify(|site| *site = Site::new(lineup, self.tls(), self.proxy.clone(), Some(site)));
         self.inner_site.send_replace(self.site.borrow().clone());
     }
 }

@@ -39,10 +39,10 @@ async fn attend(mut stream: UnixStream, fleet: Arc<Fleet>) -> anyhow::Result<()>
     let hello: Hello = serde_json::from_str(&lines.next_line().await?.unwrap_or_default())?;
     let ((signals, mut orders), (outbox, news)) = (unbounded_channel(), unbounded_channel());
     let hosted = fleet.host(hello.service()?.into(), Arc::new(Guest::new(Process { signals, news })));
-    let welcome: Welcome = hosted.as_ref().map(|pool| pool.url()).map_err(|error| format!("{error:#}"));
+    let welcome: Welcome = hosted.as_ref().map(|version| version.url()).map_err(|error| format!("{error:#}"));
     // A guest that has gone shows in the next read.
     let _ = writer.write_all(&wire::encode(&welcome)?).await;
-    let pool = hosted?;
+    let version = hosted?;
     let relay = async {
         loop {
             tokio::select! {
@@ -55,6 +55,6 @@ async fn attend(mut stream: UnixStream, fleet: Arc<Fleet>) -> anyhow::Result<()>
         }
     };
     let result = relay.await;
-    fleet.dismiss(&pool);
+    fleet.dismiss(&version);
     result
 }

@@ -8,11 +8,11 @@ use anyhow::Context as _;
 use parking_lot::Mutex;
 
 use crate::config::{Driver, OwnFiles, Problem, Project, Service, Task};
-use crate::driver::Context;
 use crate::launcher::Launcher;
 use crate::launcher::local::LocalLauncher;
 use crate::launcher::nomad::{Cluster, NomadLauncher};
 use crate::telemetry::Telemetry;
+use crate::version::Registry;
 
 pub(super) struct Launchers {
     pub local: LocalLauncher,
@@ -64,13 +64,13 @@ impl Launchers {
         }
     }
 
-    /// Removes the jobs of an earlier proxy that no pool adopts, even if no service is on Nomad any more.
-    pub fn settle_survivors(&self, context: &Context) -> anyhow::Result<()> {
+    /// Removes the jobs of an earlier proxy that no version adopts, even if no service is on Nomad any more.
+    pub fn settle_survivors(&self, registry: &Registry) -> anyhow::Result<()> {
         if Cluster::was_used(&self.state_folder) {
-            let (cluster, pools) = (self.cluster()?, context.pools());
+            let (cluster, versions) = (self.cluster()?, registry.versions());
             tokio::spawn(async move {
-                for pool in pools.into_iter().filter(|pool| pool.service.nomad.is_some()) {
-                    let _ = pool.built().await;
+                for version in versions.into_iter().filter(|version| version.service.nomad.is_some()) {
+                    let _ = version.build.wait().await;
                 }
                 cluster.abandon_survivors();
             });

@@ -24,11 +24,11 @@ use crate::build::Builder;
 use crate::config::Project;
 use crate::cron::Cron;
 use crate::deploy::Fleet;
-use crate::driver::{Context, Lineup};
 use crate::launcher::local::{LocalLauncher, Settings};
-use crate::proxy::{ListenAddress, Listeners, Site, Surroundings, Workers};
+use crate::proxy::{ListenAddress, Listeners, ProxyContext, Site, Workers};
 use crate::store::{Socket, StateFolder};
 use crate::telemetry::{Console, Telemetry};
+use crate::version::{Lineup, Registry};
 use crate::{sys, tls};
 use front::Front;
 use launchers::Launchers;
@@ -76,12 +76,12 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
         .context("cannot start the spawner")?;
     let console = start_console()?;
     let telemetry = Arc::new(Telemetry::start(console.clone(), &state.path().join("logs"))?);
-    let context = Arc::new(Context::new(project.into(), database, telemetry.clone())?);
+    let registry = Registry::start(project.into(), database, telemetry.clone())?;
 
     let (state_folder, port) = (state.path().canonicalize()?, addresses.first().map(SocketAddr::port));
     let is_for_developer = !matches!(supply, Supply::Files { watches: false, .. });
-    let surroundings = Arc::new(Surroundings::new(port, state_folder.clone(), is_for_developer, telemetry.clone())?);
-    let site = Site::new(&context.lineup(), None, surroundings.clone(), None);
+    let proxy = Arc::new(ProxyContext::new(port, state_folder.clone(), is_for_developer, telemetry.clone())?);
+    let site = Site::new(&registry.lineup(), None, proxy.clone(), None);
     let front = Arc::new(Front {
         launchers: Launchers {
             local: launcher.clone(),
@@ -91,22 +91,20 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
             telemetry: telemetry.clone(),
             cluster: Default::default(),
         },
-        cron: Arc::new(Cron::new(context.clone(), options.keeps_schedules)),
+        cron: Arc::new(Cron::new(registry.clone(), options.keeps_schedules)),
         inner_site: watch::Sender::new(site.clone()),
         site: watch::Sender::new(site),
-        surroundings,
+        proxy,
         tls_port: tls_addresses.first().map(SocketAddr::port),
         tls_folders: tls::Folders { local_ca: options.local_ca, acme: state.acme_folder() },
         tls: Default::default(),
         workers: options.workers,
         inner: Default::default(),
     });
-    let builder = Builder::new(context.clone(), Arc::new(launcher), state_folder.clone());
+    let builder = Builder::new(registry.clone(), Arc::new(launcher), state_folder.clone());
     let source = if let Supply::Files { path, .. } = &supply { Some(path.clone()) } else { None };
-    let fleet = Fleet::start(context.clone(), builder, front.clone(), state_folder, source)?;
-    front.launchers.settle_survivors(&context)?;
-    let budgeted = context.clone();
-    tokio::spawn(async move { budgeted.budget.enforce(&budgeted).await });
+    let fleet = Fleet::start(registry.clone(), builder, front.clone(), state_folder, source)?;
+    front.launchers.settle_survivors(&registry)?;
 
     // When one of these ends, so does the proxy.
     let mut errands = JoinSet::new();
@@ -121,17 +119,17 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
     }
     let workers = Workers::start(0..options.workers, &front.site)?;
     workers.listen(listeners);
-    announce(&console, &context.lineup(), &addresses, &tls_addresses);
+    announce(&console, &registry.lineup(), &addresses, &tls_addresses);
     if let Some((epilogue, port)) = options.epilogue.zip(port) {
         console.print(format_args!("{}", epilogue(port)));
     }
     let admin = Arc::new(Admin {
-        context: context.clone(),
+        registry: registry.clone(),
         fleet,
         cron: front.cron.clone(),
         listeners: addresses,
         tls_listeners: tls_addresses,
-        surroundings: front.surroundings.clone(),
+        proxy: front.proxy.clone(),
         site: front.site.subscribe(),
         hosts: options.admin_hosts,
         dashboard: Default::default(),
@@ -154,7 +152,7 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
     errands.shutdown().await;
     telemetry.alerts.forget_all();
     tokio::select! {
-        () = drain(workers, &front, &context, stop) => {}
+        () = drain(workers, &front, &registry, stop) => {}
         _ = signals.next() => {}
     }
     front.launchers.finish(stop == Stop::ForRestart).await;
@@ -186,31 +184,33 @@ fn start_console() -> std::io::Result<Console> {
     Ok(console)
 }
 
-/// Clients first, while the pools still run, so that even a queued request is served.
-async fn drain(workers: Workers, front: &Front, context: &Context, stop: Stop) {
+/// Clients first, while the versions still run, so that even a queued request is served.
+async fn drain(workers: Workers, front: &Front, registry: &Registry, stop: Stop) {
     front.cron.close();
-    for building in context.pools().iter().filter(|pool| pool.program().is_none()) {
-        drop(building.shut_down());
+    for building in registry.versions().iter().filter(|version| version.build.program().is_none()) {
+        drop(building.commands.shut_down());
     }
-    let limit = context.pools().iter().map(|pool| pool.service.lifecycle.drain_timeout).max().unwrap_or_default();
+    let limit =
+        registry.versions().iter().map(|version| version.service.lifecycle.drain_timeout).max().unwrap_or_default();
     workers.drain(limit).await;
     front.drain_inner(limit).await;
-    let ending = context.pools().into_iter().filter(|pool| stop == Stop::ForGood || pool.service.nomad.is_none());
-    ending.map(|pool| pool.shut_down()).collect::<JoinSet<_>>().join_all().await;
+    let ending =
+        registry.versions().into_iter().filter(|version| stop == Stop::ForGood || version.service.nomad.is_none());
+    ending.map(|version| version.commands.shut_down()).collect::<JoinSet<_>>().join_all().await;
 }
 
 fn announce(console: &Console, lineup: &Lineup, plain: &[SocketAddr], tls: &[SocketAddr]) {
     let addresses: Vec<_> =
         plain.iter().map(SocketAddr::to_string).chain(tls.iter().map(|address| format!("{address} (TLS)"))).collect();
     console.announce(&format!("serving {}, listening on {}", lineup.project.name, addresses.join(", ")));
-    let shown: Vec<_> = lineup.pools.iter().take(ANNOUNCED_SERVICES).map(|versions| &versions[0]).collect();
-    let width = shown.iter().map(|pool| pool.service.id.service.as_str().len()).max().unwrap_or(0);
-    for pool in &shown {
-        let (id, kind) = (&pool.service.id, pool.service.scaling.kind());
-        let copy = pool.deployed.map(|_| format!("  (the deployed {})", id.version)).unwrap_or_default();
-        console.print(format_args!("  {:width$}  {kind:9}  {}{copy}", id.service, pool.url()));
+    let shown: Vec<_> = lineup.versions.iter().take(ANNOUNCED_SERVICES).map(|versions| &versions[0]).collect();
+    let width = shown.iter().map(|version| version.service.id.service.as_str().len()).max().unwrap_or(0);
+    for version in &shown {
+        let (id, kind) = (&version.service.id, version.service.scaling.kind());
+        let copy = version.deployed().map(|_| format!("  (the deployed {})", id.version)).unwrap_or_default();
+        console.print(format_args!("  {:width$}  {kind:9}  {}{copy}", id.service, version.url()));
     }
-    if lineup.pools.len() > shown.len() {
-        console.print(format_args!("  and {} more; `idlewake status` lists them", lineup.pools.len() - shown.len()));
+    if lineup.versions.len() > shown.len() {
+        console.print(format_args!("  and {} more; `idlewake status` lists them", lineup.versions.len() - shown.len()));
     }
 }

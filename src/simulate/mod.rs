@@ -6,7 +6,7 @@ pub mod rivals;
 mod run;
 
 pub use app::App;
-pub use run::{Outcome, Scenario};
+pub use run::{Scenario, SlotOutcome};
 
 use crate::config::{Problem, Service};
 

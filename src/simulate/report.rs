@@ -6,7 +6,7 @@ use idlewake_loadgen::report::plot::{Line, Page, Panel, Scale};
 use idlewake_loadgen::report::{figure, table};
 use serde::Serialize;
 
-use super::Outcome;
+use super::SlotOutcome;
 use super::rivals::PolicyName;
 use super::run::Interval;
 
@@ -17,11 +17,11 @@ pub struct Scored {
     pub cost: f64,
     pub cost_per_request: f64,
     #[serde(flatten)]
-    pub outcome: Outcome,
+    pub outcome: SlotOutcome,
 }
 
 impl Scored {
-    pub fn new(policy: PolicyName, price: f64, outcome: Outcome) -> Self {
+    pub fn new(policy: PolicyName, price: f64, outcome: SlotOutcome) -> Self {
         let cost = outcome.cost(price);
         Self { policy, price, cost, cost_per_request: cost / outcome.requests.max(1) as f64, outcome }
     }

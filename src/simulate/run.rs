@@ -14,8 +14,8 @@ use slab::Slab;
 use super::App;
 use crate::config::{Scaling, Service};
 use crate::engine::{
-    self, Action, Admission, Arrival, CheckKind, CheckResult, Command, Engine, InstanceId, LATE, Order, Policy, Report,
-    Slot, State, Time, Usage, WallClock,
+    self, Action, Admission, Arrival, CheckKind, CheckResult, Command, Engine, InstanceId, InstanceReport, LATE, Order,
+    Policy, Slot, State, Time, Usage, WallClock,
 };
 
 const PLOT_POINTS: u32 = 600;
@@ -32,7 +32,7 @@ pub struct Scenario {
 }
 
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct Outcome {
+pub struct SlotOutcome {
     pub requests: u64,
     /// All the seconds that instances exist and are not frozen, start-up included.
     pub instance_seconds: f64,
@@ -56,14 +56,14 @@ pub struct Interval {
     pub instances: f64,
 }
 
-impl Outcome {
+impl SlotOutcome {
     pub fn cost(&self, price: f64) -> f64 {
         self.idle_instance_seconds + price * self.late_requests as f64
     }
 }
 
 enum Due {
-    Report(InstanceId, Report),
+    Report(InstanceId, InstanceReport),
     Answer(Slot),
     Measure,
 }
@@ -79,12 +79,12 @@ struct Run<F> {
     running: u32,
     busy_seconds: f64,
     waits: Times,
-    outcome: Outcome,
+    outcome: SlotOutcome,
 }
 
 impl Scenario {
     /// With no `rival`, it scales as in production.
-    pub fn run(&self, arrivals: Arrivals, rival: Option<Box<dyn Policy>>) -> Outcome {
+    pub fn run(&self, arrivals: Arrivals, rival: Option<Box<dyn Policy>>) -> SlotOutcome {
         let lead = if self.is_warm { self.app.startup } else { Duration::ZERO };
         let origin = Time::ZERO + lead;
         let mut run = Run {
@@ -98,7 +98,7 @@ impl Scenario {
             running: 0,
             busy_seconds: 0.0,
             waits: Times::default(),
-            outcome: Outcome::default(),
+            outcome: SlotOutcome::default(),
         };
         if self.is_warm {
             let _ = run.engine.command(Time::ZERO, Command::Wake);
@@ -110,10 +110,10 @@ impl Scenario {
         run.engine.tick(Time::ZERO);
         run.carry_out();
         run.advance_to(origin);
-        run.outcome = Outcome::default();
+        run.outcome = SlotOutcome::default();
 
         let width = (arrivals.span / PLOT_POINTS).max(Duration::from_millis(100));
-        let (mut times, mut before) = (arrivals.times.peekable(), Outcome::default());
+        let (mut times, mut before) = (arrivals.times.peekable(), SlotOutcome::default());
         let mut timeline = Vec::new();
         let mut elapsed = Duration::ZERO;
         while elapsed < arrivals.span || times.peek().is_some() {
@@ -136,7 +136,7 @@ impl Scenario {
         }
         while run.unfinished > 0 && run.step(None) {}
         let idle_instance_seconds = run.outcome.instance_seconds - run.busy_seconds / f64::from(self.service.slots);
-        Outcome { idle_instance_seconds, wait_ms: run.waits.spread(), timeline, ..run.outcome }
+        SlotOutcome { idle_instance_seconds, wait_ms: run.waits.spread(), timeline, ..run.outcome }
     }
 }
 
@@ -172,7 +172,7 @@ impl<F: FnMut() -> Duration> Run<F> {
             }
             Some(Due::Answer(slot)) => {
                 self.unfinished -= 1;
-                self.engine.release(next, slot, engine::Outcome::Answered, 0);
+                self.engine.release(next, slot, engine::SlotOutcome::Answered, 0);
             }
             Some(Due::Measure) => self.measure(),
             None => self.engine.tick(next),
@@ -188,7 +188,7 @@ impl<F: FnMut() -> Duration> Run<F> {
         for (id, cpu) in
             serving.map(|instance| (instance.id, f64::from(instance.in_flight) / slots)).collect::<Vec<_>>()
         {
-            self.engine.report(self.now, id, Report::Measured(Usage { cpu, over: USAGE_INTERVAL, memory: 0 }));
+            self.engine.report(self.now, id, InstanceReport::Measured(Usage { cpu, over: USAGE_INTERVAL, memory: 0 }));
         }
         self.plan(USAGE_INTERVAL, Due::Measure);
     }
@@ -230,7 +230,7 @@ impl<F: FnMut() -> Duration> Run<F> {
                 Action::Refuse(..) => self.refuse(),
                 Action::Launch { id, .. } => {
                     self.outcome.starts += 1;
-                    self.plan(self.app.startup, Due::Report(id, Report::Listening));
+                    self.plan(self.app.startup, Due::Report(id, InstanceReport::Listening));
                     self.recount();
                 }
                 Action::Order(id, order) => self.obey(id, order),
@@ -241,10 +241,10 @@ impl<F: FnMut() -> Duration> Run<F> {
 
     fn obey(&mut self, id: InstanceId, order: Order) {
         let report = match order {
-            Order::Prepare => Report::Prepared(Some(200)),
-            Order::AwaitReadiness => Report::Checked(CheckKind::Readiness, CheckResult::Passed),
-            Order::AskToStop => Report::StopRequestEnded,
-            Order::Terminate => Report::Exited,
+            Order::Prepare => InstanceReport::Prepared(Some(200)),
+            Order::AwaitReadiness => InstanceReport::Checked(CheckKind::Readiness, CheckResult::Passed),
+            Order::AskToStop => InstanceReport::StopRequestEnded,
+            Order::Terminate => InstanceReport::Exited,
             _ => return self.recount(),
         };
         self.plan(Duration::ZERO, Due::Report(id, report));

@@ -3,10 +3,13 @@
 mod alerts;
 mod console;
 mod entry;
+mod figures;
 mod histogram;
+mod history;
 mod instance_log;
 mod journal;
 mod log_file;
+mod outcome;
 mod phases;
 mod share;
 mod sink;
@@ -23,12 +26,15 @@ use parking_lot::Mutex;
 pub use alerts::{Alert, Alerts, Condition, Raised};
 pub use console::Console;
 pub use entry::{DecisionRecord, Entry, Kind, printable};
+pub use figures::{Figures, Totals};
 pub use histogram::Histogram;
+pub use history::History;
 pub use instance_log::{InstanceLog, LineSplitter};
 pub use journal::{Journal, Page};
+pub use outcome::{EndedBy, Reason, RequestEnd, RequestOutcome, Served, Start};
 pub use phases::Phases;
 pub use sink::Sink;
-pub use tally::Tally;
+pub use tally::{Class, Tally};
 
 use crate::config::{AccessLog, LogFormat};
 use log_file::{LogFile, Oldest};
@@ -48,7 +54,7 @@ pub struct Telemetry {
     pub events: Journal,
     pub alerts: Alerts,
     /// The requests that reached no version.
-    pub unrouted: Tally,
+    pub unrouted: Mutex<Tally>,
     folder: PathBuf,
     file: Sink,
     access: Mutex<Option<(AccessLog, Arc<Sink>)>>,
@@ -62,7 +68,7 @@ impl Telemetry {
             logs: Journal::new(LOG_BYTES),
             events: Journal::new(EVENT_BYTES),
             alerts: Alerts::start(),
-            unrouted: Tally::default(),
+            unrouted: Mutex::default(),
             file: open(folder.join("idlewake.log"), LOG_FILE_BYTES, Oldest::Archived)?,
             folder: folder.into(),
             access: Mutex::default(),

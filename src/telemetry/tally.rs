@@ -1,33 +1,64 @@
-//! How requests were answered. No client can add a key.
+//! How many requests ended in each way. No client can add a key.
 
 use std::collections::BTreeMap;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
-use http::StatusCode;
-use parking_lot::Mutex;
+use super::outcome::{Reason, RequestEnd, RequestOutcome};
 
-const CLASSES: [&str; 6] = ["none", "1xx", "2xx", "3xx", "4xx", "5xx"];
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray, strum::EnumCount)]
+pub enum Class {
+    /// The request ended before it had a status.
+    #[strum(serialize = "none")]
+    NoStatus,
+    #[strum(serialize = "1xx")]
+    Informational,
+    #[strum(serialize = "2xx")]
+    Success,
+    #[strum(serialize = "3xx")]
+    Redirection,
+    #[strum(serialize = "4xx")]
+    ClientError,
+    #[strum(serialize = "5xx")]
+    ServerError,
+    /// The response was cut after its status had gone out.
+    #[strum(serialize = "broken")]
+    Broken,
+}
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct Tally {
-    by_class: [AtomicU64; CLASSES.len()],
-    refusals: Mutex<BTreeMap<&'static str, u64>>,
+    by_class: [u64; <Class as strum::EnumCount>::COUNT],
+    by_reason: BTreeMap<Reason, u64>,
+}
+
+impl Class {
+    fn of(outcome: &RequestOutcome) -> Self {
+        let Some(status) = outcome.status else { return Self::NoStatus };
+        if matches!(outcome.end, RequestEnd::Broken(_)) {
+            return Self::Broken;
+        }
+        match status.as_u16() {
+            ..200 => Self::Informational,
+            200..300 => Self::Success,
+            300..400 => Self::Redirection,
+            400..500 => Self::ClientError,
+            500.. => Self::ServerError,
+        }
+    }
 }
 
 impl Tally {
-    /// With no status, the client left before there was one.
-    pub fn count(&self, status: Option<StatusCode>, refusal: Option<&'static str>) {
-        self.by_class[status.map_or(0, |status| usize::from(status.as_u16() / 100).min(5))].fetch_add(1, Relaxed);
-        if let Some(reason) = refusal {
-            *self.refusals.lock().entry(reason).or_default() += 1;
+    pub fn count(&mut self, outcome: &RequestOutcome) {
+        self.by_class[Class::of(outcome) as usize] += 1;
+        if let Some(reason) = outcome.end.reason() {
+            *self.by_reason.entry(reason).or_default() += 1;
         }
     }
 
-    pub fn by_class(&self) -> impl Iterator<Item = (&'static str, u64)> {
-        CLASSES.into_iter().zip(&self.by_class).map(|(class, count)| (class, count.load(Relaxed)))
+    pub fn of_class(&self, class: Class) -> u64 {
+        self.by_class[class as usize]
     }
 
-    pub fn refusals(&self) -> BTreeMap<&'static str, u64> {
-        self.refusals.lock().clone()
+    pub fn with_reason(&self, reason: Reason) -> u64 {
+        self.by_reason.get(&reason).copied().unwrap_or(0)
     }
 }

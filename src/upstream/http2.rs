@@ -17,7 +17,7 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::{Delivery, ExchangeError, HeadLimits, HeaderSink, LazyTimer, Outgoing, RequestBody};
+use super::{ExchangeError, HeadLimits, HeaderSink, LazyTimer, Outgoing, Reached, RequestBody};
 
 /// What one stream may have in memory here.
 const WINDOW_BYTES: u32 = 1 << 20;
@@ -157,7 +157,7 @@ impl Exchange {
         limits: HeadLimits,
     ) -> Poll<Result<StatusCode, ExchangeError>> {
         let Stage::Head(sending) = &mut self.stage else {
-            return Poll::Ready(Err(ExchangeError::Closed(Delivery::ResponseBegan)));
+            return Poll::Ready(Err(ExchangeError::Closed(Reached::ResponseBegan)));
         };
         match sending.as_mut().poll(cx) {
             Poll::Pending => self.poll_limits(cx, limits).map(Err),
@@ -184,9 +184,9 @@ impl Exchange {
             Poll::Ready(Err(mut error)) => Poll::Ready(Err(match error.take_message() {
                 Some(request) => {
                     self.spare = Some(request.into_body().body);
-                    ExchangeError::Closed(Delivery::NeverWritten)
+                    ExchangeError::Closed(Reached::NeverWritten)
                 }
-                None => self.upload_failure().unwrap_or(ExchangeError::Closed(Delivery::Written)),
+                None => self.upload_failure().unwrap_or(ExchangeError::Closed(Reached::Written)),
             })),
         }
     }
@@ -234,7 +234,7 @@ impl Exchange {
         let frame = frame.transpose();
         let is_last = body.is_end_stream();
         let frame =
-            frame.map_err(|_| self.upload_failure().unwrap_or(ExchangeError::Closed(Delivery::ResponseBegan)))?;
+            frame.map_err(|_| self.upload_failure().unwrap_or(ExchangeError::Closed(Reached::ResponseBegan)))?;
         if frame.as_ref().is_none_or(Frame::is_trailers) || is_last {
             self.stage = Stage::Complete;
         }
@@ -254,7 +254,7 @@ impl Exchange {
         self.is_complete().then_some(self.connection)
     }
 
-    pub fn into_upload(self) -> Option<RequestBody> {
+    pub fn into_body(self) -> Option<RequestBody> {
         self.spare
     }
 }

@@ -49,7 +49,7 @@ pub struct HeadLimits {
 #[derive(Clone, Copy, Debug, thiserror::Error)]
 pub enum ExchangeError {
     #[error("the app closed the connection")]
-    Closed(Delivery),
+    Closed(Reached),
     #[error("the app sent {0}")]
     Protocol(#[from] ProtocolError),
     #[error("the app did not answer in time")]
@@ -66,7 +66,7 @@ pub enum ExchangeError {
 
 /// How far a request got, which decides whether it may be sent again.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Delivery {
+pub enum Reached {
     NeverWritten,
     Written,
     ResponseBegan,

@@ -21,11 +21,14 @@ use tokio::net::TcpStream;
 pub use address::{Address, MACHINE_SILENCE};
 pub use body::RequestBody;
 pub use inbox::Inbox;
-pub use message::{Delivery, ExchangeError, HeadLimits, HeaderSink, Outgoing};
+pub use message::{ExchangeError, HeadLimits, HeaderSink, Outgoing, Reached};
 pub use timer::LazyTimer;
 
 use crate::config::Protocol;
 use crate::sys::pipes::Pipe;
+
+/// The worker number of connections that the control thread opens.
+pub const CONTROL_THREAD: usize = usize::MAX;
 
 pub struct Connection(Either<Box<http1::Connection>, Box<http2::Connection>>);
 
@@ -141,8 +144,8 @@ impl Exchange {
     }
 
     /// For another attempt. A streaming body is whole only if the request was never written.
-    pub fn into_upload(self) -> Option<RequestBody> {
-        either!(self.0, exchange => exchange.into_upload())
+    pub fn into_body(self) -> Option<RequestBody> {
+        either!(self.0, exchange => exchange.into_body())
     }
 
     /// After a 101: the socket, and what came behind the head.

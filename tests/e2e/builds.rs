@@ -1,6 +1,6 @@
 use std::os::unix::fs::PermissionsExt;
 
-use idlewake::driver::VersionState;
+use idlewake::version::VersionState;
 use rustix::process::Signal;
 
 use crate::harness::*;

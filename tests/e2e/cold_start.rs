@@ -1,6 +1,6 @@
 use std::collections::HashSet;
 
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 
 use crate::harness::*;
 

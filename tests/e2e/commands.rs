@@ -2,7 +2,7 @@ use std::io::{BufRead, BufReader};
 use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 
 use crate::harness::*;
 

@@ -1,8 +1,8 @@
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::PathBuf;
 
-use idlewake::driver::Phase;
 use idlewake::sys::process::children;
+use idlewake::version::Phase;
 use rustix::process::{Pid, Signal};
 
 use crate::harness::*;
@@ -164,7 +164,7 @@ services:
     );
     proxy.cli("wake idle");
     proxy.cli("wake default");
-    let is_measured = |version: &idlewake::driver::VersionStatus| {
+    let is_measured = |version: &idlewake::version::VersionStatus| {
         version.instances.first().is_some_and(|instance| instance.memory_bytes > Some(70 << 20))
     };
     eventually("all are measured", || proxy.status().versions.iter().all(is_measured));

@@ -1,6 +1,6 @@
 //! What every launcher must do, run against each.
 
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 
 use crate::harness::cluster::{Cluster, Kind};
 use crate::harness::{Proxy, Setup, eventually};

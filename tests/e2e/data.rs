@@ -4,7 +4,7 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 
 use crate::harness::{Proxy, Setup, eventually};
 

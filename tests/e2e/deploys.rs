@@ -2,7 +2,7 @@
 
 use std::process::Stdio;
 
-use idlewake::driver::{Phase, VersionState};
+use idlewake::version::{Phase, VersionState};
 use rustix::process::Signal;
 
 use crate::harness::{Proxy, Setup, SteadyLoad, eventually, exists, holds_for, pace, signal};

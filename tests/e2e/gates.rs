@@ -43,7 +43,7 @@ fn the_waiting_page_is_opt_in_and_only_for_navigations() {
 #[test]
 fn affinity_keeps_a_client_on_its_instance_while_that_lasts() {
     let proxy = Proxy::app("", "session_affinity: true\nautomatic_scaling: {min_instances: 2, max_instances: 2}");
-    eventually("both serve", || proxy.count(idlewake::driver::Phase::Serving) == 2);
+    eventually("both serve", || proxy.count(idlewake::version::Phase::Serving) == 2);
     let first = proxy.get("/");
     let cookie = format!("Cookie: a=b; {}", first.header("set-cookie").unwrap().split(';').next().unwrap());
     for reply in in_parallel(8, |_| get(&proxy, "/?sleep=30", &[&cookie])) {

@@ -1,7 +1,7 @@
 use std::collections::HashSet;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 use rustix::process::Signal;
 
 use crate::harness::*;

@@ -1,4 +1,4 @@
-use idlewake::driver::{Phase, VersionState};
+use idlewake::version::{Phase, VersionState};
 
 use crate::harness::*;
 

@@ -1,9 +1,9 @@
 use std::collections::HashSet;
 use std::net::TcpListener;
 
-use idlewake::driver::Phase;
 use idlewake::sys::listeners;
 use idlewake::upstream::Address;
+use idlewake::version::Phase;
 
 use crate::harness::*;
 

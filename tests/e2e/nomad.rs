@@ -5,7 +5,7 @@ use std::io::{Read, Write};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 use rustix::process::Signal;
 
 use crate::harness::cluster::{ADDRESS, Cluster, Kind, SERVER};

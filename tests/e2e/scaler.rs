@@ -1,6 +1,6 @@
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 use serde_json::Value;
 
 use crate::harness::*;

@@ -1,6 +1,6 @@
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 
 use crate::harness::*;
 

@@ -1,4 +1,4 @@
-use idlewake::driver::Phase;
+use idlewake::version::Phase;
 use rustix::process::Signal;
 
 use crate::harness::*;

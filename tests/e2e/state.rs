@@ -7,7 +7,7 @@ use std::time::{Duration, SystemTime};
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use idlewake::cron::JobStatus;
-use idlewake::driver::{Phase, VersionState, VersionStatus};
+use idlewake::version::{Phase, VersionState, VersionStatus};
 use rusqlite::Connection;
 use rustix::process::Signal;
 

@@ -81,10 +81,10 @@ impl Bottleneck {
     }
 
     pub fn answered(&mut self, now: Time, slot: &Slot) {
-        let (company, latency) = (slot.company, now.seconds_since(slot.granted));
+        let (concurrency, latency) = (slot.concurrency, now.seconds_since(slot.granted));
         let band = |count: u32| (count.ilog2() as usize).min(BANDS - 1);
-        self.by_requests[band(company.on_instance)].add(now, company.on_instance, latency);
-        self.by_instances[band(company.busy_instances)].add(now, company.in_pool, latency);
+        self.by_requests[band(concurrency.on_instance)].add(now, concurrency.on_instance, latency);
+        self.by_instances[band(concurrency.busy_instances)].add(now, concurrency.in_pool, latency);
         self.window = (self.window.0 + 1, self.window.1 + now.seconds_since(slot.arrived));
     }
 

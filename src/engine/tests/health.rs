@@ -5,11 +5,11 @@ use crate::engine::*;
 const FIRST: InstanceId = InstanceId(1);
 
 fn check(world: &mut World, kind: CheckKind, results: &[CheckResult]) {
-    results.iter().for_each(|result| world.report(FIRST, Report::Checked(kind, *result)));
+    results.iter().for_each(|result| world.report(FIRST, InstanceReport::Checked(kind, *result)));
 }
 
 fn measure(world: &mut World, id: InstanceId, cpu: f64, megabytes: u64) {
-    world.report(id, Report::Measured(Usage { cpu, over: ms(500), memory: megabytes << 20 }));
+    world.report(id, InstanceReport::Measured(Usage { cpu, over: ms(500), memory: megabytes << 20 }));
 }
 
 #[test]
@@ -60,7 +60,7 @@ fn instances_are_recycled_apart_and_each_successor_is_ready_first() {
     world.app.boot = Some(1000);
     world.run(2000);
     for turn in 0..900 {
-        world.request_to(Some(turn % 3), 5, Outcome::Answered);
+        world.request_to(Some(turn % 3), 5, SlotOutcome::Answered);
         world.run_watching(50, |world| {
             assert!(world.serving() == 3 && world.states().iter().filter(|state| state.is_coming()).count() <= 1)
         });
@@ -99,7 +99,10 @@ fn the_budget_holds_back_scale_out_but_never_the_first_instance() {
     assert_eq!((world.launches.len(), world.engine.shortage()), (1, Some(Shortage::ScaleOut(100 << 20))));
     world.engine.set_memory_room(150 << 20);
     world.run(500);
-    assert_eq!((world.launches.len(), world.engine.memory_held()), (2, (200 << 20, 0)));
+    assert_eq!(
+        (world.launches.len(), world.engine.memory_held()),
+        (2, crate::engine::MemoryHeld { held: 200 << 20, leaving: 0 })
+    );
 }
 
 #[test]
@@ -122,7 +125,7 @@ fn our_own_failure_to_launch_is_no_crash() {
     let mut world = World::new("");
     world.request(1);
     for id in 1..=3 {
-        world.report(InstanceId(id), Report::NotLaunched);
+        world.report(InstanceId(id), InstanceReport::NotLaunched);
         world.run(500);
     }
     world.run(100);
@@ -160,11 +163,11 @@ fn a_failed_scale_out_is_no_failure_of_a_version_that_answers_on() {
 #[test]
 fn a_version_that_was_warmed_and_got_no_traffic_goes_to_zero() {
     let mut world = World::new("automatic_scaling: {min_instances: 2}");
-    world.engine.set_duty(world.now, Duty::Addressed);
+    world.engine.set_role(world.now, VersionRole::Addressed);
     world.engine.warm(world.now, 1);
     world.run(3_600_000);
     assert_eq!(world.serving(), 2);
-    world.engine.set_duty(world.now, Duty::Addressed);
+    world.engine.set_role(world.now, VersionRole::Addressed);
     world.run(600_000);
     assert_eq!(world.serving(), 0);
 }

@@ -6,7 +6,7 @@ use proptest::prelude::*;
 
 use super::world::{Fate, World};
 use crate::config::{Scaling, Service};
-use crate::engine::instance::Role;
+use crate::engine::instance::Purpose;
 use crate::engine::*;
 use crate::testing::{seeded, service};
 
@@ -32,9 +32,9 @@ static SERVICES: LazyLock<Vec<Arc<Service>>> = LazyLock::new(|| {
 
 #[derive(Clone, Debug)]
 enum Step {
-    Arrive { count: usize, seat: Option<u32>, takes: u64, outcome: Outcome },
+    Arrive { count: usize, number: Option<u32>, takes: u64, outcome: SlotOutcome },
     Cancel(prop::sample::Index),
-    Report(prop::sample::Index, Report),
+    InstanceReport(prop::sample::Index, InstanceReport),
     Behave { boot: Option<u64>, exits: bool, preparation: Option<(u64, u16)>, exit: Option<u64> },
     Command(Command),
     Wait(u64),
@@ -43,7 +43,7 @@ enum Step {
 fn step() -> impl Strategy<Value = Step> {
     use prop::option::weighted;
     use prop::sample::select;
-    let outcome = prop_oneof![8 => Just(Outcome::Answered), 2 => select(&[Outcome::Abandoned, Outcome::Unreachable, Outcome::TimedOut][..])];
+    let outcome = prop_oneof![8 => Just(SlotOutcome::Answered), 2 => select(&[SlotOutcome::Abandoned, SlotOutcome::Unreachable, SlotOutcome::TimedOut][..])];
     let preparation = weighted(0.8, (0..200u64, select(&[200u16, 200, 404, 500][..])));
     let commands = [
         Command::Sleep { all: false },
@@ -56,17 +56,17 @@ fn step() -> impl Strategy<Value = Step> {
         Command::Scale { instances: 3 },
     ];
     let checks = [CheckKind::Readiness, CheckKind::Liveness]
-        .map(|kind| [CheckResult::Passed, CheckResult::Failed].map(|result| Report::Checked(kind, result)));
+        .map(|kind| [CheckResult::Passed, CheckResult::Failed].map(|result| InstanceReport::Checked(kind, result)));
     let reports = [
         checks.as_flattened(),
-        &[Report::Exited; 4],
-        &[Report::Measured(Usage { memory: 2 << 20, ..Usage::default() })],
+        &[InstanceReport::Exited; 4],
+        &[InstanceReport::Measured(Usage { memory: 2 << 20, ..Usage::default() })],
     ]
     .concat();
     prop_oneof![
-        8 => (1..8usize, weighted(0.3, 0..4u32), 0..600u64, outcome).prop_map(|(count, seat, takes, outcome)| Step::Arrive { count, seat, takes, outcome }),
+        8 => (1..8usize, weighted(0.3, 0..4u32), 0..600u64, outcome).prop_map(|(count, number, takes, outcome)| Step::Arrive { count, number, takes, outcome }),
         2 => any::<prop::sample::Index>().prop_map(Step::Cancel),
-        4 => (any::<prop::sample::Index>(), select(reports)).prop_map(|(which, report)| Step::Report(which, report)),
+        4 => (any::<prop::sample::Index>(), select(reports)).prop_map(|(which, report)| Step::InstanceReport(which, report)),
         1 => (weighted(0.9, 1..400u64), prop::bool::weighted(0.2), preparation, weighted(0.8, 0..400u64))
             .prop_map(|(boot, exits, preparation, exit)| Step::Behave { boot, exits, preparation, exit }),
         1 => select(commands.to_vec()).prop_map(Step::Command),
@@ -81,11 +81,11 @@ fn check(world: &World) {
     assert!(engine.deadline().is_none_or(|deadline| deadline >= world.now), "a deadline was missed");
 
     let active = || instances.iter().filter(|instance| !instance.state.is_leaving());
-    let successors = active().filter(|instance| instance.role == Role::Successor).count();
+    let successors = active().filter(|instance| instance.purpose == Purpose::Successor).count();
     let max = engine.scaling().max_instances() as usize;
     assert!(if service.exclusive { instances.len() } else { active().count() - successors } <= max, "over the maximum");
     assert!(successors <= 1 && engine.count(Instance::is_reserve) <= service.standby);
-    let held_back = |seat| engine.backoffs.until(seat) >= world.now && engine.deadline().is_some();
+    let held_back = |number| engine.backoffs.until(number) >= world.now && engine.deadline().is_some();
     let minimum = match engine.scaling() {
         Scaling::Automatic(automatic) => automatic.regime.min_instances,
         Scaling::Basic(_) => 0,
@@ -97,9 +97,9 @@ fn check(world: &World) {
     );
 
     for fate in &world.fates {
-        let Fate::Waiting(Ticket { seat, .. }) = *fate else { continue };
-        assert!(engine.waiting(seat) <= service.limits.max_pending_requests);
-        let candidates = || instances.iter().filter(|instance| instance.matches(seat));
+        let Fate::Waiting(Ticket { number, .. }) = *fate else { continue };
+        assert!(engine.waiting(number) <= service.limits.max_pending_requests);
+        let candidates = || instances.iter().filter(|instance| instance.matches(number));
         assert!(
             !candidates().any(|instance| instance.is_serving() && instance.in_flight < service.slots),
             "waits beside a free slot"
@@ -123,18 +123,18 @@ proptest! {
         world.run(1);
         for step in steps {
             match step {
-                Step::Arrive { count, seat, takes, outcome } => for _ in 0..count {
-                    world.request_to(seat.filter(|_| world.engine.scaling().is_numbered()), takes, outcome);
+                Step::Arrive { count, number, takes, outcome } => for _ in 0..count {
+                    world.request_to(number.filter(|_| world.engine.scaling().is_numbered()), takes, outcome);
                 },
                 Step::Cancel(which) if !world.fates.is_empty() => world.cancel(world.fates.len() - 1 - which.index(world.fates.len().min(8))),
-                Step::Report(which, report) if !world.engine.instances().is_empty() => world.report(which.get(world.engine.instances()).id, report),
+                Step::InstanceReport(which, report) if !world.engine.instances().is_empty() => world.report(which.get(world.engine.instances()).id, report),
                 Step::Behave { boot, exits, preparation, exit } => {
                     (world.app.boot, world.app.exits_on_boot, world.app.preparation) = (boot, exits, preparation);
                     (world.app.stop_request, world.app.exit) = (exit, exit);
                 }
                 Step::Command(command) => _ = world.command(command),
                 Step::Wait(millis) => world.run_watching(millis, check),
-                Step::Cancel(_) | Step::Report(..) => {}
+                Step::Cancel(_) | Step::InstanceReport(..) => {}
             }
             check(&world);
         }

@@ -23,7 +23,7 @@ fn stopping_goes_step_by_step_each_with_a_limit() {
 fn scale_in_waits_for_a_request_however_long() {
     let mut world = World::new("manual_scaling: {instances: 2}");
     world.run(1000);
-    world.request_to(Some(1), 500_000, Outcome::Answered);
+    world.request_to(Some(1), 500_000, SlotOutcome::Answered);
     world.command(Command::Scale { instances: 1 }).unwrap();
     world.run(600_000);
     assert_eq!(world.orders[4..6], [(1000, Order::Drain(RetireReason::Scale)), (501_000, Order::AskToStop)]);
@@ -94,7 +94,7 @@ fn an_exclusive_successor_waits_for_the_exit() {
 fn a_timeout_ends_only_an_instance_that_answers_nothing() {
     for (others_answered, left) in [(true, 1), (false, 0)] {
         let mut world = World::new("");
-        world.request_to(None, 1000, Outcome::TimedOut);
+        world.request_to(None, 1000, SlotOutcome::TimedOut);
         world.run(500);
         if others_answered {
             world.request(1);

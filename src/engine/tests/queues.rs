@@ -5,8 +5,8 @@ use crate::engine::*;
 fn the_older_of_the_two_heads_goes_first() {
     let mut world = World::new("manual_scaling: {instances: 1, max_concurrent_requests: 1}");
     world.run(200);
-    for seat in [None, Some(0), None, Some(0)] {
-        world.request_to(seat, 100, Outcome::Answered);
+    for number in [None, Some(0), None, Some(0)] {
+        world.request_to(number, 100, SlotOutcome::Answered);
     }
     world.run(1000);
     assert_eq!(world.fates, [200, 300, 400, 500].map(|at| Fate::Served(at, 0)));
@@ -58,10 +58,10 @@ fn a_returning_request_keeps_its_age() {
 fn a_numbered_instance_restarts_in_place_and_keeps_its_queue() {
     let mut world = World::new("manual_scaling: {instances: 2, max_concurrent_requests: 1}");
     world.run(200);
-    world.request_to(Some(1), 5000, Outcome::Abandoned);
-    let queued = world.request_to(Some(1), 10, Outcome::Answered);
+    world.request_to(Some(1), 5000, SlotOutcome::Abandoned);
+    let queued = world.request_to(Some(1), 10, SlotOutcome::Answered);
     world.crash(world.engine.instances()[1].id);
-    let missing = world.request_to(Some(2), 10, Outcome::Answered);
+    let missing = world.request_to(Some(2), 10, SlotOutcome::Answered);
     world.run(500);
     assert_eq!(world.fates[queued], Fate::Served(310, 1));
     assert_eq!(world.fates[missing], Fate::Refused(200, Refusal::NoSuchInstance));
@@ -71,13 +71,13 @@ fn a_numbered_instance_restarts_in_place_and_keeps_its_queue() {
 fn a_worker_gets_the_instance_whose_connection_it_holds() {
     let mut world = World::new("manual_scaling: {instances: 2, max_concurrent_requests: 1}");
     world.run(200);
-    let mut serve = |seat, worker| {
-        let Admission::Granted(slot) = world.engine.admit(world.now, Arrival { seat, worker, ..Arrival::default() })
+    let mut serve = |number, worker| {
+        let Admission::Granted(slot) = world.engine.admit(world.now, Arrival { number, worker, ..Arrival::default() })
         else {
             panic!("no slot")
         };
         let instance = slot.instance;
-        world.engine.release(world.now, slot, Outcome::Answered, worker);
+        world.engine.release(world.now, slot, SlotOutcome::Answered, worker);
         instance
     };
     let held = [serve(Some(0), 0), serve(Some(1), 1)];
@@ -91,7 +91,7 @@ fn a_sticky_request_waits_for_its_instance_and_joins_the_rest_if_that_ends() {
     world.request(5000);
     let sticky = Arrival { sticky: Some(1), ..Arrival::default() };
     let Admission::Queued(ticket) = world.engine.admit(world.now, sticky) else { panic!("not queued") };
-    world.engine.report(world.now, InstanceId(1), Report::Exited);
+    world.engine.report(world.now, InstanceId(1), InstanceReport::Exited);
     let mut actions = std::iter::from_fn(|| world.engine.next_action());
     assert!(actions.any(
         |action| matches!(action, Action::Grant(granted, slot) if granted == ticket && slot.instance == InstanceId(2))

@@ -60,8 +60,11 @@ fn every_built_in_metric_can_fire_a_rule_and_is_quiet_without_cause() {
         world.run(5000);
         assert_eq!(world.serving(), 1, "{condition}");
         for _ in 0..40 {
-            world.request_to(None, 500, Outcome::ServerError);
-            world.report(InstanceId(1), Report::Measured(Usage { cpu: 0.9, memory: 2 << 30, ..Usage::default() }));
+            world.request_to(None, 500, SlotOutcome::ServerError);
+            world.report(
+                InstanceId(1),
+                InstanceReport::Measured(Usage { cpu: 0.9, memory: 2 << 30, ..Usage::default() }),
+            );
             world.run(100);
         }
         assert_eq!(world.serving(), 3, "{condition}");
@@ -118,7 +121,7 @@ fn a_client_keeps_its_instance_when_that_outlasts_a_lowered_maximum() {
     world.burst(2, 10_000);
     world.request(3_700_000);
     world.run(3_800_000);
-    assert_eq!(world.engine.instances().iter().map(|instance| instance.seat).collect::<Vec<_>>(), [2]);
+    assert_eq!(world.engine.instances().iter().map(|instance| instance.number).collect::<Vec<_>>(), [2]);
     let admission = world.engine.admit(world.now, Arrival { sticky: Some(3), ..Arrival::default() });
     assert!(matches!(admission, Admission::Granted(_)));
 }

@@ -132,7 +132,7 @@ fn basic_scaling_starts_only_when_full_or_addressed() {
     let mut world = warm("basic_scaling: {max_instances: 4, max_concurrent_requests: 2}");
     world.burst(2, 5000);
     assert_eq!(world.launches.len(), 1);
-    let addressed = world.request_to(Some(3), 5000, Outcome::Answered);
+    let addressed = world.request_to(Some(3), 5000, SlotOutcome::Answered);
     world.request(5000);
     assert_eq!(world.launches.len(), 2, "the starting instance has a slot to spare");
     let last = world.request(5000);

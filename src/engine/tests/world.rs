@@ -30,8 +30,8 @@ pub enum Fate {
 }
 
 enum Due {
-    Report(InstanceId, Report),
-    Finish(Slot, Outcome),
+    InstanceReport(InstanceId, InstanceReport),
+    Finish(Slot, SlotOutcome),
 }
 
 pub struct World {
@@ -46,7 +46,7 @@ pub struct World {
     /// Requests in flight, as the apps count them.
     pub busy: HashMap<InstanceId, u32>,
     pub names: HashMap<InstanceId, u32>,
-    waiting: HashMap<Ticket, (usize, u64, Outcome)>,
+    waiting: HashMap<Ticket, (usize, u64, SlotOutcome)>,
     agenda: BTreeMap<(Time, usize), Due>,
     planned: usize,
 }
@@ -85,16 +85,16 @@ impl World {
     }
 
     pub fn request(&mut self, takes: u64) -> usize {
-        self.request_to(None, takes, Outcome::Answered)
+        self.request_to(None, takes, SlotOutcome::Answered)
     }
 
     pub fn burst(&mut self, count: usize, takes: u64) -> Vec<usize> {
         (0..count).map(|_| self.request(takes)).collect()
     }
 
-    pub fn request_to(&mut self, seat: Option<u32>, takes: u64, outcome: Outcome) -> usize {
+    pub fn request_to(&mut self, number: Option<u32>, takes: u64, outcome: SlotOutcome) -> usize {
         let request = self.fates.len();
-        let fate = match self.engine.admit(self.now, Arrival { seat, ..Arrival::default() }) {
+        let fate = match self.engine.admit(self.now, Arrival { number, ..Arrival::default() }) {
             Admission::Granted(slot) => self.occupy(slot, takes, outcome),
             Admission::Refused(refusal) => Fate::Refused(self.millis(), refusal),
             Admission::Queued(ticket) => {
@@ -117,14 +117,14 @@ impl World {
     }
 
     pub fn crash(&mut self, id: InstanceId) {
-        self.report(id, Report::Exited);
+        self.report(id, InstanceReport::Exited);
     }
 
     pub fn states(&self) -> Vec<State> {
         self.engine.instances().iter().map(|instance| instance.state).collect()
     }
 
-    pub fn report(&mut self, id: InstanceId, report: Report) {
+    pub fn report(&mut self, id: InstanceId, report: InstanceReport) {
         self.engine.report(self.now, id, report);
         self.carry_out();
     }
@@ -157,7 +157,7 @@ impl World {
             };
             self.now = next;
             match (due == Some(next)).then(|| self.agenda.pop_first()).flatten() {
-                Some((_, Due::Report(id, report))) => self.engine.report(next, id, report),
+                Some((_, Due::InstanceReport(id, report))) => self.engine.report(next, id, report),
                 Some((_, Due::Finish(slot, outcome))) => {
                     *self.busy.entry(slot.instance).or_default() -= 1;
                     self.engine.release(next, slot, outcome, 0);
@@ -174,13 +174,13 @@ impl World {
         self.agenda.insert((self.now + ms(after), self.planned), due);
     }
 
-    fn plan_report(&mut self, after: Option<u64>, id: InstanceId, report: Report) {
+    fn plan_report(&mut self, after: Option<u64>, id: InstanceId, report: InstanceReport) {
         if let Some(after) = after {
-            self.plan(after, Due::Report(id, report));
+            self.plan(after, Due::InstanceReport(id, report));
         }
     }
 
-    fn occupy(&mut self, slot: Slot, takes: u64, outcome: Outcome) -> Fate {
+    fn occupy(&mut self, slot: Slot, takes: u64, outcome: SlotOutcome) -> Fate {
         *self.busy.entry(slot.instance).or_default() += 1;
         let fate = Fate::Served(self.millis(), self.names[&slot.instance]);
         self.plan(takes, Due::Finish(slot, outcome));
@@ -193,8 +193,8 @@ impl World {
                 Action::Grant(ticket, slot) => {
                     let (request, takes, outcome) = self.waiting.remove(&ticket).expect("a ticket ends once");
                     assert!(
-                        ticket.seat.is_none_or(|seat| seat == self.names[&slot.instance]),
-                        "granted the wrong seat"
+                        ticket.number.is_none_or(|number| number == self.names[&slot.instance]),
+                        "granted the wrong number"
                     );
                     self.fates[request] = self.occupy(slot, takes, outcome);
                 }
@@ -208,7 +208,7 @@ impl World {
                     self.plan_report(
                         self.app.boot,
                         id,
-                        if self.app.exits_on_boot { Report::Exited } else { Report::Listening },
+                        if self.app.exits_on_boot { InstanceReport::Exited } else { InstanceReport::Listening },
                     );
                 }
                 Action::Notice(notice) => self.notices.push(*notice),
@@ -226,17 +226,17 @@ impl World {
         match order {
             Order::Prepare => {
                 let (after, status) = self.app.preparation.unzip();
-                self.plan_report(after, id, Report::Prepared(status));
+                self.plan_report(after, id, InstanceReport::Prepared(status));
             }
-            Order::Probe => self.plan_report(self.app.boot, id, Report::Listening),
-            Order::AskToStop => self.plan_report(self.app.stop_request, id, Report::StopRequestEnded),
-            Order::Terminate => self.plan_report(self.app.exit, id, Report::Exited),
-            Order::Kill => self.plan_report(Some(1), id, Report::Exited),
+            Order::Probe => self.plan_report(self.app.boot, id, InstanceReport::Listening),
+            Order::AskToStop => self.plan_report(self.app.stop_request, id, InstanceReport::StopRequestEnded),
+            Order::Terminate => self.plan_report(self.app.exit, id, InstanceReport::Exited),
+            Order::Kill => self.plan_report(Some(1), id, InstanceReport::Exited),
             Order::Drain(RetireReason::Idle(_)) => {
                 assert_eq!(self.busy.get(&id).unwrap_or(&0), &0, "scale-in chose a busy instance")
             }
             Order::AwaitReadiness => {
-                self.plan_report(self.app.boot, id, Report::Checked(CheckKind::Readiness, CheckResult::Passed))
+                self.plan_report(self.app.boot, id, InstanceReport::Checked(CheckKind::Readiness, CheckResult::Passed))
             }
             Order::Freeze => assert_eq!(self.busy.get(&id).unwrap_or(&0), &0, "a busy instance was frozen"),
             Order::Serve | Order::Withdraw | Order::Thaw | Order::Drain(_) | Order::Fail { .. } => {}

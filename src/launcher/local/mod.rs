@@ -102,6 +102,10 @@ impl LocalLauncher {
 }
 
 impl Launcher for LocalLauncher {
+    fn capabilities(&self) -> crate::launcher::Capabilities {
+        crate::launcher::Capabilities { runs_here: true }
+    }
+
     fn launch(&self, launch: Launch) -> Process {
         let (signals, signal_inbox) = unbounded_channel();
         let (news_outbox, news) = unbounded_channel();

@@ -60,6 +60,10 @@ impl NomadLauncher {
 }
 
 impl Launcher for NomadLauncher {
+    fn capabilities(&self) -> crate::launcher::Capabilities {
+        crate::launcher::Capabilities { runs_here: false }
+    }
+
     fn prepare(self: Arc<Self>, blueprint: &dyn Fn() -> Blueprint) -> Option<Preparing> {
         Some(Box::pin(self.get_ready(blueprint())))
     }

@@ -8,12 +8,12 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio_rustls::server::TlsStream;
 
-use super::Watched;
+use crate::proxy::client::WatchedSocket;
 use crate::sys::tcp::Parcel;
 
 pub(super) enum Transport {
-    Plain(Watched),
-    Tls(Box<TlsStream<Watched>>),
+    Plain(WatchedSocket),
+    Tls(Box<TlsStream<WatchedSocket>>),
 }
 
 pub(in crate::proxy) struct ClientStream {
@@ -44,11 +44,11 @@ impl ClientStream {
         matches!(self.transport, Transport::Tls(_))
     }
 
-    pub(super) fn plain(&mut self) -> Option<&mut Watched> {
+    pub(super) fn plain(&mut self) -> Option<&mut WatchedSocket> {
         if let Transport::Plain(socket) = &mut self.transport { Some(socket) } else { None }
     }
 
-    pub(super) fn socket(&mut self) -> &mut Watched {
+    pub(super) fn socket(&mut self) -> &mut WatchedSocket {
         match &mut self.transport {
             Transport::Plain(socket) => socket,
             Transport::Tls(tls) => tls.get_mut().0,
@@ -59,7 +59,7 @@ impl ClientStream {
         matches!(&self.transport, Transport::Tls(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"))
     }
 
-    /// Until all of it is with the kernel.
+    /// Ends when all of the parcel is with the kernel.
     pub(super) fn poll_send(&mut self, cx: &mut Context<'_>, parcel: &mut Parcel) -> Poll<io::Result<()>> {
         while !parcel.is_empty() {
             ready!(parcel.poll_write(|parts| Pin::new(&mut *self).poll_write_vectored(cx, parts)))?;

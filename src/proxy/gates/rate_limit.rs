@@ -36,7 +36,7 @@ impl Limiter {
         self.admit_at(key, Instant::now())
     }
 
-    /// The same answer, without counting the request.
+    /// Gives the same answer as [`Self::admit`], without counting the request.
     pub fn peek(&self, key: u64) -> Result<(), Duration> {
         self.next(self.rested.lock().get(&key), Instant::now()).map(drop)
     }
@@ -44,7 +44,7 @@ impl Limiter {
     fn admit_at(&self, key: u64, now: Instant) -> Result<(), Duration> {
         let mut rested = self.rested.lock();
         let next = self.next(rested.get(&key), now)?;
-        // Just before the map would grow, so that each sweep is paid for by the insertions before it.
+        // The sweep comes just before the map would grow, so that each sweep is paid for by the insertions before it.
         if rested.len() == rested.capacity() && !rested.contains_key(&key) {
             rested.retain(|_, time| *time > now);
             if rested.len() >= MOST_KEYS {

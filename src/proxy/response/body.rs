@@ -1,204 +1,190 @@
-//! A response body on its way to the client. It holds the slot until the app's last byte is read.
+//! A response on its way to the client. Its request's outcome is made when its body ends.
 
-use std::io;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use bytes::Bytes;
+use http::{HeaderMap, StatusCode};
 use hyper::body::{Body, Frame, SizeHint};
+use idlewake_http1::PassedFields;
 
-use super::compress::Gzip;
-use crate::driver::Lease;
-use crate::engine::Outcome;
-use crate::proxy::access::{EndedBy, Line};
-use crate::proxy::connection::{Hold, Watched};
-use crate::proxy::statics::FileBody;
-use crate::sys::pipes::Pipe;
+use super::draft::Source;
+use super::gzip::Gzip;
+use super::recorder::Recorder;
+use super::relay::SendError;
+use super::tunnel::Tunnel;
+use crate::proxy::client::{ActivityGuard, WatchedSocket};
 use crate::sys::tcp::Parcel;
-use crate::upstream::{Delivery, Exchange, ExchangeError};
+use crate::telemetry::{Reason, RequestEnd};
+
+pub(in crate::proxy) struct Response {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
+    /// These are more headers, already written out. Only an HTTP/1.1 client's response has any.
+    pub header_lines: PassedFields,
+    pub body: ResponseBody,
+    /// What the client's connection, or its stream, turns into after this response.
+    pub tunnel: Option<Box<Tunnel>>,
+}
 
 pub(in crate::proxy) enum ResponseBody {
+    /// The request has been recorded, and these bytes are all that is left of it.
     Whole(Bytes),
-    Relayed(Box<Relay>),
-    File(Box<FileBody>),
-    Compressed(Box<Gzip>),
-    Logged(Box<Logged>),
+    Streaming(Box<Stream>),
+    Trailers(Box<HeaderMap>),
     /// What is buffered is dropped when a body fails, so the error waits one turn for a flush.
-    Failing(Option<ExchangeError>),
+    Failing,
 }
 
-pub(in crate::proxy) struct Relay {
-    // Dropped in this order: the connection closes before its slot is free.
-    exchange: Exchange,
-    lease: Lease,
-    outcome: Outcome,
-    silence_limit: Duration,
-    serving: Hold,
-    /// With bytes that the client has yet to take.
-    pipe: Option<Pipe>,
+pub(in crate::proxy) struct Stream {
+    // The source is dropped first, so that a connection to an app closes before its slot is free.
+    source: Source,
+    recorder: Recorder,
+    gzip: Option<Gzip>,
+    /// How the request will have ended, if the body runs to its end.
+    end: RequestEnd,
+    _serving: ActivityGuard,
 }
 
-/// A body whose end completes a line of the access log.
-pub(in crate::proxy) struct Logged {
-    body: ResponseBody,
-    line: Line,
-    /// Who has ended it, if it runs to its end.
-    author: EndedBy,
-}
-
-impl Logged {
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ExchangeError>>> {
-        let frame = ready!(Pin::new(&mut self.body).poll_frame(cx));
-        self.line.bytes +=
-            frame.iter().flatten().filter_map(Frame::data_ref).map(|data| data.len() as u64).sum::<u64>();
-        self.line.ended_by = match &frame {
-            Some(Err(ExchangeError::TimedOut | ExchangeError::BodyTooLarge | ExchangeError::ClientStalled)) => {
-                EndedBy::Proxy
-            }
-            Some(Err(ExchangeError::ClientAborted)) => EndedBy::Client,
-            Some(Ok(frame)) if frame.is_data() && !self.body.is_end_stream() => EndedBy::Client,
-            _ => self.author,
-        };
-        Poll::Ready(frame)
-    }
-}
+#[derive(Debug, thiserror::Error)]
+#[error("the response broke off")]
+pub(in crate::proxy) struct BrokenOff;
 
 impl ResponseBody {
     pub const EMPTY: Self = Self::Whole(Bytes::new());
 
-    pub fn from_app(
-        mut exchange: Exchange,
-        mut lease: Lease,
-        outcome: Outcome,
-        serving: Hold,
-        silence_limit: Duration,
-    ) -> Self {
-        match exchange.take_whole_body() {
-            Some(whole) => {
-                lease.finish(outcome, exchange.into_reusable());
-                Self::Whole(whole)
-            }
-            None => Self::Relayed(Box::new(Relay { exchange, lease, outcome, silence_limit, serving, pipe: None })),
-        }
+    pub fn streaming(source: Source, gzip: Option<Gzip>, end: RequestEnd, recorder: Recorder) -> Self {
+        let serving = recorder.activity.serve();
+        Self::Streaming(Box::new(Stream { source, recorder, gzip, end, _serving: serving }))
     }
 
-    pub fn log_to(&mut self, line: Line, author: EndedBy) {
-        *self = Self::Logged(Box::new(Logged { body: std::mem::replace(self, Self::EMPTY), line, author }));
-    }
-
-    /// Has the kernel send some of it, after the response's `head`. `None` if the next piece must be copied.
+    /// Has the kernel send some of the body, after the response's `head`. Returns `None` if the next piece must be copied.
     pub fn poll_without_copy(
         &mut self,
         cx: &mut Context<'_>,
-        socket: &mut Watched,
+        socket: &mut WatchedSocket,
         head: &mut Parcel,
-    ) -> Option<Poll<io::Result<usize>>> {
-        let (sent, is_over) = match self {
-            Self::File(file) => {
-                (socket.poll_write_after(cx, head, |socket| file.send_to(socket)), file.remaining() == 0)
+    ) -> Option<Poll<Result<(), BrokenOff>>> {
+        let Self::Streaming(stream) = self else { return None };
+        stream.recorder.activity.note_piece_wanted();
+        let sent = match &mut stream.source {
+            Source::File(file) => {
+                socket.poll_write_after(cx, head, |socket| file.send_to(socket)).map(|sent| match sent? {
+                    0 => Err(SendError::Source(Reason::UnreadableFile)),
+                    count => Ok(count),
+                })
             }
-            Self::Relayed(relay) if head.is_empty() => {
-                (relay.poll_splice(cx, socket)?, relay.pipe.is_none() && relay.exchange.is_complete())
-            }
-            Self::Logged(logged) => {
-                let sent = logged.body.poll_without_copy(cx, socket, head)?;
-                logged.line.bytes += if let Poll::Ready(Ok(count)) = sent { count as u64 } else { 0 };
-                if logged.body.is_end_stream()
-                    || matches!(&sent, Poll::Ready(Err(error)) if error.kind() == io::ErrorKind::Other)
-                {
-                    logged.line.ended_by = logged.author;
-                }
-                return Some(sent);
-            }
-            _ => return None,
+            Source::App(relay) if head.is_empty() => relay.poll_splice(cx, socket)?,
+            Source::App(_) | Source::Memory(_) => return None,
         };
-        if is_over {
-            self.finish();
-        }
-        Some(sent.map(|sent| {
-            sent.and_then(|count| if count > 0 { Ok(count) } else { Err(io::Error::other("it was cut short")) })
-        }))
+        Some(match sent {
+            Poll::Pending => Poll::Pending,
+            Poll::Ready(Ok(count)) => {
+                stream.recorder.bytes += count as u64;
+                if stream.is_complete() {
+                    self.finish(Ok(()), Self::EMPTY);
+                }
+                Poll::Ready(Ok(()))
+            }
+            Poll::Ready(Err(SendError::Source(reason))) => {
+                self.finish(Err(reason), Self::Failing);
+                Poll::Ready(Err(BrokenOff))
+            }
+            Poll::Ready(Err(SendError::Client)) => Poll::Ready(Err(BrokenOff)),
+        })
     }
 
-    fn finish(&mut self) {
-        if let Self::Relayed(mut relay) = std::mem::replace(self, Self::EMPTY) {
-            relay.lease.finish(relay.outcome, relay.exchange.into_reusable());
+    /// Records the request, and leaves only the `rest` to be sent.
+    fn finish(&mut self, result: Result<(), Reason>, rest: Self) {
+        let Self::Streaming(stream) = std::mem::replace(self, rest) else { return };
+        let Stream { source, mut recorder, end, .. } = *stream;
+        match (result, source) {
+            (Ok(()), Source::App(relay)) => recorder.finish(end, relay.into_reusable()),
+            (Ok(()), _) => recorder.finish(end, None),
+            (Err(reason), source) => {
+                drop(source);
+                recorder.finish(RequestEnd::Broken(reason), None);
+            }
         }
     }
 }
 
-impl Relay {
-    fn poll_splice(&mut self, cx: &mut Context<'_>, socket: &mut Watched) -> Option<Poll<io::Result<usize>>> {
-        let mut pipe = self.pipe.take().or_else(|| self.exchange.is_worth_splicing().then(Pipe::take)?)?;
-        if pipe.is_empty() {
-            self.serving.activity().await_reader(false);
-            match self.exchange.poll_splice(cx, &mut pipe, self.silence_limit) {
-                Poll::Ready(Ok(())) => {}
-                other => return Some(other.map(|result| result.map(|()| 0).map_err(io::Error::other))),
-            }
+impl Stream {
+    fn is_complete(&self) -> bool {
+        match &self.source {
+            Source::App(relay) => relay.is_complete(),
+            other => other.remaining() == Some(0),
         }
-        let sent = socket.poll_write_after(cx, &mut Parcel::default(), |socket| pipe.drain(socket));
-        self.pipe = Some(pipe).filter(|pipe| !pipe.is_empty());
-        Some(sent)
     }
 
-    fn poll(&mut self, cx: &mut Context<'_>) -> Poll<Result<Option<Frame<Bytes>>, ExchangeError>> {
-        let poll = self.exchange.poll_body(cx, self.silence_limit);
-        // If we are not asked for the next piece, it is because the client is not reading.
-        self.serving.activity().await_reader(poll.is_ready() && !self.exchange.is_complete());
-        poll
+    /// Returns the next bytes for the client, and any trailers that come after them.
+    fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<(Bytes, Option<HeaderMap>), Reason>> {
+        self.recorder.activity.note_piece_wanted();
+        let frame = match &mut self.source {
+            Source::Memory(bytes) => Some(Frame::data(std::mem::take(bytes))),
+            Source::App(relay) => ready!(relay.poll_frame(cx))?,
+            Source::File(file) => Some(Frame::data(file.next_piece().ok_or(Reason::UnreadableFile)?)),
+        };
+        let (mut piece, trailers) = match frame.map(Frame::into_data) {
+            Some(Ok(piece)) => (piece, None),
+            Some(Err(frame)) => (Bytes::new(), frame.into_trailers().ok()),
+            None => (Bytes::new(), None),
+        };
+        let is_last = self.is_complete();
+        if let Some(gzip) = &mut self.gzip {
+            piece = gzip.encode(&piece, is_last);
+        }
+        if !is_last {
+            self.recorder.activity.note_piece_given();
+        }
+        self.recorder.bytes += piece.len() as u64;
+        Poll::Ready(Ok((piece, trailers)))
     }
 }
 
 impl Body for ResponseBody {
     type Data = Bytes;
-    type Error = ExchangeError;
+    type Error = BrokenOff;
 
-    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, ExchangeError>>> {
-        match &mut *self {
-            Self::Whole(bytes) => Poll::Ready((!bytes.is_empty()).then(|| Ok(Frame::data(std::mem::take(bytes))))),
-            Self::Failing(error) => Poll::Ready(error.take().map(Err)),
-            Self::Logged(logged) => logged.poll(cx),
-            Self::Compressed(gzip) => gzip.poll_frame(cx),
-            Self::File(file) => {
-                let piece = file.next_piece().ok_or(ExchangeError::Closed(Delivery::ResponseBegan));
-                if file.remaining() == 0 {
-                    *self = Self::EMPTY;
-                }
-                Poll::Ready(Some(piece.map(Frame::data)))
+    fn poll_frame(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<Option<Result<Frame<Bytes>, BrokenOff>>> {
+        let stream = match &mut *self {
+            Self::Streaming(stream) => stream,
+            Self::Whole(bytes) if bytes.is_empty() => return Poll::Ready(None),
+            Self::Whole(bytes) => return Poll::Ready(Some(Ok(Frame::data(std::mem::take(bytes))))),
+            Self::Failing => return Poll::Ready(Some(Err(BrokenOff))),
+            Self::Trailers(trailers) => {
+                let trailers = std::mem::take(&mut **trailers);
+                *self = Self::EMPTY;
+                return Poll::Ready(Some(Ok(Frame::trailers(trailers))));
             }
-            Self::Relayed(relay) => match ready!(relay.poll(cx)) {
-                Ok(frame) => {
-                    if relay.exchange.is_complete() {
-                        self.finish();
-                    }
-                    Poll::Ready(frame.map(Ok))
-                }
-                Err(error) => {
-                    *self = Self::Failing(Some(error));
-                    cx.waker().wake_by_ref();
-                    Poll::Pending
-                }
-            },
+        };
+        let (piece, trailers) = match ready!(stream.poll_piece(cx)) {
+            Ok(next) => next,
+            Err(reason) => {
+                self.finish(Err(reason), Self::Failing);
+                cx.waker().wake_by_ref();
+                return Poll::Pending;
+            }
+        };
+        if stream.is_complete() {
+            self.finish(Ok(()), trailers.map_or(Self::EMPTY, |trailers| Self::Trailers(trailers.into())));
+            if piece.is_empty() {
+                return self.poll_frame(cx);
+            }
         }
+        Poll::Ready(Some(Ok(Frame::data(piece))))
     }
 
     fn is_end_stream(&self) -> bool {
-        match self {
-            Self::Whole(bytes) => bytes.is_empty(),
-            Self::Logged(logged) => logged.body.is_end_stream(),
-            _ => false,
-        }
+        matches!(self, Self::Whole(bytes) if bytes.is_empty())
     }
 
     fn size_hint(&self) -> SizeHint {
-        match self {
-            Self::Whole(bytes) => SizeHint::with_exact(bytes.len() as u64),
-            Self::Relayed(relay) => relay.exchange.remaining().map_or_else(SizeHint::new, SizeHint::with_exact),
-            Self::File(file) => SizeHint::with_exact(file.remaining()),
-            Self::Logged(logged) => logged.body.size_hint(),
-            Self::Compressed(_) | Self::Failing(_) => SizeHint::new(),
-        }
+        let length = match self {
+            Self::Whole(bytes) => Some(bytes.len() as u64),
+            Self::Streaming(stream) if stream.gzip.is_none() => stream.source.remaining(),
+            Self::Streaming(_) | Self::Trailers(_) | Self::Failing => None,
+        };
+        length.map_or_else(SizeHint::new, SizeHint::with_exact)
     }
 }

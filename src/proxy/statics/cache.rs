@@ -3,16 +3,16 @@
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::ffi::OsString;
+use std::fs::Metadata;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::rc::Rc;
 use std::time::{Duration, SystemTime};
 
-use rustix::fs::Stat;
-
-use super::open::Opened;
+use super::opened::Opened;
 
 const MOST_BYTES: usize = 4 << 20;
-/// Counted for each file, beside its content.
+/// Each file counts for this much beside its content.
 const ENTRY_BYTES: usize = 1024;
 /// A file may change again within the grain of its disk's clock, and look the same.
 const SETTLED: Duration = Duration::from_secs(2);
@@ -23,33 +23,42 @@ struct Cache {
     bytes: usize,
 }
 
-/// The device, the inode, and its last change of any kind.
-type Identity = (u64, u64, i64, u64);
+#[derive(PartialEq, Eq)]
+struct Identity {
+    device: u64,
+    inode: u64,
+    /// Its last change of any kind, since 1970.
+    changed: Duration,
+}
+
+impl Identity {
+    fn of(metadata: &Metadata) -> Self {
+        let changed = Duration::new(metadata.ctime().unsigned_abs(), metadata.ctime_nsec() as u32);
+        Self { device: metadata.dev(), inode: metadata.ino(), changed }
+    }
+}
 
 thread_local!(static CACHE: RefCell<Cache> = RefCell::default());
-
-#[allow(clippy::useless_conversion, reason = "the fields' types depend on the processor")]
-fn identity(found: &Stat) -> Identity {
-    (found.st_dev.into(), found.st_ino.into(), found.st_ctime.into(), found.st_ctime_nsec.into())
-}
 
 pub(super) fn find(path: &Path) -> Option<Rc<Opened>> {
     CACHE.with_borrow(|cache| {
         let (kept, file) = cache.files.get(path.as_os_str())?;
-        (identity(&rustix::fs::stat(path).ok()?) == *kept).then(|| file.clone())
+        (Identity::of(&path.metadata().ok()?) == *kept).then(|| file.clone())
     })
 }
 
-/// When it is full it starts afresh, which costs each file one more read.
-pub(super) fn keep(path: &Path, found: &Stat, file: &Rc<Opened>) {
-    let changed = SystemTime::UNIX_EPOCH + Duration::from_secs(identity(found).2.unsigned_abs());
-    if changed.elapsed().is_ok_and(|age| age > SETTLED) {
-        CACHE.with_borrow_mut(|cache| {
-            if cache.bytes > MOST_BYTES {
-                *cache = Cache::default();
-            }
-            cache.bytes += file.length as usize + ENTRY_BYTES;
-            cache.files.insert(path.into(), (identity(found), file.clone()));
-        });
+/// A full cache starts afresh, which costs each file one more read.
+pub(super) fn keep(path: &Path, metadata: &Metadata, file: &Rc<Opened>) {
+    let identity = Identity::of(metadata);
+    let age = (SystemTime::UNIX_EPOCH + identity.changed).elapsed().unwrap_or_default();
+    if age <= SETTLED {
+        return;
     }
+    CACHE.with_borrow_mut(|cache| {
+        if cache.bytes > MOST_BYTES {
+            *cache = Cache::default();
+        }
+        cache.bytes += file.length as usize + ENTRY_BYTES;
+        cache.files.insert(path.into(), (identity, file.clone()));
+    });
 }

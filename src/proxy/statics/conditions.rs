@@ -6,7 +6,7 @@ use http::Method;
 use http::request::Parts;
 use httpdate::HttpDate;
 
-use crate::proxy::origin::list;
+use crate::proxy::request::list;
 
 #[derive(Debug, PartialEq)]
 pub(super) enum Verdict {
@@ -25,34 +25,44 @@ pub(super) fn judge(head: &Parts, tag: &str, modified: HttpDate, length: u64) ->
     }
     let text = |name| headers.get(name)?.to_str().ok();
     let date = |name| text(name)?.parse::<HttpDate>().ok();
-    let lists_tag = |name, weak_will_do: bool| {
-        let is_ours = |item: &[u8]| {
-            item == b"*" || item.strip_prefix(b"W/").filter(|_| weak_will_do).unwrap_or(item) == tag.as_bytes()
-        };
-        headers.contains_key(name).then(|| list(headers, name).any(is_ours))
+    let lists = |name, is_ours: &dyn Fn(&[u8]) -> bool| list(headers, name).any(|item| item == b"*" || is_ours(item));
+
+    let has_changed = if headers.contains_key("if-match") {
+        !lists("if-match", &|item| item == tag.as_bytes())
+    } else {
+        date("if-unmodified-since").is_some_and(|since| modified > since)
     };
-    if lists_tag("if-match", false).or(date("if-unmodified-since").map(|since| modified <= since)) == Some(false) {
+    if has_changed {
         return Verdict::Changed;
     }
-    if lists_tag("if-none-match", true).or(date("if-modified-since").map(|since| modified <= since)) == Some(true) {
+    let is_known = if headers.contains_key("if-none-match") {
+        lists("if-none-match", &|item| item.strip_prefix(b"W/").unwrap_or(item) == tag.as_bytes())
+    } else {
+        date("if-modified-since").is_some_and(|since| modified <= since)
+    };
+    if is_known {
         return Verdict::NotModified;
     }
-    let is_same = text("if-range").is_none_or(|known| known == tag) || date("if-range") == Some(modified);
-    text("range")
-        .filter(|_| is_same && head.method == Method::GET)
-        .and_then(|text| range(text, length))
-        .unwrap_or(Verdict::Whole)
+    let is_same_file = text("if-range").is_none_or(|known| known == tag) || date("if-range") == Some(modified);
+    if !is_same_file || head.method != Method::GET {
+        return Verdict::Whole;
+    }
+    text("range").and_then(|text| range(text, length)).unwrap_or(Verdict::Whole)
 }
 
-/// `None` for several ranges or a malformed one. The whole file is a right answer to both.
+/// Returns `None` for several ranges or a malformed one. The whole file is a right answer to both.
 fn range(text: &str, length: u64) -> Option<Verdict> {
     let (_, bounds) = text.split_once('=').filter(|(unit, _)| unit.eq_ignore_ascii_case("bytes"))?;
     let (start, end) = match bounds.trim().split_once('-')? {
         ("", count) => (length.saturating_sub(count.parse().ok()?), length),
         (first, "") => (first.parse().ok()?, length),
         (first, last) => {
-            let (first, last) = (first.parse().ok()?, last.parse::<u64>().ok()?);
-            (first <= last).then_some((first, last.saturating_add(1).min(length)))?
+            let first: u64 = first.parse().ok()?;
+            let last: u64 = last.parse().ok()?;
+            if first > last {
+                return None;
+            }
+            (first, last.saturating_add(1).min(length))
         }
     };
     Some(if start < end { Verdict::Part(start..end) } else { Verdict::BeyondEnd })

@@ -3,113 +3,67 @@
 use std::ffi::OsStr;
 use std::fs::File;
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::FileExt;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::{Duration, SystemTime};
 
-use bytes::Bytes;
-use http::HeaderValue;
-use httpdate::HttpDate;
-use rustix::fs::{CWD, FileType, Mode, OFlags, ResolveFlags, Stat};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 
 use super::cache;
+use super::opened::{Content, Opened};
 use crate::config::{Handler, StaticFiles};
-use crate::proxy::response::ProxyError;
 use crate::routing;
-
-pub(in crate::proxy) struct Opened {
-    pub(super) content: Content,
-    pub(super) length: u64,
-    pub(super) tag: HeaderValue,
-    pub(super) modified: HttpDate,
-    pub(super) modified_text: HeaderValue,
-    pub(super) mime_type: HeaderValue,
-}
-
-pub(super) enum Content {
-    Read(Bytes),
-    Open(Rc<File>),
-}
-
-/// A file up to this size is read at once. A larger one is cheaper to have the kernel send.
-const SMALL_BYTES: u64 = 16 * 1024;
+use crate::telemetry::Reason;
 
 pub(in crate::proxy) fn open(
     handler: &Handler,
     files: &StaticFiles,
     path: &[u8],
     state_folder: &Path,
-) -> Result<Rc<Opened>, ProxyError> {
-    let name = routing::file_for(handler, files, path).ok_or(ProxyError::NoSuchFile)?;
+) -> Result<Rc<Opened>, Reason> {
+    let name = routing::file_for(handler, files, path).ok_or(Reason::NoSuchFile)?;
     let path = files.root.join(OsStr::from_bytes(&name));
-    // The state folder has keys and apps' data. Only a handler that names a part of it publishes that part.
-    let holds_state = state_folder.as_os_str().as_bytes().starts_with(files.root.as_os_str().as_bytes());
-    let is_hidden = |path: &Path| holds_state && path.starts_with(state_folder);
-    if let Some(kept) = cache::find(&path).filter(|_| !is_hidden(&path)) {
+    if is_hidden(&path, files, state_folder) {
+        return Err(Reason::NoSuchFile);
+    }
+    if let Some(kept) = cache::find(&path) {
         return Ok(kept);
     }
-    let open = |path: &Path| match is_hidden(path) {
-        true => Err(Errno::NOENT),
-        // Without NONBLOCK, a named pipe would hang the worker.
-        false => rustix::fs::openat2(
-            CWD,
-            path,
-            OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK,
-            Mode::empty(),
-            ResolveFlags::NO_SYMLINKS,
-        ),
-    };
-    // A link is followed only to what could have been asked for by name.
-    let through_link = || {
-        let real = path.canonicalize().map_err(|_| Errno::NOENT)?;
-        let is_published =
-            real.strip_prefix(&files.root).is_ok_and(|name| routing::is_published(files, name.as_os_str().as_bytes()));
-        if is_published { open(&real) } else { Err(Errno::NOENT) }
-    };
-    let direct = open(&path);
-    let is_direct = direct.is_ok();
-    let handle = match direct.or_else(|error| if error == Errno::LOOP { through_link() } else { Err(error) }) {
-        Ok(handle) => File::from(handle),
-        Err(Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::LOOP | Errno::NXIO) => {
-            return Err(ProxyError::NoSuchFile);
-        }
-        Err(Errno::MFILE | Errno::NFILE) => return Err(ProxyError::Exhausted),
-        Err(_) => return Err(ProxyError::UnreadableFile),
-    };
-    let found = rustix::fs::fstat(&handle)
-        .ok()
-        .filter(|found| FileType::from_raw_mode(found.st_mode).is_file())
-        .ok_or(ProxyError::NoSuchFile)?;
-    let file = Rc::new(describe(handle, &found, &path).ok_or(ProxyError::UnreadableFile)?);
-    // Whether a link may be followed depends on the handler.
-    if is_direct && matches!(file.content, Content::Read(_)) {
-        cache::keep(&path, &found, &file);
+    let direct = open_without_links(&path);
+    let is_link = matches!(direct, Err(Errno::LOOP));
+    let file = if is_link { open_through_link(&path, files, state_folder) } else { direct };
+    let file = file.map_err(|error| match error {
+        Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::LOOP | Errno::NXIO => Reason::NoSuchFile,
+        Errno::MFILE | Errno::NFILE => Reason::ProxyExhausted,
+        _ => Reason::UnreadableFile,
+    })?;
+    let metadata = file.metadata().ok().filter(|metadata| metadata.is_file()).ok_or(Reason::NoSuchFile)?;
+    let opened = Rc::new(Opened::new(file, &metadata, &path).ok_or(Reason::UnreadableFile)?);
+    // The cache is shared by all handlers, and whether a link may be followed depends on the handler.
+    if !is_link && matches!(opened.content, Content::Read(_)) {
+        cache::keep(&path, &metadata, &opened);
     }
-    Ok(file)
+    Ok(opened)
 }
 
-fn describe(handle: File, found: &Stat, path: &Path) -> Option<Opened> {
-    let (length, since_1970) =
-        (found.st_size.unsigned_abs(), Duration::new(found.st_mtime.max(0).unsigned_abs(), found.st_mtime_nsec as u32));
-    // No date may lie in the future (RFC 9110, 8.8.2.1).
-    let modified = HttpDate::from((SystemTime::UNIX_EPOCH + since_1970).min(SystemTime::now()));
-    let content = if length > SMALL_BYTES {
-        Content::Open(handle.into())
-    } else {
-        let mut bytes = vec![0; length as usize];
-        handle.read_exact_at(&mut bytes, 0).ok()?;
-        Content::Read(bytes.into())
-    };
-    Some(Opened {
-        content,
-        length,
-        tag: format!("\"{:x}-{length:x}\"", since_1970.as_nanos() as u64).try_into().ok()?,
-        modified,
-        modified_text: modified.to_string().try_into().ok()?,
-        mime_type: HeaderValue::from_static(
-            mime_guess::from_path(path).first_raw().unwrap_or("application/octet-stream"),
-        ),
-    })
+/// The state folder has keys and apps' data. Only a handler that names a part of it publishes that part.
+fn is_hidden(path: &Path, files: &StaticFiles, state_folder: &Path) -> bool {
+    let holds_state = state_folder.as_os_str().as_bytes().starts_with(files.root.as_os_str().as_bytes());
+    holds_state && path.starts_with(state_folder)
+}
+
+/// A link is followed only to what could have been asked for by name.
+fn open_through_link(path: &Path, files: &StaticFiles, state_folder: &Path) -> Result<File, Errno> {
+    let real = path.canonicalize().map_err(|_| Errno::NOENT)?;
+    let name = real.strip_prefix(&files.root).map_err(|_| Errno::NOENT)?;
+    if !routing::is_published(files, name.as_os_str().as_bytes()) || is_hidden(&real, files, state_folder) {
+        return Err(Errno::NOENT);
+    }
+    open_without_links(&real)
+}
+
+fn open_without_links(path: &Path) -> Result<File, Errno> {
+    // Without NONBLOCK, a named pipe would hang the worker.
+    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map(File::from)
 }

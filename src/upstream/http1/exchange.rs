@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::Connection;
 use super::upload::{self, Progress, UploadError, Writer};
 use crate::sys::pipes::Pipe;
-use crate::upstream::{Delivery, ExchangeError, HeadLimits, Outgoing, RequestBody};
+use crate::upstream::{ExchangeError, HeadLimits, Outgoing, Reached, RequestBody};
 
 /// How long an app gets to refuse a body before the client is told to send it. Many ignore `Expect`.
 const CONTINUE_WAIT: Duration = Duration::from_millis(250);
@@ -178,7 +178,7 @@ impl Exchange {
         (clean && self.keep_alive).then_some(self.connection)
     }
 
-    pub fn into_upload(self) -> Option<RequestBody> {
+    pub fn into_body(self) -> Option<RequestBody> {
         Some(self.upload.upload)
     }
 
@@ -200,7 +200,7 @@ impl Exchange {
     /// `false` at an orderly end of the stream.
     fn poll_receive(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<Result<bool, ExchangeError>> {
         let Connection { stream, inbox, .. } = &mut *self.connection;
-        ready!(stream.poll_read_ready(cx)).map_err(|_| ExchangeError::Closed(Delivery::Written))?;
+        ready!(stream.poll_read_ready(cx)).map_err(|_| ExchangeError::Closed(Reached::Written))?;
         let count = ready!(inbox.poll_fill(cx, stream, most)).map_err(|_| self.closed())?;
         self.bytes_received += count as u64;
         Poll::Ready(Ok(count > 0))
@@ -208,9 +208,9 @@ impl Exchange {
 
     fn closed(&self) -> ExchangeError {
         ExchangeError::Closed(match self.upload.progress {
-            Progress::Unstarted => Delivery::NeverWritten,
-            _ if self.bytes_received == 0 => Delivery::Written,
-            _ => Delivery::ResponseBegan,
+            Progress::Unstarted => Reached::NeverWritten,
+            _ if self.bytes_received == 0 => Reached::Written,
+            _ => Reached::ResponseBegan,
         })
     }
 

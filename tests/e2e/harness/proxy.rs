@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::process::{Child, Command, ExitStatus, Output, Stdio};
 
 use idlewake::admin::ProjectStatus;
-use idlewake::driver::{Phase, VersionStatus};
+use idlewake::version::{Phase, VersionStatus};
 use tempfile::TempDir;
 
 use super::{Client, Reply, eventually};

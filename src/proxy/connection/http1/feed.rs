@@ -10,12 +10,12 @@ use parking_lot::Mutex;
 
 use crate::upstream::ExchangeError;
 
-/// One piece at a time, and only on demand: the first demand is what lets a client send its body at all.
+/// A body passes one piece at a time, and only on demand: the first demand is what lets a client send its body at all.
 #[derive(Default)]
 struct Shared {
     piece: Option<Bytes>,
     state: State,
-    /// Present while a piece is wanted.
+    /// This is present while a piece is wanted.
     taker: Option<Waker>,
     giver: Option<Waker>,
 }
@@ -43,25 +43,40 @@ impl Feed {
 
     pub fn poll_demand(&self, cx: &mut Context<'_>) -> Poll<()> {
         let mut shared = self.0.lock();
-        shared.giver = shared.taker.is_none().then(|| cx.waker().clone());
-        if shared.giver.is_none() { Poll::Ready(()) } else { Poll::Pending }
+        if shared.taker.is_some() {
+            shared.giver = None;
+            return Poll::Ready(());
+        }
+        shared.giver = Some(cx.waker().clone());
+        Poll::Pending
     }
 
-    /// `None` says that the body was malformed.
-    pub fn give(&self, piece: Option<Bytes>, is_last: bool) {
+    pub fn give(&self, piece: Bytes, is_last: bool) {
         let mut shared = self.0.lock();
         if is_last {
-            shared.state = if piece.is_some() { State::Complete } else { State::Failed };
+            shared.state = State::Complete;
         }
-        shared.piece = piece.filter(|piece| !piece.is_empty());
-        shared.taker.take().into_iter().for_each(Waker::wake);
+        if !piece.is_empty() {
+            shared.piece = Some(piece);
+        }
+        shared.wake_taker();
     }
 }
 
 impl Drop for Feed {
     fn drop(&mut self) {
-        if self.0.lock().state == State::Open {
-            self.give(None, true);
+        let mut shared = self.0.lock();
+        if shared.state == State::Open {
+            shared.state = State::Failed;
+            shared.wake_taker();
+        }
+    }
+}
+
+impl Shared {
+    fn wake_taker(&mut self) {
+        if let Some(taker) = self.taker.take() {
+            taker.wake();
         }
     }
 }
@@ -75,7 +90,9 @@ impl Body for FedBody {
         let mut shared = shared.lock();
         match (shared.piece.take(), shared.state) {
             (Some(piece), _) => {
-                remaining.iter_mut().for_each(|remaining| *remaining -= piece.len() as u64);
+                if let Some(remaining) = remaining {
+                    *remaining -= piece.len() as u64;
+                }
                 Poll::Ready(Some(Ok(Frame::data(piece))))
             }
             (None, State::Complete) => Poll::Ready(None),
@@ -83,7 +100,11 @@ impl Body for FedBody {
             (None, State::Open) => {
                 shared.taker = Some(cx.waker().clone());
                 // The connection's own task looks for demand next in any case.
-                shared.giver.take().filter(|giver| !giver.will_wake(cx.waker())).into_iter().for_each(Waker::wake);
+                if let Some(giver) = shared.giver.take()
+                    && !giver.will_wake(cx.waker())
+                {
+                    giver.wake();
+                }
                 Poll::Pending
             }
         }

@@ -1,0 +1,11 @@
+//! Getting a request to an instance. This is the only loop that takes a slot, connects, sends and tries again.
+
+mod error;
+mod own_request;
+mod request;
+mod run;
+
+pub use error::DeliveryError;
+pub use own_request::{OwnRequest, Reroute};
+pub use request::{Answer, Deliverable, Destination, Terms};
+pub use run::Delivery;

@@ -1,0 +1,73 @@
+//! What the delivery loop asks of a request, and what it gives back.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, Method, StatusCode};
+use idlewake_http1::PassedFields;
+
+use super::error::DeliveryError;
+use crate::pool::ClientId;
+use crate::telemetry::Phases;
+use crate::upstream::{Connection, Exchange, RequestBody};
+use crate::version::Version;
+
+pub struct Destination {
+    pub version: Arc<Version>,
+    /// The numbered instance that the request named.
+    pub instance_number: Option<u32>,
+    /// Whether the request is for this version, with traffic or without.
+    pub names_version: bool,
+}
+
+/// How a request is to be treated by one version.
+pub struct Terms {
+    /// The thread that carries the request.
+    pub worker: usize,
+    /// The name of the instance that it would rather go to.
+    pub preferred_instance: Option<u32>,
+    pub is_low_priority: bool,
+    /// The client that the connection is to belong to.
+    pub client: Option<ClientId>,
+    /// How long the client may send nothing of its body.
+    pub upload_silence: Duration,
+    /// Whether the response's headers must be in a map. Otherwise they are lines, which cost less.
+    pub reads_headers: bool,
+}
+
+/// A request from a client, a cron job or a trial. The log names it by its `Display`.
+pub trait Deliverable: Display {
+    type Error: From<DeliveryError>;
+
+    fn method(&self) -> &Method;
+
+    /// Whether the app may get it twice.
+    fn may_be_repeated(&self) -> bool;
+
+    fn terms(&self, version: &Version) -> Terms;
+
+    /// How long it waits for a build. With no limit, the build's own holds.
+    fn build_limit(&self, version: &Version) -> Option<Duration>;
+
+    fn send(&self, version: &Version, connection: Connection, body: RequestBody) -> Exchange;
+
+    /// Finds where it goes now that its version has lost its traffic. `None` says that nothing has changed.
+    fn route_again(&mut self, version: &Version) -> Result<Option<Destination>, Self::Error>;
+
+    /// Runs while the request waits for a build or a slot. If it returns, the request ends with that error.
+    fn while_waiting(&self, version: &Version, body: &mut RequestBody) -> impl Future<Output = Self::Error>;
+}
+
+/// An app's response, with its body still to be read.
+pub struct Answer {
+    pub status: StatusCode,
+    /// One of these two has the headers, as [`Terms::reads_headers`] asked.
+    pub headers: HeaderMap,
+    pub header_lines: PassedFields,
+    pub exchange: Exchange,
+    /// The name of the instance that answered.
+    pub instance: u32,
+    /// Where the time went, if the request waited for a start or a thaw.
+    pub awaited_start: Option<Box<Phases>>,
+}

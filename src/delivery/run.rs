@@ -1,0 +1,324 @@
+//! One request's way to an instance: the build, a slot, a connection, and the rules for trying again.
+
+use std::future::{pending, poll_fn};
+use std::io::ErrorKind;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::{HeaderMap, Method, StatusCode};
+use hyper::body::Body;
+use idlewake_http1::{Fields, PassedFields};
+use tokio::time::{Instant, sleep, timeout_at};
+
+use super::error::DeliveryError;
+use super::request::{Answer, Deliverable, Destination, Terms};
+use crate::config::Protocol;
+use crate::engine::{Arrival, Refusal, SlotOutcome, Time};
+use crate::pool::{Attempt, Entrance, Grant, QueueGuard, SlotGuard, UpgradeGuard, WayIn};
+use crate::telemetry::{Kind, Phases, Reason, RequestEnd, RequestOutcome, Served, Start};
+use crate::upstream::{Connection, ExchangeError, HeadLimits, MACHINE_SILENCE, Reached, RequestBody};
+use crate::version::{Unavailable, Version};
+
+/// A dying process closes its sockets one by one. This pause keeps the next try off its listener.
+const RETRY_PAUSE: Duration = Duration::from_millis(10);
+
+/// It holds the request's slot until [`Self::finish`], and knows who served the request however that ends.
+pub struct Delivery {
+    destination: Destination,
+    slot: Option<SlotGuard>,
+    served: Option<Served>,
+    /// Whether the connection may serve another request, once the response has been read.
+    may_keep_connection: bool,
+    /// When the request first came to this version's pool, if it has had a slot and was never written.
+    returning_since: Option<Time>,
+    /// A request that an app may have seen is sent again only once, even if it moves to another version.
+    was_resent: bool,
+    /// When an instance first failed to take the request.
+    first_miss: Option<Instant>,
+}
+
+impl Delivery {
+    pub fn to(destination: Destination) -> Self {
+        Self {
+            destination,
+            slot: None,
+            served: None,
+            may_keep_connection: false,
+            returning_since: None,
+            was_resent: false,
+            first_miss: None,
+        }
+    }
+
+    /// The version that has the request now.
+    pub fn version(&self) -> &Arc<Version> {
+        &self.destination.version
+    }
+
+    /// Returns when the response's head has come.
+    // The slow paths are boxed, to keep this future small.
+    pub async fn run<R: Deliverable>(&mut self, request: &mut R, mut body: RequestBody) -> Result<Answer, R::Error> {
+        loop {
+            let version = &self.destination.version;
+            if !version.service.serves_http() {
+                return Err(DeliveryError::Worker.into());
+            }
+            if !version.build.has_program() {
+                Box::pin(self.await_build(request, &mut body)).await?;
+            }
+            let terms = request.terms(version);
+            let attempt = self.attempt(&terms, request.may_be_repeated() && !body.is_streaming());
+            let entered = match Entrance::ask(&version.pool, attempt, request) {
+                Ok(Entrance::Now(slot, grant)) => Ok((slot, grant)),
+                Ok(Entrance::Later(queue)) => Box::pin(await_slot(queue, request, version, &mut body)).await?,
+                Err(refusal) => Err(refusal),
+            };
+            let (slot, grant) = match entered {
+                Ok(entered) => entered,
+                Err(Refusal::Moved) => {
+                    self.destination = request.route_again(version)?.ok_or(DeliveryError::Refused(Refusal::Moved))?;
+                    self.returning_since = None;
+                    continue;
+                }
+                Err(refusal) => return Err(DeliveryError::Refused(refusal).into()),
+            };
+            match self.try_slot(request, &terms, attempt, slot, grant, &mut body).await? {
+                Some(answer) => return Ok(answer),
+                None => Box::pin(self.pause_after_miss()).await?,
+            }
+        }
+    }
+
+    /// A version that was closed meanwhile is let through, since its pool will say that the request has moved.
+    pub async fn await_build<R: Deliverable>(&self, request: &R, body: &mut RequestBody) -> Result<(), R::Error> {
+        let version = self.version();
+        let _place = version.build.take_place().ok_or(DeliveryError::Refused(Refusal::QueueFull))?;
+        let limit = async {
+            match request.build_limit(version) {
+                Some(limit) => sleep(limit).await,
+                None => pending().await,
+            }
+        };
+        tokio::select! {
+            biased;
+            built = version.build.wait() => match built {
+                Ok(_) | Err(Unavailable::Closed) => Ok(()),
+                Err(cause) => Err(DeliveryError::Unavailable(cause).into()),
+            },
+            error = request.while_waiting(version, body) => Err(error),
+            () = limit => Err(DeliveryError::Building.into()),
+        }
+    }
+
+    /// Trades the slot for an upgraded connection, after a 101.
+    pub fn upgrade(&mut self) -> Result<UpgradeGuard, Refusal> {
+        self.slot.take().ok_or(Refusal::Stopped)?.upgrade()
+    }
+
+    /// Makes the request's outcome, and gives the slot back with it. `connection` is one whose response ended cleanly.
+    pub fn finish(
+        &mut self,
+        status: Option<StatusCode>,
+        end: RequestEnd,
+        mut connection: Option<Connection>,
+    ) -> RequestOutcome {
+        if !self.may_keep_connection {
+            connection = None;
+        }
+        let outcome = RequestOutcome { status, served: self.served, end, ended_at: Instant::now() };
+        if let Some(slot) = self.slot.take() {
+            slot.release(for_scaler(&outcome), connection);
+        }
+        outcome
+    }
+
+    fn attempt(&self, terms: &Terms, is_repeatable: bool) -> Attempt {
+        let arrival = Arrival {
+            number: self.destination.instance_number,
+            sticky: terms.preferred_instance,
+            names_version: self.destination.names_version,
+            is_low_priority: terms.is_low_priority,
+            returning_since: self.returning_since,
+            worker: terms.worker,
+        };
+        Attempt { arrival, is_repeatable: is_repeatable && !self.was_resent, client: terms.client }
+    }
+
+    /// Returns `None` if the request is to go back to the queue, with its `body` whole.
+    async fn try_slot<R: Deliverable>(
+        &mut self,
+        request: &mut R,
+        terms: &Terms,
+        attempt: Attempt,
+        slot: SlotGuard,
+        grant: Grant,
+        body: &mut RequestBody,
+    ) -> Result<Option<Answer>, DeliveryError> {
+        let Grant { way_in, mut awaited_start, is_first } = grant;
+        let version = &self.destination.version;
+        let protocol = version.service.traffic.protocol;
+        let start = start_of(awaited_start.as_deref());
+        self.served = Some(Served { instance: slot.instance, start, wait: slot.wait, granted: slot.granted });
+        self.returning_since = Some(slot.arrived);
+        let slot = self.slot.insert(slot);
+        let deadline = slot.granted + version.service.limits.request_timeout;
+
+        let was_kept_alive = matches!(way_in, WayIn::KeptAlive(_));
+        let connection = match way_in {
+            WayIn::KeptAlive(connection) => connection.take_over(terms.worker),
+            WayIn::Connect(address) => {
+                let connecting = Box::pin(timeout_at(deadline, Connection::open(&address, protocol, terms.worker)));
+                connecting.await.map_err(|_| ExchangeError::TimedOut)?
+            }
+        };
+        let connection = match connection {
+            Ok(connection) => connection,
+            Err(error) => return self.after_failed_connection(error.kind()).map(|()| None),
+        };
+
+        let has_body = !body.is_end_stream();
+        let mut exchange = request.send(version, connection, std::mem::take(body));
+        let mut headers = HeaderMap::new();
+        let mut header_lines = PassedFields::default();
+        let limits = HeadLimits { deadline, upload_silence: terms.upload_silence };
+        let head = poll_fn(|cx| {
+            let fields = if terms.reads_headers { Fields::Map(&mut headers) } else { Fields::Lines(&mut header_lines) };
+            exchange.poll_head(cx, fields, limits)
+        });
+        let status = match head.await {
+            Ok(status) => status,
+            Err(error) => {
+                let unsent = exchange.into_body();
+                *body = self.after_failed_exchange(request, error, unsent, attempt, was_kept_alive)?;
+                return Ok(None);
+            }
+        };
+
+        self.may_keep_connection = terms.client.is_some()
+            || protocol == Protocol::H2c
+            || !may_leave_stray_bytes(request.method(), has_body, status);
+        if let Some(phases) = &mut awaited_start {
+            phases.app = Some(slot.granted.elapsed());
+        }
+        if is_first {
+            let warm = || Phases { app: Some(slot.granted.elapsed()), ..Phases::default() };
+            slot.note_first_response(awaited_start.as_deref().copied().unwrap_or_else(warm));
+        }
+        Ok(Some(Answer { status, headers, header_lines, exchange, instance: slot.instance, awaited_start }))
+    }
+
+    /// Gives the slot back if the instance is not there, and otherwise fails.
+    fn after_failed_connection(&mut self, cause: ErrorKind) -> Result<(), DeliveryError> {
+        match cause {
+            ErrorKind::ConnectionRefused | ErrorKind::ConnectionReset | ErrorKind::NotFound => {
+                self.give_up_slot(SlotOutcome::Unreachable);
+            }
+            ErrorKind::TimedOut | ErrorKind::HostUnreachable | ErrorKind::NetworkUnreachable
+                if self.slot.as_ref().is_some_and(SlotGuard::doubt_machine) =>
+            {
+                self.give_up_slot(SlotOutcome::Abandoned);
+            }
+            // We are out of descriptors or ports, which is not the instance's fault.
+            _ => return Err(DeliveryError::Exhausted),
+        }
+        Ok(())
+    }
+
+    /// Gives the slot back and returns the body if the request may be sent again, and otherwise fails.
+    fn after_failed_exchange(
+        &mut self,
+        request: &impl Deliverable,
+        error: ExchangeError,
+        body: Option<RequestBody>,
+        attempt: Attempt,
+        was_kept_alive: bool,
+    ) -> Result<RequestBody, DeliveryError> {
+        if let Some(slot) = &self.slot
+            && matches!(error, ExchangeError::Closed(_))
+            && slot.granted.elapsed() >= MACHINE_SILENCE / 2
+        {
+            slot.doubt_machine();
+        }
+        match (error, body) {
+            (ExchangeError::Closed(Reached::NeverWritten), Some(body)) => {
+                self.give_up_slot(if was_kept_alive { SlotOutcome::Abandoned } else { SlotOutcome::Unreachable });
+                Ok(body)
+            }
+            (ExchangeError::Closed(Reached::Written), Some(body)) if attempt.is_repeatable => {
+                self.give_up_slot(SlotOutcome::Abandoned);
+                self.returning_since = None;
+                self.was_resent = true;
+                Ok(body)
+            }
+            (ExchangeError::Closed(_) | ExchangeError::Protocol(_) | ExchangeError::TimedOut, _) => {
+                self.version().note(Kind::RequestFailed, &format!("{request}: {error}"));
+                Err(error.into())
+            }
+            _ => Err(error.into()),
+        }
+    }
+
+    fn give_up_slot(&mut self, outcome: SlotOutcome) {
+        self.served = None;
+        if let Some(slot) = self.slot.take() {
+            slot.release(outcome, None);
+        }
+    }
+
+    /// A slot can be granted with no wait, so without this pause and limit a request could spin for ever.
+    async fn pause_after_miss(&mut self) -> Result<(), DeliveryError> {
+        let is_first = self.first_miss.is_none();
+        let first_miss = *self.first_miss.get_or_insert_with(Instant::now);
+        let service = &self.version().service;
+        if first_miss.elapsed() > service.lifecycle.start_timeout + service.limits.pending_timeout {
+            return Err(DeliveryError::Unreachable);
+        }
+        if self.was_resent || !is_first {
+            sleep(RETRY_PAUSE).await;
+        }
+        Ok(())
+    }
+}
+
+async fn await_slot<R: Deliverable>(
+    queue: QueueGuard<'_>,
+    request: &R,
+    version: &Version,
+    body: &mut RequestBody,
+) -> Result<Result<(SlotGuard, Grant), Refusal>, R::Error> {
+    tokio::select! {
+        biased;
+        entered = queue.wait() => Ok(entered),
+        error = request.while_waiting(version, body) => Err(error),
+    }
+}
+
+fn start_of(awaited: Option<&Phases>) -> Start {
+    match awaited {
+        None => Start::Warm,
+        Some(phases) if phases.thawed => Start::Thaw,
+        Some(_) => Start::Cold,
+    }
+}
+
+/// A careless app sends a body after its answer to HEAD, and reads no request body that it has no use for.
+/// Either would become part of the next client's exchange.
+fn may_leave_stray_bytes(method: &Method, has_body: bool, status: StatusCode) -> bool {
+    let expects_body = !matches!(*method, Method::GET | Method::DELETE | Method::OPTIONS | Method::TRACE);
+    method == Method::HEAD || (has_body && !(expects_body && status.is_success()))
+}
+
+/// What an outcome says about the instance that had the request.
+fn for_scaler(outcome: &RequestOutcome) -> SlotOutcome {
+    match (outcome.end, outcome.end.reason()) {
+        (RequestEnd::AppAnswered, _) if outcome.status.is_some_and(|status| status.is_server_error()) => {
+            SlotOutcome::ServerError
+        }
+        (RequestEnd::AppAnswered, _) => SlotOutcome::Answered,
+        (_, Some(Reason::AppTimeout)) => SlotOutcome::TimedOut,
+        (_, Some(Reason::AppClosed | Reason::AppProtocol | Reason::AppTruncated | Reason::StreamTimeout)) => {
+            SlotOutcome::Failed
+        }
+        _ => SlotOutcome::Abandoned,
+    }
+}

@@ -1,0 +1,109 @@
+//! How a request that has a slot reaches its instance.
+
+use super::idle::{ClientId, IdleConnections};
+use super::milestones::Milestones;
+use crate::engine::{Arrival, Order, Slot, Time};
+use crate::telemetry::Phases;
+use crate::upstream::{Address, Connection};
+
+/// One try at getting a request to an instance.
+#[derive(Clone, Copy, Default)]
+pub struct Attempt {
+    pub arrival: Arrival,
+    /// Whether the request may be sent again if a kept-alive connection turns out to be closed.
+    pub is_repeatable: bool,
+    /// The client that the connection is to belong to. With none, the connection is shared.
+    pub client: Option<ClientId>,
+}
+
+/// What comes with a slot.
+pub struct Grant {
+    pub way_in: WayIn,
+    /// The start or the thaw that the request waited for, if it did.
+    pub awaited_start: Option<Box<Phases>>,
+    /// Whether this is the instance's first request.
+    pub is_first: bool,
+}
+
+pub enum WayIn {
+    KeptAlive(Connection),
+    Connect(Address),
+}
+
+/// What a pool knows of one instance, beside what its engine knows.
+pub(super) struct Endpoint {
+    pub name: u32,
+    pub address: Option<Address>,
+    /// This is present only while the instance serves, or a connection could block a single-threaded app's stop request.
+    pub idle: Option<IdleConnections>,
+    pub milestones: Milestones,
+    /// The orders to freeze that the launcher has yet to confirm.
+    pub freezes_under_way: u32,
+    has_had_request: bool,
+}
+
+impl Endpoint {
+    pub fn new(name: u32, launched: Time) -> Self {
+        Self {
+            name,
+            address: None,
+            idle: None,
+            milestones: Milestones::new(launched),
+            freezes_under_way: 0,
+            has_had_request: false,
+        }
+    }
+
+    /// An app may open a better listener after its first, so this may be called again.
+    pub fn listens_at(&mut self, now: Time, address: Address) {
+        if self.address.is_none() {
+            self.milestones.listening = now;
+        }
+        self.address = Some(address);
+        self.keep_at_most(0);
+    }
+
+    pub fn follow(&mut self, now: Time, order: Order) {
+        self.idle = None;
+        match order {
+            Order::Serve => {
+                self.idle = Some(IdleConnections::default());
+                self.milestones.ready.get_or_insert(now);
+            }
+            Order::Thaw => {
+                self.idle = Some(IdleConnections::default());
+                self.milestones.thawed = Some(now);
+            }
+            Order::Freeze => self.freezes_under_way += 1,
+            _ => {}
+        }
+    }
+
+    /// `free_slots` leaves out the one that is being granted. Returns `None` for an instance that listens on nothing.
+    pub fn grant(&mut self, now: Time, slot: &Slot, attempt: Attempt, free_slots: u32) -> Option<Grant> {
+        let way_in = match self.take_connection(now, attempt) {
+            Some(connection) => WayIn::KeptAlive(connection),
+            None => {
+                // An instance never has more connections than slots.
+                self.keep_at_most(free_slots);
+                WayIn::Connect(self.address.clone()?)
+            }
+        };
+        let is_first = !self.has_had_request;
+        self.has_had_request = true;
+        Some(Grant { way_in, awaited_start: self.milestones.phases(slot.arrived, now).map(Box::new), is_first })
+    }
+
+    /// Closes idle connections until only so many are left.
+    pub fn keep_at_most(&mut self, connections: u32) {
+        if let Some(idle) = &mut self.idle {
+            idle.keep_at_most(connections as usize);
+        }
+    }
+
+    fn take_connection(&mut self, now: Time, attempt: Attempt) -> Option<Connection> {
+        let idle = self.idle.as_mut()?;
+        let private = attempt.client.and_then(|client| idle.take_of(client));
+        private.or_else(|| idle.take_shared(now, attempt.arrival.worker, attempt.is_repeatable))
+    }
+}

@@ -1,0 +1,164 @@
+//! What a request holds of a pool: a place in a queue, a slot, or an upgraded connection. Each is given back when dropped.
+
+use std::fmt::Display;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::endpoint::{Attempt, Endpoint, Grant};
+use super::event::Event;
+use super::idle::ClientId;
+use super::locked::Pool;
+use super::state::{Admitted, Granted, Waiter};
+use crate::engine::{Admission, InstanceId, InstanceReport, Refusal, Slot, SlotOutcome, Ticket, Time};
+use crate::telemetry::Phases;
+use crate::upstream::Connection;
+
+pub enum Entrance<'a> {
+    Now(SlotGuard, Grant),
+    Later(QueueGuard<'a>),
+}
+
+pub struct QueueGuard<'a> {
+    pool: &'a Arc<Pool>,
+    attempt: Attempt,
+    /// This is `None` once the answer has been taken.
+    ticket: Option<Ticket>,
+    answer: oneshot::Receiver<Admitted>,
+}
+
+pub struct SlotGuard {
+    pool: Arc<Pool>,
+    /// This is `None` once the slot has been given back.
+    slot: Option<Slot>,
+    worker: usize,
+    client: Option<ClientId>,
+    /// The instance's name.
+    pub instance: u32,
+    /// When the request came, by the engine's clock.
+    pub arrived: Time,
+    pub wait: Duration,
+    pub granted: Instant,
+}
+
+/// Keeps an instance awake.
+pub struct UpgradeGuard {
+    pool: Arc<Pool>,
+    instance: InstanceId,
+}
+
+impl<'a> Entrance<'a> {
+    /// `request` is named in the log if it wakes an instance.
+    pub fn ask(pool: &'a Arc<Pool>, attempt: Attempt, request: &dyn Display) -> Result<Self, Refusal> {
+        pool.change(Some(request), |state, now| match state.engine.admit(now, attempt.arrival) {
+            Admission::Granted(slot) => {
+                let (slot, grant) = SlotGuard::new(pool, state.grant(now, slot, attempt)?, attempt);
+                Ok(Self::Now(slot, grant))
+            }
+            Admission::Refused(refusal) => Err(refusal),
+            Admission::Queued(ticket) => {
+                let (sender, answer) = oneshot::channel();
+                state.waiters.insert(ticket, Waiter { attempt, answer: sender });
+                Ok(Self::Later(QueueGuard { pool, attempt, ticket: Some(ticket), answer }))
+            }
+        })
+    }
+}
+
+impl QueueGuard<'_> {
+    pub async fn wait(mut self) -> Result<(SlotGuard, Grant), Refusal> {
+        let answer = (&mut self.answer).await;
+        self.ticket = None;
+        let granted = answer.unwrap_or(Err(Refusal::Stopped))?;
+        Ok(SlotGuard::new(self.pool, granted, self.attempt))
+    }
+}
+
+impl Drop for QueueGuard<'_> {
+    fn drop(&mut self) {
+        let Some(ticket) = self.ticket else { return };
+        self.pool.change(None, |state, now| {
+            if state.waiters.remove(&ticket).is_some() {
+                state.engine.cancel(now, ticket);
+            } else if let Ok(Ok(granted)) = self.answer.try_recv() {
+                // The connection closes before its slot is free.
+                drop(granted.grant);
+                state.engine.release(now, granted.slot, SlotOutcome::Abandoned, self.attempt.arrival.worker);
+            }
+        });
+    }
+}
+
+impl SlotGuard {
+    fn new(pool: &Arc<Pool>, granted: Granted, attempt: Attempt) -> (Self, Grant) {
+        let Granted { slot, instance, grant } = granted;
+        let guard = Self {
+            pool: pool.clone(),
+            worker: attempt.arrival.worker,
+            client: attempt.client,
+            instance,
+            arrived: slot.arrived,
+            wait: slot.granted - slot.arrived,
+            granted: pool.instant(slot.granted),
+            slot: Some(slot),
+        };
+        (guard, grant)
+    }
+
+    pub fn note_first_response(&self, phases: Phases) {
+        let event = Event::FirstResponse { name: self.instance, phases: Box::new(phases) };
+        self.pool.change(None, |state, _| state.emit(event));
+    }
+
+    /// Takes every instance on this one's machine out of rotation until it is heard from.
+    /// Returns `false`, and does nothing, if the instance is on our own machine.
+    pub fn doubt_machine(&self) -> bool {
+        let machine_of = |endpoint: &Endpoint| endpoint.address.as_ref()?.other_machine();
+        let Some(slot) = &self.slot else { return false };
+        self.pool.change(None, |state, now| {
+            let Some(machine) = state.endpoints.get(&slot.instance).and_then(machine_of) else { return false };
+            for (id, endpoint) in &state.endpoints {
+                if machine_of(endpoint) == Some(machine) {
+                    state.engine.report(now, *id, InstanceReport::InDoubt);
+                }
+            }
+            true
+        })
+    }
+
+    /// Frees the slot, and counts an upgraded connection in its place.
+    pub fn upgrade(mut self) -> Result<UpgradeGuard, Refusal> {
+        let slot = self.slot.take().ok_or(Refusal::Stopped)?;
+        let instance = self.pool.change(None, |state, now| state.engine.upgrade(now, slot, self.worker))?;
+        Ok(UpgradeGuard { pool: self.pool.clone(), instance })
+    }
+
+    /// The connection goes back in the same step as the slot, so that the slot's next holder finds it.
+    pub fn release(mut self, outcome: SlotOutcome, reusable: Option<Connection>) {
+        self.give_back(outcome, reusable);
+    }
+
+    fn give_back(&mut self, outcome: SlotOutcome, reusable: Option<Connection>) {
+        let Some(slot) = self.slot.take() else { return };
+        self.pool.change(None, |state, now| {
+            if let Some(connection) = reusable {
+                state.park(now, slot.instance, self.client, connection);
+            }
+            state.engine.release(now, slot, outcome, self.worker);
+        });
+    }
+}
+
+impl Drop for SlotGuard {
+    fn drop(&mut self) {
+        self.give_back(SlotOutcome::Abandoned, None);
+    }
+}
+
+impl Drop for UpgradeGuard {
+    fn drop(&mut self) {
+        self.pool.change(None, |state, now| state.engine.close_upgraded(now, self.instance));
+    }
+}

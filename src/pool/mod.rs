@@ -1,0 +1,19 @@
+//! One version's engine, its waiting requests and its idle connections, under one lock.
+//!
+//! Workers call a pool directly. It gives them slot guards, and leaves whatever takes time to the supervisor, as events.
+
+mod endpoint;
+mod event;
+mod guards;
+mod idle;
+mod locked;
+mod memory;
+mod milestones;
+mod state;
+
+pub use endpoint::{Attempt, Grant, WayIn};
+pub use event::Event;
+pub use guards::{Entrance, QueueGuard, SlotGuard, UpgradeGuard};
+pub use idle::ClientId;
+pub use locked::{Load, Pool, QueueLevel};
+pub use memory::MemoryLedger;

@@ -1,0 +1,188 @@
+//! What a pool's lock guards, and how the engine's actions change it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::fmt::Display;
+
+use tokio::sync::oneshot;
+use tokio::time::Instant;
+
+use super::endpoint::{Attempt, Endpoint, Grant};
+use super::event::Event;
+use super::idle::ClientId;
+use super::memory::MemoryShare;
+use crate::engine::{Action, Engine, InstanceId, Refusal, Slot, SlotOutcome, StartReason, Ticket, Time};
+use crate::upstream::Connection;
+
+pub(super) struct Granted {
+    pub slot: Slot,
+    /// The instance's name.
+    pub instance: u32,
+    pub grant: Grant,
+}
+
+pub(super) type Admitted = Result<Granted, Refusal>;
+
+pub(super) struct Waiter {
+    pub attempt: Attempt,
+    pub answer: oneshot::Sender<Admitted>,
+}
+
+pub(super) struct PoolState {
+    pub engine: Engine,
+    pub waiters: HashMap<Ticket, Waiter>,
+    pub endpoints: BTreeMap<InstanceId, Endpoint>,
+    /// These wait for the supervisor to take them.
+    pub events: Vec<Event>,
+    /// When the supervisor's timer will next go off.
+    pub deadline: Option<Time>,
+    /// Whether the supervisor must be woken once the lock is released.
+    pub has_news: bool,
+    /// The longest that the queue has been since the supervisor last looked. `None` while it is not watching.
+    pub most_waiting: Option<usize>,
+    /// This is `None` for instances on other machines.
+    pub memory: Option<MemoryShare>,
+    running: u32,
+    epoch: Instant,
+}
+
+impl PoolState {
+    pub fn new(engine: Engine, memory: Option<MemoryShare>, epoch: Instant) -> Self {
+        Self {
+            engine,
+            waiters: HashMap::new(),
+            endpoints: BTreeMap::new(),
+            events: Vec::new(),
+            deadline: None,
+            has_news: false,
+            most_waiting: None,
+            memory,
+            running: 0,
+            epoch,
+        }
+    }
+
+    pub fn emit(&mut self, event: Event) {
+        self.events.push(event);
+        self.has_news = true;
+    }
+
+    pub fn grant(&mut self, now: Time, slot: Slot, attempt: Attempt) -> Admitted {
+        let free_slots = self.engine.service().slots.saturating_sub(slot.concurrency.on_instance);
+        if let Some(endpoint) = self.endpoints.get_mut(&slot.instance)
+            && let Some(grant) = endpoint.grant(now, &slot, attempt, free_slots)
+        {
+            return Ok(Granted { slot, instance: endpoint.name, grant });
+        }
+        self.engine.release(now, slot, SlotOutcome::Abandoned, attempt.arrival.worker);
+        Err(Refusal::NoSuchInstance)
+    }
+
+    /// Keeps a connection for `client` alone, or with none for anyone.
+    pub fn park(&mut self, now: Time, id: InstanceId, client: Option<ClientId>, connection: Connection) {
+        let Some(idle) = self.endpoints.get_mut(&id).and_then(|endpoint| endpoint.idle.as_mut()) else { return };
+        match client {
+            Some(client) => idle.park_for(client, connection),
+            None => idle.park_shared(now, connection),
+        }
+        let expiry = idle.next_expiry();
+        self.wake_by(expiry);
+    }
+
+    /// Closes the connections that have been idle for too long, and sets the next deadline afresh.
+    pub fn expire_connections(&mut self, now: Time) {
+        self.deadline = None;
+        let mut expiries = Vec::new();
+        for idle in self.endpoints.values_mut().filter_map(|endpoint| endpoint.idle.as_mut()) {
+            idle.close_expired(now);
+            expiries.extend(idle.next_expiry());
+        }
+        self.wake_by(expiries.into_iter().min());
+    }
+
+    /// Carries out what the engine has decided. `request` is named in the log if it has woken an instance.
+    pub fn settle(&mut self, now: Time, request: Option<&dyn Display>) {
+        while let Some(action) = self.engine.next_action() {
+            self.carry_out(now, action, request);
+        }
+        if !self.waiters.is_empty() {
+            self.note_queue();
+        }
+        self.note_shortage();
+        self.wake_by(self.engine.deadline());
+    }
+
+    /// Call this after instances have come, gone, frozen, thawed or been measured.
+    pub fn recount(&mut self, now: Time) {
+        if let Some(memory) = &mut self.memory {
+            memory.set_held(self.engine.memory_held().held);
+        }
+        let count = self.engine.running();
+        if count != self.running {
+            self.running = count;
+            self.emit(Event::Running { count, at: self.epoch + (now - Time::ZERO) });
+        }
+    }
+
+    fn carry_out(&mut self, now: Time, action: Action, request: Option<&dyn Display>) {
+        match action {
+            // A waiter takes itself off the list before it stops listening, so these sends arrive.
+            Action::Grant(ticket, slot) => {
+                if let Some(waiter) = self.waiters.remove(&ticket) {
+                    let _ = waiter.answer.send(self.grant(now, slot, waiter.attempt));
+                }
+            }
+            Action::Refuse(ticket, refusal) => {
+                if let Some(waiter) = self.waiters.remove(&ticket) {
+                    let _ = waiter.answer.send(Err(refusal));
+                }
+            }
+            Action::Launch { id, name, reason } => {
+                let why = match (reason, request) {
+                    (StartReason::FirstRequest | StartReason::Addressed, Some(request)) => {
+                        format!("{reason}: {request}")
+                    }
+                    _ => reason.to_string(),
+                };
+                self.endpoints.insert(id, Endpoint::new(name, now));
+                self.emit(Event::Launch { id, name, why });
+                self.recount(now);
+            }
+            Action::Order(id, order) => {
+                if let Some(endpoint) = self.endpoints.get_mut(&id) {
+                    endpoint.follow(now, order);
+                }
+                self.emit(Event::Order(id, order));
+                self.recount(now);
+            }
+            Action::Resized(resize) => self.emit(Event::Resized(resize)),
+            Action::Notice(notice) => self.emit(Event::Notice(notice)),
+            Action::Remember { slot, load } => self.emit(Event::Remember { slot, load }),
+        }
+    }
+
+    fn note_queue(&mut self) {
+        if self.most_waiting.is_none() {
+            self.emit(Event::QueueBegan);
+        }
+        self.most_waiting = self.most_waiting.max(Some(self.waiters.len()));
+    }
+
+    fn note_shortage(&mut self) {
+        let shortage = self.engine.shortage();
+        let Some(memory) = &mut self.memory else { return };
+        let has_ended = memory.shortage().is_some() && shortage.is_none();
+        memory.set_shortage(shortage);
+        if has_ended {
+            self.emit(Event::ShortageEnded);
+        }
+    }
+
+    /// Under steady traffic deadlines only move later, so the supervisor is left asleep.
+    fn wake_by(&mut self, deadline: Option<Time>) {
+        let Some(deadline) = deadline else { return };
+        if self.deadline.is_none_or(|armed| deadline < armed) {
+            self.deadline = Some(deadline);
+            self.has_news = true;
+        }
+    }
+}

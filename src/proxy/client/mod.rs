@@ -1,0 +1,13 @@
+//! What is kept for one client's connection, whichever version of HTTP it speaks.
+
+mod activity;
+mod logins;
+mod peer;
+mod socket;
+mod worker;
+
+pub(super) use activity::{Activity, ActivityGuard, CLOSING_GRACE};
+pub(super) use logins::logs_in_the_connection;
+pub(super) use peer::{Peer, STREAM_WINDOW};
+pub(super) use socket::WatchedSocket;
+pub(super) use worker::Worker;

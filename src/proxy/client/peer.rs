@@ -1,0 +1,51 @@
+//! What the requests of one connection share.
+
+use std::cell::RefCell;
+use std::net::{IpAddr, SocketAddr};
+use std::os::fd::RawFd;
+use std::rc::Rc;
+
+use super::activity::Activity;
+use super::logins::Logins;
+use super::worker::Worker;
+use crate::proxy::listener::ListenerRole;
+use crate::sys;
+
+/// An HTTP/2 client may send this much of each body without being asked.
+pub(in crate::proxy) const STREAM_WINDOW: u32 = 512 * 1024;
+
+pub(in crate::proxy) struct Peer {
+    pub worker: Rc<Worker>,
+    pub address: IpAddr,
+    pub address_text: String,
+    pub listener: ListenerRole,
+    pub activity: Rc<Activity>,
+    pub logins: RefCell<Logins>,
+    socket: RawFd,
+}
+
+impl Peer {
+    pub fn new(worker: Rc<Worker>, socket: RawFd, address: SocketAddr, listener: ListenerRole) -> Self {
+        let address = address.ip().to_canonical();
+        Self {
+            worker,
+            address,
+            address_text: address.to_string(),
+            listener,
+            activity: Activity::expecting_request(),
+            logins: RefCell::default(),
+            socket,
+        }
+    }
+
+    /// Returns if the client closes its end. Reading shows that only when no body is left unread.
+    pub async fn hangs_up(&self) {
+        use tokio::io::Interest;
+        // With this interest, tokio wakes us for the close alone and not for the waiting bytes.
+        let interest = Interest::READABLE | Interest::PRIORITY;
+        match sys::sockets::duplicate(self.socket).and_then(|socket| sys::sockets::watch(socket, interest)) {
+            Ok(socket) => drop(socket.ready(Interest::PRIORITY).await),
+            Err(_) => std::future::pending().await,
+        }
+    }
+}

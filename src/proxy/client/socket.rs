@@ -1,0 +1,92 @@
+//! A socket that notes its reads and writes in an [`Activity`].
+
+use std::io::{self, IoSlice};
+use std::pin::Pin;
+use std::rc::Rc;
+use std::task::{Context, Poll, ready};
+use std::time::Duration;
+
+use rustix::net::SendFlags;
+use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
+use tokio::net::TcpStream;
+
+use super::activity::Activity;
+use crate::sys::tcp::{self, Parcel};
+
+pub(in crate::proxy) struct WatchedSocket {
+    stream: TcpStream,
+    activity: Rc<Activity>,
+    flags: SendFlags,
+}
+
+impl WatchedSocket {
+    pub fn new(stream: TcpStream, activity: Rc<Activity>) -> Self {
+        Self { stream, activity, flags: SendFlags::empty() }
+    }
+
+    /// Says that the socket is closed right after the next write, so that the two can share a packet.
+    pub fn expect_close(&mut self) {
+        self.flags = SendFlags::MORE;
+    }
+
+    /// Use this where an orderly close would be taken for the end of the response.
+    pub fn reset_on_close(&self) {
+        let _ = socket2::SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
+    }
+
+    /// Sends a response's head, if that is still to go, and then has `write` put some of its body in the socket.
+    pub fn poll_write_after(
+        &mut self,
+        cx: &mut Context<'_>,
+        head: &mut Parcel,
+        mut write: impl FnMut(&TcpStream) -> io::Result<usize>,
+    ) -> Poll<io::Result<usize>> {
+        while !head.is_empty() {
+            let result = head.poll_write(|parts| tcp::poll_send(&mut self.stream, cx, &parts[0], SendFlags::MORE));
+            ready!(self.note_write(result))?;
+        }
+        self.note_write(tcp::poll_io(&self.stream, cx, Interest::WRITABLE, || write(&self.stream)))
+    }
+
+    fn note_write(&self, result: Poll<io::Result<usize>>) -> Poll<io::Result<usize>> {
+        self.activity.note_write(result.is_ready());
+        result
+    }
+}
+
+impl AsyncRead for WatchedSocket {
+    fn poll_read(mut self: Pin<&mut Self>, cx: &mut Context<'_>, buffer: &mut ReadBuf<'_>) -> Poll<io::Result<()>> {
+        ready!(Pin::new(&mut self.stream).poll_read(cx, buffer))?;
+        self.activity.note_read();
+        Poll::Ready(Ok(()))
+    }
+}
+
+impl AsyncWrite for WatchedSocket {
+    fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+        let result = tcp::poll_send(&mut self.stream, cx, bytes, SendFlags::empty());
+        self.note_write(result)
+    }
+
+    fn poll_write_vectored(
+        mut self: Pin<&mut Self>,
+        cx: &mut Context<'_>,
+        parts: &[IoSlice<'_>],
+    ) -> Poll<io::Result<usize>> {
+        let flags = self.flags;
+        let result = tcp::poll_write_parts(&mut self.stream, cx, parts, flags);
+        self.note_write(result)
+    }
+
+    fn is_write_vectored(&self) -> bool {
+        true
+    }
+
+    fn poll_flush(self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn poll_shutdown(mut self: Pin<&mut Self>, cx: &mut Context<'_>) -> Poll<io::Result<()>> {
+        Pin::new(&mut self.stream).poll_shutdown(cx)
+    }
+}

@@ -1,0 +1,44 @@
+//! Which version of HTTP a connection speaks, with or without TLS.
+
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd;
+use std::pin::pin;
+use std::rc::Rc;
+
+use tokio::net::TcpStream;
+
+use super::stream::{ClientStream, Transport};
+use super::{http1, http2};
+use crate::proxy::client::{Peer, WatchedSocket, Worker};
+use crate::proxy::listener::{ListenerRole, Scheme};
+
+pub(in crate::proxy) async fn serve(
+    worker: &Rc<Worker>,
+    stream: TcpStream,
+    address: SocketAddr,
+    listener: ListenerRole,
+) {
+    let peer = Rc::new(Peer::new(worker.clone(), stream.as_raw_fd(), address, listener));
+    let talk = pin!(talk(&peer, WatchedSocket::new(stream, peer.activity.clone())));
+    peer.activity.limit(talk, worker).await;
+}
+
+// All but HTTP/1.1 is boxed, to keep small what every idle connection holds.
+async fn talk(peer: &Rc<Peer>, socket: WatchedSocket) {
+    let https = match peer.listener.scheme {
+        Scheme::Https => peer.worker.site().https.clone(),
+        Scheme::Http => None,
+    };
+    let transport = match https {
+        Some(https) => match Box::pin(https.tls.accept(socket)).await {
+            Ok(Some(stream)) => Transport::Tls(Box::new(stream)),
+            Ok(None) | Err(_) => return,
+        },
+        None => Transport::Plain(socket),
+    };
+    let stream = ClientStream::new(transport);
+    let http2_stream = if stream.chose_http2() { Some(stream) } else { http1::serve(peer, stream).await };
+    if let Some(stream) = http2_stream {
+        Box::pin(http2::serve(peer, stream)).await;
+    }
+}

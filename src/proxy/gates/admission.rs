@@ -1,0 +1,99 @@
+//! Which requests a version's gates let through.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use aws_lc_rs::digest::{self, Digest, SHA256};
+use base64::prelude::{BASE64_STANDARD, Engine};
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, HeaderValue};
+
+use super::rate_limit::{Limiter, client_key};
+use crate::config::{Login, Rate, Service};
+use crate::proxy::error::ProxyError;
+use crate::telemetry::Reason;
+
+/// Each client gets this many wrong tries, so that a password cannot be found by trying.
+const WRONG_PASSWORDS: Rate = Rate { count: 20, period: Duration::from_secs(60) };
+
+pub(in crate::proxy) struct Gates {
+    per_client: Option<Limiter>,
+    password: Option<Password>,
+    per_service: Option<Limiter>,
+}
+
+#[derive(Clone, Copy)]
+pub(in crate::proxy) struct Admitted {
+    /// The app must not see our password, which a browser goes on sending to open paths too.
+    pub has_our_password: bool,
+}
+
+struct Password {
+    /// Digests are compared, so that the time taken says nothing of a password.
+    accepted: Vec<Digest>,
+    /// If this is false, only the paths with a `login` ask for the password.
+    guards_all: bool,
+    mistakes: Limiter,
+}
+
+impl Gates {
+    pub fn new(service: &Service, operator_password: &str) -> Self {
+        let traffic = &service.traffic;
+        let is_guarded = traffic.password.is_some() || service.has_login();
+        let accepted = traffic.password.as_deref().into_iter().chain([operator_password]);
+        Self {
+            per_client: traffic.client_rate_limit.map(Limiter::new),
+            password: is_guarded.then(|| Password {
+                accepted: accepted.map(|password| digest::digest(&SHA256, password.as_bytes())).collect(),
+                guards_all: traffic.password.is_some(),
+                mistakes: Limiter::new(WRONG_PASSWORDS),
+            }),
+            per_service: traffic.rate_limit.map(Limiter::new),
+        }
+    }
+
+    /// The service's rate comes last, so that one client's excess, or a stranger's, uses up none of it.
+    pub fn admit(&self, client: IpAddr, headers: &HeaderMap, login: Login) -> Result<Admitted, ProxyError> {
+        if let Some(limiter) = &self.per_client {
+            limiter.admit(client_key(client)).map_err(ProxyError::RateLimited)?;
+        }
+        let has_our_password = match &self.password {
+            Some(password) => password.check(client_key(client), headers, login)?,
+            None => false,
+        };
+        if let Some(limiter) = &self.per_service {
+            limiter.admit(0).map_err(ProxyError::RateLimited)?;
+        }
+        Ok(Admitted { has_our_password })
+    }
+}
+
+impl Password {
+    /// Returns whether the request has the password, and fails if it needs it and does not.
+    fn check(&self, client: u64, headers: &HeaderMap, login: Login) -> Result<bool, ProxyError> {
+        let given = headers.get(AUTHORIZATION).and_then(basic_password).map(|given| digest::digest(&SHA256, &given));
+        let is_right = given.is_some_and(|given| self.accepted.iter().any(|known| known.as_ref() == given.as_ref()));
+        if !self.guards_all && login == Login::Optional {
+            return Ok(is_right);
+        }
+        self.mistakes.peek(client).map_err(ProxyError::RateLimited)?;
+        if is_right {
+            return Ok(true);
+        }
+        if given.is_some() {
+            self.mistakes.admit(client).map_err(ProxyError::RateLimited)?;
+        }
+        Err(if self.guards_all { Reason::Password } else { Reason::Login }.into())
+    }
+}
+
+/// Any user name will do.
+fn basic_password(header: &HeaderValue) -> Option<Vec<u8>> {
+    let (scheme, encoded) = header.to_str().ok()?.split_once(' ')?;
+    if !scheme.eq_ignore_ascii_case("basic") {
+        return None;
+    }
+    let mut credentials = BASE64_STANDARD.decode(encoded.trim()).ok()?;
+    let colon = credentials.iter().position(|byte| *byte == b':')?;
+    Some(credentials.split_off(colon + 1))
+}

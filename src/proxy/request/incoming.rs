@@ -1,0 +1,37 @@
+//! A client's request, as every stage sees it. No stage changes it.
+
+use std::rc::Rc;
+
+use http::request::Parts;
+
+use super::headers::NotableHeaders;
+use super::origin::Origin;
+use crate::proxy::client::{Activity, Peer};
+use crate::proxy::site::Site;
+
+pub(in crate::proxy) struct Request<'a> {
+    pub head: &'a Parts,
+    /// The site that was in force when the request came.
+    pub site: &'a Rc<Site>,
+    pub peer: &'a Peer,
+    /// This is the connection's, or with HTTP/2 the stream's.
+    pub activity: &'a Rc<Activity>,
+    pub notable: NotableHeaders,
+    pub origin: Origin,
+}
+
+impl<'a> Request<'a> {
+    pub fn new(head: &'a Parts, site: &'a Rc<Site>, peer: &'a Peer, activity: &'a Rc<Activity>) -> Self {
+        let notable = NotableHeaders::of(&head.headers);
+        let origin = Origin::of(site, peer, &head.headers, notable);
+        Self { head, site, peer, activity, notable, origin }
+    }
+
+    pub fn path(&self) -> &'a str {
+        self.head.uri.path()
+    }
+
+    pub fn is_http2(&self) -> bool {
+        self.head.version == http::Version::HTTP_2
+    }
+}

@@ -1,0 +1,10 @@
+//! What is known of a client's request before it is routed.
+
+pub(super) mod cookies;
+mod headers;
+mod incoming;
+mod origin;
+
+pub(super) use headers::{FORWARDING, HOPS, authority, has_prefix, is_navigation, list};
+pub(super) use incoming::Request;
+pub(super) use origin::is_looping;

@@ -1,0 +1,55 @@
+//! The fourth stage: what we answer in the app's place, to a request that has passed the gates.
+
+use super::deliver::ClientRequest;
+use super::route::StaticFile;
+use crate::config::Login;
+use crate::delivery::Delivery;
+use crate::proxy::error::ProxyError;
+use crate::proxy::request::{Request, is_navigation};
+use crate::proxy::response::Draft;
+use crate::proxy::statics;
+use crate::telemetry::Reason;
+use crate::upstream::RequestBody;
+use crate::version::Version;
+
+/// Whether the file is missing, and a build may be about to make it.
+pub(super) fn may_be_built(file: &StaticFile<'_>, version: &Version) -> bool {
+    matches!(file.opened, Err(Reason::NoSuchFile)) && version.build.is_building()
+}
+
+/// Waits for the build, and looks for the file again.
+pub(super) async fn await_file(
+    request: &ClientRequest<'_, '_>,
+    file: &mut StaticFile<'_>,
+    delivery: &Delivery,
+    body: &mut RequestBody,
+) -> Result<(), ProxyError> {
+    let _serving = request.request.activity.serve();
+    match delivery.await_build(request, body).await {
+        // A version that has only static files gives this error once it is built.
+        Ok(()) | Err(ProxyError::Plain(Reason::NoSuchFile)) => {}
+        Err(error) => return Err(error),
+    }
+    file.opened = statics::open(file.handler, file.files, &file.path, &request.request.site.context.state_folder);
+    Ok(())
+}
+
+pub(super) fn static_file(request: &Request<'_>, file: StaticFile<'_>, version: &Version) -> Result<Draft, ProxyError> {
+    let traffic = &version.service.traffic;
+    let is_private = file.login != Login::Optional || traffic.password.is_some();
+    let space = &request.site.context.spool_space;
+    let mut draft = statics::answer(request.head, file.files, &*file.opened?, is_private, space)?;
+    draft.may_compress = traffic.compress;
+    Ok(draft)
+}
+
+/// A developer's browser is shown why the last change failed, and not the app as it was before.
+pub(super) fn refuse_outdated_page(request: &Request<'_>, version: &Version) -> Result<(), ProxyError> {
+    if request.site.shows_failures_to(request.origin.client)
+        && is_navigation(request.head)
+        && version.failed_change.lock().is_some()
+    {
+        return Err(Reason::ChangeFailed.into());
+    }
+    Ok(())
+}

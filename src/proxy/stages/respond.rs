@@ -1,0 +1,74 @@
+//! The last stage: what every response gets, and the record of its request.
+
+use http::{HeaderName, HeaderValue, Method};
+use idlewake_http1::RequestError;
+use tokio::time::Instant;
+
+use crate::proxy::error::ProxyError;
+use crate::proxy::request::{Request, cookies};
+use crate::proxy::response::{Draft, Gzip, Recorder, Response, ResponseBody, Source, refusal};
+use crate::proxy::site::Site;
+use crate::routing::{Client, Shard};
+use crate::telemetry::RequestOutcome;
+
+const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
+
+pub(super) fn respond(
+    request: &Request<'_>,
+    answer: Result<Draft, ProxyError>,
+    new_shard: Option<Shard>,
+    mut recorder: Recorder,
+) -> Response {
+    let mut draft = answer.unwrap_or_else(|error| {
+        let version = recorder.delivery.as_ref().map(|delivery| &**delivery.version());
+        refusal(error, request.site, version, request.origin.client)
+    });
+    if let Some(shard) = new_shard {
+        cookies::SHARD.set(&mut draft.headers, shard, request.origin.scheme);
+    }
+    add_request_id(request, &mut draft);
+    let gzip = if draft.may_compress { Gzip::negotiate(&request.head.headers, &mut draft) } else { None };
+
+    let Draft { status, headers, header_lines, source, end, reusable, tunnel, .. } = draft;
+    recorder.status = Some(status);
+    let body = match source {
+        Source::Memory(mut bytes) => {
+            if let Some(mut gzip) = gzip {
+                bytes = gzip.encode(&bytes, true);
+            }
+            if request.head.method != Method::HEAD {
+                recorder.bytes = bytes.len() as u64;
+            }
+            recorder.finish(end, reusable);
+            ResponseBody::Whole(bytes)
+        }
+        source => ResponseBody::streaming(source, gzip, end, recorder),
+    };
+    Response { status, headers, header_lines, body, tunnel }
+}
+
+/// Answers bytes that were not a request, and so passed no other stage.
+pub(in crate::proxy) fn refuse_unreadable(site: &Site, error: RequestError) -> Response {
+    let Draft { status, headers, header_lines, source, end, .. } = refusal(error.into(), site, None, Client::Remote);
+    let outcome = RequestOutcome { status: Some(status), served: None, end, ended_at: Instant::now() };
+    site.context.telemetry.unrouted.lock().count(&outcome);
+    let body = match source {
+        Source::Memory(text) => ResponseBody::Whole(text),
+        Source::App(_) | Source::File(_) => ResponseBody::EMPTY,
+    };
+    Response { status, headers, header_lines, body, tunnel: None }
+}
+
+fn add_request_id(request: &Request<'_>, draft: &mut Draft) {
+    if draft.header_lines.presence.has_request_id || draft.headers.contains_key(REQUEST_ID) {
+        return;
+    }
+    let id = request.origin.request_id();
+    if !request.is_http2() {
+        draft.header_lines.push("x-request-id", id);
+    } else if let Ok(mut id) = HeaderValue::from_bytes(id) {
+        // An id never comes again, so it is kept out of HTTP/2's table of headers that do.
+        id.set_sensitive(true);
+        draft.headers.insert(REQUEST_ID, id);
+    }
+}

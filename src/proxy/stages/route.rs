@@ -1,0 +1,173 @@
+//! The second stage: which version a request is for, and which of that version's handlers.
+
+use std::borrow::Cow;
+use std::ops::ControlFlow;
+use std::rc::Rc;
+
+use http::StatusCode;
+
+use crate::config::{Handler, Login, Secure, StaticFiles};
+use crate::delivery::Destination;
+use crate::proxy::error::ProxyError;
+use crate::proxy::listener::Scheme;
+use crate::proxy::request::{Request, cookies, is_looping};
+use crate::proxy::response::Draft;
+use crate::proxy::site::{Route, Site};
+use crate::proxy::statics::{self, Opened};
+use crate::routing::{self, Client, Shard, SplitBy};
+use crate::telemetry::Reason;
+
+pub(super) struct Target<'a> {
+    pub host: &'a str,
+    pub route: &'a Route,
+    /// This was drawn for a client that had no cookie to say which version is its own.
+    pub new_shard: Option<Shard>,
+    instance_number: Option<u32>,
+    names_version: bool,
+}
+
+/// The static file that a handler answers with.
+pub(super) struct StaticFile<'a> {
+    pub handler: &'a Handler,
+    pub files: &'a StaticFiles,
+    pub login: Login,
+    /// The request's path, decoded.
+    pub path: Cow<'a, [u8]>,
+    /// The client hears of an error only once it has passed the gates.
+    pub opened: Result<Rc<Opened>, Reason>,
+}
+
+impl Target<'_> {
+    pub fn destination(&self) -> Destination {
+        Destination {
+            version: self.route.version.clone(),
+            instance_number: self.instance_number,
+            names_version: self.names_version,
+        }
+    }
+}
+
+/// An ACME challenge and a redirect to HTTPS are answered here, since they belong to the host and not to a version.
+pub(super) fn find_target<'a>(
+    request: &Request<'a>,
+    host: &'a str,
+) -> Result<ControlFlow<Draft, Target<'a>>, ProxyError> {
+    if let Some(https) = &request.site.https
+        && request.peer.listener.service.is_none()
+    {
+        if let Some(answer) = https.tls.challenge_answer(request.path()) {
+            return Ok(ControlFlow::Break(Draft::text(StatusCode::OK, answer)));
+        }
+        if request.origin.scheme == Scheme::Http
+            && let Some(status) = https.tls.redirect_status(host)
+        {
+            return Draft::redirect(request.head, Scheme::Https, host, https.port, status).map(ControlFlow::Break);
+        }
+    }
+    Ok(ControlFlow::Continue(target_in(request.site, request, host, None)?))
+}
+
+/// `new_shard` is one that was drawn for this request before.
+pub(super) fn target_in<'a>(
+    site: &'a Site,
+    request: &Request<'_>,
+    host: &'a str,
+    mut new_shard: Option<Shard>,
+) -> Result<Target<'a>, Reason> {
+    let found = match &request.peer.listener.service {
+        Some(service) => site.router.direct(service, host),
+        None => site.router.route(host, request.path(), request.origin.client),
+    };
+    let found = found.ok_or(Reason::UnknownHost)?;
+    let version = match (found.version, found.instance) {
+        (Some(named), _) => named,
+        (None, Some(_)) => 0,
+        (None, None) => version_logged_in_to(site, request, found.service)
+            .unwrap_or_else(|| site.router.offers()[found.service].choose(|by| shard(request, by, &mut new_shard))),
+    };
+    let route = &site.routes[found.service][version];
+    let service = &route.version.service;
+    if !service.serves_http() {
+        return Err(Reason::UnknownHost);
+    }
+    if route.private_paths.contains(request.path()) {
+        return Err(Reason::LifecyclePath);
+    }
+    if request.notable.hops && is_looping(&request.head.headers, service.id.service.as_str()) {
+        return Err(Reason::Loop);
+    }
+    Ok(Target { host, route, new_shard, instance_number: found.instance, names_version: found.version.is_some() })
+}
+
+/// Goes on with no file if the request is for the app. A handler that wants another scheme answers with a redirect.
+pub(super) fn find_file<'a>(
+    request: &Request<'a>,
+    target: &Target<'a>,
+) -> Result<ControlFlow<Draft, Option<StaticFile<'a>>>, ProxyError> {
+    let service = &target.route.version.service;
+    if service.handlers.is_empty() {
+        return Ok(ControlFlow::Continue(None));
+    }
+    let path = routing::decoded(request.path());
+    for handler in service.handlers.iter().filter(|handler| handler.url.matches(&path)) {
+        let mut file = None;
+        if let Some(files) = &handler.files {
+            let opened = statics::open(handler, files, &path, &request.site.context.state_folder);
+            if files.falls_through && matches!(opened, Err(Reason::NoSuchFile)) {
+                continue;
+            }
+            let login = handler.login.max(routing::login_for_app(&service.project_logins, request.path()));
+            file = Some(StaticFile { handler, files, login, path: path.clone(), opened });
+        }
+        // The redirect comes before the gates, so that no password is asked for in the clear.
+        return Ok(match other_scheme(request, target.host, handler) {
+            Some((scheme, port)) => {
+                ControlFlow::Break(Draft::redirect(request.head, scheme, target.host, port, handler.redirect)?)
+            }
+            None => ControlFlow::Continue(file),
+        });
+    }
+    Ok(ControlFlow::Continue(None))
+}
+
+/// The scheme and port that the handler's `secure` sends this request to, if it came by another.
+fn other_scheme(request: &Request<'_>, host: &str, handler: &Handler) -> Option<(Scheme, u16)> {
+    if request.peer.listener.service.is_some() {
+        return None;
+    }
+    match (handler.secure, &request.site.https) {
+        // With no TLS to send it to, a local request has nothing to fear: it never leaves the machine.
+        (Secure::Always, None) if request.origin.client == Client::Local => None,
+        (Secure::Always, https) if request.origin.scheme == Scheme::Http => {
+            Some((Scheme::Https, https.as_ref().map_or(443, |https| https.port)))
+        }
+        // Where all of a host's requests are sent to HTTPS, a redirect to HTTP would go round in circles.
+        (Secure::Never, Some(https)) if request.peer.listener.scheme == Scheme::Https && !https.tls.redirects(host) => {
+            Some((Scheme::Http, request.site.context.plain_port?))
+        }
+        _ => None,
+    }
+}
+
+/// A client stays with the version that knows its connection, for as long as that has traffic.
+fn version_logged_in_to(site: &Site, request: &Request<'_>, service: usize) -> Option<usize> {
+    let logins = request.peer.logins.borrow();
+    if logins.is_empty() {
+        return None;
+    }
+    let split = &site.router.offers()[service].split;
+    site.routes[service].iter().position(|Route { version, .. }| {
+        logins.client_at(&version.pool).is_some() && split.has(&version.service.id.version)
+    })
+}
+
+fn shard(request: &Request<'_>, by: SplitBy, new_shard: &mut Option<Shard>) -> Shard {
+    match by {
+        SplitBy::Ip => Shard::of_address(request.origin.address),
+        SplitBy::Random => Shard::random(),
+        SplitBy::Cookie => match cookies::SHARD.value_in(&request.head.headers) {
+            Some(cookie) => Shard::of_cookie(cookie),
+            None => *new_shard.get_or_insert_with(Shard::random),
+        },
+    }
+}

@@ -1,0 +1,68 @@
+//! The order of the stages. Any of them may end the request, with an answer or an error.
+
+use std::ops::ControlFlow;
+use std::rc::Rc;
+
+use http::request::Parts;
+
+use super::deliver::ClientRequest;
+use super::route::Target;
+use super::{gates, own_answers, read, respond, route};
+use crate::delivery::Delivery;
+use crate::proxy::client::{Activity, Peer};
+use crate::proxy::error::ProxyError;
+use crate::proxy::request::Request;
+use crate::proxy::response::{Draft, Recorder, Response};
+use crate::upstream::RequestBody;
+
+/// `activity` is the connection's, or with HTTP/2 the stream's.
+pub(in crate::proxy) async fn handle(
+    peer: &Peer,
+    activity: &Rc<Activity>,
+    head: &Parts,
+    body: RequestBody,
+) -> Response {
+    activity.note_request();
+    let site = peer.worker.site();
+    let request = Request::new(head, &site, peer, activity);
+    let mut recorder = Recorder::begin(&request);
+
+    let host = match read::host(&request) {
+        Ok(host) => host,
+        Err(error) => return respond::respond(&request, Err(error), None, recorder),
+    };
+    let mut target = match route::find_target(&request, &host) {
+        Ok(ControlFlow::Continue(target)) => target,
+        Ok(ControlFlow::Break(answer)) => return respond::respond(&request, Ok(answer), None, recorder),
+        Err(error) => return respond::respond(&request, Err(error), None, recorder),
+    };
+    let delivery = recorder.delivery.insert(Delivery::to(target.destination()));
+    let answer = serve(&request, &mut target, delivery, body).await;
+    respond::respond(&request, answer, target.new_shard, recorder)
+}
+
+/// The stages for a request that has found its version.
+async fn serve<'a>(
+    request: &Request<'a>,
+    target: &mut Target<'a>,
+    delivery: &mut Delivery,
+    mut body: RequestBody,
+) -> Result<Draft, ProxyError> {
+    let file = match route::find_file(request, target)? {
+        ControlFlow::Continue(file) => file,
+        ControlFlow::Break(answer) => return Ok(answer),
+    };
+    let admitted = match gates::check(request, target.route, file.as_ref())? {
+        ControlFlow::Continue(admitted) => admitted,
+        ControlFlow::Break(answer) => return Ok(answer),
+    };
+    let client_request = ClientRequest::new(request, target, admitted);
+    if let Some(mut file) = file {
+        if own_answers::may_be_built(&file, delivery.version()) {
+            Box::pin(own_answers::await_file(&client_request, &mut file, delivery, &mut body)).await?;
+        }
+        return own_answers::static_file(request, file, delivery.version());
+    }
+    own_answers::refuse_outdated_page(request, delivery.version())?;
+    client_request.deliver(delivery, body).await
+}

@@ -1,0 +1,100 @@
+//! What the tasks that supervise one version share.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use tokio::sync::Notify;
+use tokio::time::Instant;
+
+use super::alerts::VersionAlerts;
+use super::program::Program;
+use super::project::ProjectContext;
+use super::records::Records;
+use crate::config::Service;
+use crate::engine::Engine;
+use crate::launcher::{Launcher, Survivor};
+use crate::pool::{Pool, QueueLevel};
+use crate::telemetry::{Entry, Figures, History, Kind};
+
+/// What a version needs of the proxy around it.
+pub struct VersionSetup {
+    pub launcher: Arc<dyn Launcher>,
+    pub address: PublicAddress,
+    /// These are added to its instances' variables.
+    pub variables: BTreeMap<String, String>,
+}
+
+/// What a service's users type.
+#[derive(PartialEq, Eq)]
+pub struct PublicAddress {
+    pub scheme: &'static str,
+    pub authority: String,
+    /// This reaches the version. It is the service's own URL if the version has traffic.
+    pub url: String,
+}
+
+pub struct VersionContext {
+    pub project: Arc<ProjectContext>,
+    pub service: Arc<Service>,
+    /// When its copy was taken. This is `None` for a version that is served from the folder itself.
+    pub deployed: Option<Timestamp>,
+    pub pool: Arc<Pool>,
+    pub launcher: Arc<dyn Launcher>,
+    pub variables: BTreeMap<String, String>,
+    pub address: Mutex<Arc<PublicAddress>>,
+    /// The engine is stopped until this is set.
+    pub program: OnceLock<Program>,
+    /// These are adopted, and wait for the engine to ask for them.
+    pub survivors: Mutex<Vec<Survivor>>,
+    pub records: Mutex<Records>,
+    pub figures: Mutex<Figures>,
+    pub alerts: Mutex<VersionAlerts>,
+    /// This wakes waiting commands whenever the supervisor has caught up with the engine.
+    pub progress: Notify,
+}
+
+impl VersionContext {
+    pub fn new(
+        project: Arc<ProjectContext>,
+        service: Arc<Service>,
+        deployed: Option<Timestamp>,
+        engine: Engine,
+        setup: VersionSetup,
+    ) -> Self {
+        let ledger = setup.launcher.capabilities().runs_here.then(|| project.memory.clone());
+        Self {
+            pool: Arc::new(Pool::new(engine, ledger)),
+            launcher: setup.launcher,
+            variables: setup.variables,
+            address: Mutex::new(setup.address.into()),
+            program: OnceLock::new(),
+            survivors: Mutex::default(),
+            records: Mutex::default(),
+            figures: Mutex::new(Figures::new(Instant::now())),
+            alerts: Mutex::new(VersionAlerts::new(project.telemetry.clone(), service.id.clone())),
+            progress: Notify::new(),
+            project,
+            service,
+            deployed,
+        }
+    }
+
+    /// Logs something about the version as a whole.
+    pub fn note(&self, kind: Kind, message: &str) {
+        self.project.telemetry.record(Entry::now(&self.service.id, None, kind, message));
+    }
+
+    pub fn history(&self) -> History {
+        self.sample_queue();
+        self.figures.lock().history(Instant::now())
+    }
+
+    /// Brings the figures up to date with the queue.
+    pub fn sample_queue(&self) -> QueueLevel {
+        let level = self.pool.look_at_queue();
+        self.figures.lock().set_waiting(Instant::now(), level.waiting, level.most_waiting);
+        level
+    }
+}

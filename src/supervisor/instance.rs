@@ -1,0 +1,295 @@
+//! One instance: the engine's orders go to its process, and the launcher's news goes to the engine.
+
+use std::sync::Arc;
+
+use http::uri::PathAndQuery;
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::task::JoinHandle;
+use tokio::time::Instant;
+
+use super::checks::Checker;
+use super::context::VersionContext;
+use super::environment::instance_variables;
+use super::lifecycle_request;
+use super::records::{FailureRecord, InstanceRecord};
+use crate::config::duration::show;
+use crate::engine::{Failure, InstanceId, InstanceReport, Order, STABLE_AFTER};
+use crate::launcher::{Ending, Launch, News, Process, Signal, Streams};
+use crate::telemetry::{Condition, InstanceLog, Kind};
+
+pub(super) struct Instance {
+    version: Arc<VersionContext>,
+    id: InstanceId,
+    name: u32,
+    log: Arc<InstanceLog>,
+    signals: UnboundedSender<Signal>,
+    launched: Instant,
+    is_adopted: bool,
+    has_served: bool,
+    /// A lifecycle request, or the wait for readiness. The next order ends it.
+    step: Option<Task>,
+    /// The checks run while the instance is in rotation, or withdrawn from it.
+    checks: Option<Task>,
+    /// After failures, this waits until the instance has lasted long enough to end them.
+    stability: Option<Task>,
+    /// What may explain why it never listens.
+    wrong_port: Option<String>,
+    failure: Option<Failure>,
+    ending: Option<Ending>,
+}
+
+/// A task that is cancelled when dropped.
+struct Task(JoinHandle<()>);
+
+impl Task {
+    fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
+        Self(tokio::spawn(work))
+    }
+}
+
+impl Drop for Task {
+    fn drop(&mut self) {
+        self.0.abort();
+    }
+}
+
+impl Instance {
+    pub fn launch(
+        version: Arc<VersionContext>,
+        id: InstanceId,
+        name: u32,
+        why: String,
+    ) -> (Self, UnboundedReceiver<News>) {
+        let log = Arc::new(InstanceLog::new(version.project.telemetry.clone(), version.service.id.clone(), Some(name)));
+        let streams = Streams::Log(log.clone());
+        let survivor = version.survivors.lock().extract_if(.., |survivor| survivor.name == name).next();
+        let is_adopted = survivor.is_some();
+        let Process { signals, news } = match (survivor, version.program.get()) {
+            (Some(survivor), _) => (survivor.resume)(streams),
+            (None, Some(program)) => version.launcher.launch(Launch {
+                service: version.service.clone(),
+                command: program.entrypoint.clone(),
+                variables: instance_variables(&version, program, name),
+                own_folder: None,
+                streams,
+            }),
+            (None, None) => Process::failed("it has not been built"),
+        };
+        version.records.lock().instances.insert(id, InstanceRecord { pid: None, node: None, log: log.clone() });
+        for used in &version.service.uses {
+            let _ = version.project.wake_service.send(used.clone());
+        }
+        let instance = Self {
+            version,
+            id,
+            name,
+            log,
+            signals,
+            launched: Instant::now(),
+            is_adopted,
+            has_served: false,
+            step: None,
+            checks: None,
+            stability: None,
+            wrong_port: None,
+            failure: None,
+            ending: None,
+        };
+        instance.log_after_launcher(Kind::Starting, format!("starting: {why}"));
+        (instance, news)
+    }
+
+    pub fn hear(&mut self, news: News) {
+        let pool = &self.version.pool;
+        match news {
+            News::Placed { node } => self.edit_record(|record| record.node = Some(node)),
+            News::Spawned { pid } => {
+                self.edit_record(|record| record.pid = pid);
+                pool.note_spawned(self.id);
+                if !self.version.service.serves_http() {
+                    pool.report(self.id, InstanceReport::Listening);
+                }
+            }
+            News::Listening(address) => pool.note_listening(self.id, address),
+            News::WrongPort { expected, actual } => {
+                let hint = format!(
+                    "it listens on port {actual}, but $PORT is {expected}; pass it $PORT in the entrypoint (as with --port $PORT), or set `port: {actual}`"
+                );
+                self.log.event(Kind::Notice, &hint);
+                self.wrong_port = Some(hint);
+            }
+            News::Notice(text) => self.log.event(Kind::Notice, &text),
+            News::Frozen => pool.note_frozen(self.id),
+            News::Measured(usage) => pool.report(self.id, InstanceReport::Measured(usage)),
+            News::Ended(ending) => {
+                let report = match ending {
+                    Ending::Exhausted(_) => InstanceReport::NotLaunched,
+                    Ending::NoCapacity(_) => InstanceReport::NoCapacity,
+                    _ => InstanceReport::Exited,
+                };
+                self.ending = Some(ending);
+                pool.report(self.id, report);
+            }
+        }
+    }
+
+    pub fn has_ended(&self) -> bool {
+        self.ending.is_some()
+    }
+
+    /// Call this once the instance has ended and has had its last orders.
+    pub fn finish(self) {
+        self.version.records.lock().instances.remove(&self.id);
+        match self.failure {
+            Some(failure) => self.record_failure(failure),
+            None if self.has_served => self.version.alerts.lock().note_stability(),
+            None => {}
+        }
+        let Some(ending) = &self.ending else { return };
+        if let Ending::Exhausted(cause) = ending {
+            self.version.alerts.lock().raise(Condition::StartFailed, cause);
+        }
+        self.log.event(Kind::Ended, &format!("ended: {ending}"));
+    }
+
+    pub fn obey(&mut self, order: Order) {
+        let service = self.version.service.clone();
+        let lifecycle = &service.lifecycle;
+        self.step = None;
+        if !matches!(order, Order::Serve | Order::Withdraw) {
+            self.checks = None;
+        }
+        match order {
+            Order::Prepare => {
+                let path = lifecycle.preparation.as_ref().map(|request| request.path().clone());
+                self.send_lifecycle_request(path, InstanceReport::Prepared);
+            }
+            Order::AwaitReadiness => self.step = self.checker().map(|checker| Task::spawn(checker.await_readiness())),
+            Order::Serve => self.serve(),
+            Order::Withdraw => self.log.event(Kind::Unready, "out of rotation until its readiness check passes"),
+            Order::Freeze => {
+                self.signal(Signal::Freeze);
+                self.log.event(Kind::Frozen, "frozen, on standby");
+            }
+            Order::Thaw => {
+                self.signal(Signal::Thaw);
+                self.begin_checks();
+                self.log_after_launcher(Kind::Thawed, "thawed".into());
+            }
+            Order::Probe => {
+                self.signal(Signal::Probe);
+                self.log.event(Kind::Unreachable, "takes no connections; out of rotation until it listens again");
+            }
+            Order::Drain(reason) => {
+                self.signal(Signal::Thaw);
+                self.log.event(Kind::Retiring, &format!("retiring: {reason}"));
+            }
+            Order::AskToStop => {
+                self.send_lifecycle_request(lifecycle.stop_path.clone(), |_| InstanceReport::StopRequestEnded);
+            }
+            Order::Terminate => self.signal(Signal::Terminate),
+            Order::Kill => {
+                self.signal(Signal::Kill);
+                let message = format!("killing: it outlasted stop_grace ({})", show(lifecycle.stop_grace));
+                self.log.event(Kind::Retiring, &message);
+            }
+            Order::Fail { failure, retry_in } => self.fail(failure, retry_in),
+        }
+    }
+
+    fn serve(&mut self) {
+        self.begin_checks();
+        if self.has_served {
+            return self.log.event(Kind::Ready, "back in rotation");
+        }
+        self.has_served = true;
+        let mut alerts = self.version.alerts.lock();
+        alerts.clear(Condition::StartFailed);
+        if alerts.has_failures() {
+            let version = self.version.clone();
+            self.stability = Some(Task::spawn(async move {
+                tokio::time::sleep(STABLE_AFTER).await;
+                version.alerts.lock().note_stability();
+            }));
+        }
+        if !self.is_adopted
+            && let Some(phases) = self.version.pool.start_of(self.id)
+        {
+            self.version.figures.lock().add_start(&phases);
+            self.log.timed_event(Kind::Ready, "ready", &phases);
+        }
+    }
+
+    fn fail(&mut self, failure: Failure, retry_in: std::time::Duration) {
+        let mut cause = self.explain(failure);
+        if let Some(ending) = &self.ending {
+            cause = format!("{cause} ({ending})");
+        }
+        let pause = if retry_in.is_zero() { String::new() } else { format!("; no new start for {}", show(retry_in)) };
+        self.log.event(Kind::Failed, &format!("failed: {cause}{pause}"));
+        self.failure = Some(failure);
+        self.stability = None;
+        self.record_failure(failure);
+        self.version.records.lock().failures += 1;
+        self.version.alerts.lock().note_failure(failure, &cause, self.has_served);
+    }
+
+    fn begin_checks(&mut self) {
+        if self.checks.is_none() {
+            let age = self.launched.elapsed();
+            self.checks = self.checker().map(|checker| Task::spawn(checker.keep_checking(age)));
+        }
+    }
+
+    /// Returns `None` for an instance that listens on nothing.
+    fn checker(&self) -> Option<Checker> {
+        self.version.pool.address_of(self.id)?;
+        Some(Checker { version: self.version.clone(), id: self.id, log: self.log.clone() })
+    }
+
+    fn send_lifecycle_request(&mut self, path: Option<PathAndQuery>, report: fn(Option<u16>) -> InstanceReport) {
+        let Some(path) = path else { return };
+        let Some(address) = self.version.pool.address_of(self.id) else { return };
+        let version = self.version.clone();
+        let log = self.log.clone();
+        let id = self.id;
+        self.step = Some(Task::spawn(async move {
+            let status = lifecycle_request::send(&address, &version, &path, &log).await;
+            version.pool.report(id, report(status));
+        }));
+    }
+
+    fn signal(&self, signal: Signal) {
+        // An instance that has ended needs no signal.
+        let _ = self.signals.send(signal);
+    }
+
+    /// A request is waiting on the launcher's task, so that task runs before this line is written.
+    fn log_after_launcher(&self, kind: Kind, message: String) {
+        let log = self.log.clone();
+        tokio::spawn(async move { log.event(kind, &message) });
+    }
+
+    fn explain(&self, failure: Failure) -> String {
+        match (failure, &self.wrong_port) {
+            (Failure::NotListening(_), Some(hint)) => format!("{failure}: {hint}"),
+            _ => failure.to_string(),
+        }
+    }
+
+    fn record_failure(&self, failure: Failure) {
+        self.version.records.lock().last_failure = Some(FailureRecord {
+            time: jiff::Timestamp::now(),
+            instance: self.name,
+            cause: self.explain(failure),
+            ending: self.ending.as_ref().map(Ending::to_string),
+            last_output: self.log.last_output(),
+        });
+    }
+
+    fn edit_record(&self, edit: impl FnOnce(&mut InstanceRecord)) {
+        if let Some(record) = self.version.records.lock().instances.get_mut(&self.id) {
+            edit(record);
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! Our own requests to an app, each on a connection of its own. The caller limits their time.
+
+use std::future::poll_fn;
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+use http::{HeaderMap, Method, StatusCode};
+use tokio::time::{Instant, sleep};
+
+use super::context::{PublicAddress, VersionContext};
+use crate::config::duration::show;
+use crate::telemetry::{InstanceLog, Kind};
+use crate::upstream::{
+    Address, CONTROL_THREAD, Connection, ExchangeError, HeadLimits, HeaderSink, Outgoing, RequestBody,
+};
+
+const RECONNECT_INTERVAL: Duration = Duration::from_millis(2);
+/// A worker's start request may rightly never be answered.
+const UNLIMITED: Duration = Duration::from_secs(3650 * 86_400);
+
+/// Sends a start, warmup or stop request, and returns the status if the app answered.
+pub(super) async fn send(
+    address: &Address,
+    version: &VersionContext,
+    path: &PathAndQuery,
+    log: &InstanceLog,
+) -> Option<u16> {
+    let began = Instant::now();
+    log.event(Kind::LifecycleRequest, &format!("sending GET {path}"));
+    // Some servers close their first listener and open another.
+    let connection = loop {
+        match Connection::open(address, version.service.traffic.protocol, CONTROL_THREAD).await {
+            Ok(connection) => break connection,
+            Err(_) => sleep(RECONNECT_INTERVAL).await,
+        }
+    };
+    let result = OwnGet::new(version, None, path, &[]).send(connection).await;
+    let outcome = result.as_ref().map_or_else(ExchangeError::to_string, |status| status.as_str().to_owned());
+    log.event(Kind::LifecycleRequest, &format!("GET {path}: {outcome} after {}", show(began.elapsed())));
+    result.ok().map(|status| status.as_u16())
+}
+
+/// A request of ours. It has the service's public host and scheme, since Django answers 400 or 301 to others.
+pub struct OwnGet<'a> {
+    address: Arc<PublicAddress>,
+    host: Option<&'a str>,
+    path: &'a PathAndQuery,
+    headers: &'a [(&'a str, &'a str)],
+}
+
+impl Outgoing for OwnGet<'_> {
+    fn method(&self) -> &Method {
+        &Method::GET
+    }
+
+    fn target(&self) -> &str {
+        self.path.as_str()
+    }
+
+    fn authority(&self) -> &[u8] {
+        self.host.unwrap_or(&self.address.authority).as_bytes()
+    }
+
+    fn write_headers(&self, out: &mut impl HeaderSink) {
+        out.header("x-forwarded-proto", &[self.address.scheme.as_bytes()]);
+        out.header("user-agent", &[b"idlewake"]);
+        for (name, value) in self.headers {
+            out.header(name, &[value.as_bytes()]);
+        }
+    }
+}
+
+impl<'a> OwnGet<'a> {
+    pub fn new(
+        version: &VersionContext,
+        host: Option<&'a str>,
+        path: &'a PathAndQuery,
+        headers: &'a [(&'a str, &'a str)],
+    ) -> Self {
+        Self { address: version.address.lock().clone(), host, path, headers }
+    }
+
+    pub(super) async fn send(&self, connection: Connection) -> Result<StatusCode, ExchangeError> {
+        let mut exchange = connection.send(self, RequestBody::Absent);
+        let mut headers = HeaderMap::new();
+        let limits = HeadLimits { deadline: Instant::now() + UNLIMITED, upload_silence: UNLIMITED };
+        let status = poll_fn(|cx| exchange.poll_head(cx, idlewake_http1::Fields::Map(&mut headers), limits)).await?;
+        // A handler may send its head first and do its work after.
+        while poll_fn(|cx| exchange.poll_body(cx, UNLIMITED)).await?.is_some() {}
+        Ok(status)
+    }
+}

@@ -1,0 +1,26 @@
+//! Carries out what a version's engine decides: its instances, their probes, its timers, and the memory budget.
+//!
+//! All of it runs on the control thread, and none of it under the pool's lock.
+
+mod alerts;
+mod budget;
+mod checks;
+mod context;
+mod environment;
+mod instance;
+mod lifecycle_request;
+mod metric_source;
+mod program;
+mod project;
+mod queue_watch;
+mod records;
+mod task;
+
+pub use budget::{enforce_budget, memory_limit};
+pub use context::{PublicAddress, VersionContext, VersionSetup};
+pub use environment::instance_variables;
+pub use lifecycle_request::OwnGet;
+pub use program::Program;
+pub use project::ProjectContext;
+pub use records::{FailureRecord, InstanceRecord, quoted_output};
+pub use task::Supervisor;

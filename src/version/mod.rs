@@ -1,0 +1,22 @@
+//! A version at work, which is a pool and its supervisor, and the set of those that serve a project.
+
+mod build_gate;
+mod commands;
+mod lineup;
+mod overrides;
+mod registry;
+mod running;
+mod state;
+mod status;
+
+pub use build_gate::{BuildGate, Unavailable};
+pub use commands::{Commands, OperationError};
+pub use lineup::Lineup;
+pub use overrides::{Count, Overrides};
+pub use registry::Registry;
+pub use running::Version;
+pub use state::{Phase, VersionState};
+pub use status::{Explanation, InstanceStatus, VersionStatus};
+
+#[cfg(test)]
+mod tests;

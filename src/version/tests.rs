@@ -1,0 +1,1 @@
+//! Supervision, with a launcher that runs no process, on paused time.

@@ -187,8 +187,8 @@ async fn journal(
     // The lines of a version that failed its deploy, or was deleted, can still be read.
     query.target.as_ref().map(|target| admin.find(&Selector { version: None, ..target.clone() })).transpose()?;
     let journal = match name {
-        JournalName::Logs => &admin.registry.project.telemetry.logs,
-        JournalName::Events => &admin.registry.project.telemetry.events,
+        JournalName::Logs => &admin.registry.project.telemetry.log.entries,
+        JournalName::Events => &admin.registry.project.telemetry.log.events,
     };
     if let Some(from) = query.from {
         let _ = tokio::time::timeout(FOLLOW_WAIT, journal.wait_for(from)).await;

@@ -106,7 +106,7 @@ impl Site {
             https: tls.map(|(tls, port)| Https { tls, port }),
             trusted_proxies: front.trusted_proxies.clone(),
             limits: front.limits,
-            access_log: context.telemetry.access_log(),
+            access_log: context.telemetry.access.current(),
             context,
         }
     }

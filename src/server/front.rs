@@ -144,7 +144,7 @@ impl Stage for Front {
         let access_log = project.observing.access_log.as_ref();
         let usual_file = self.proxy.state_folder.join("logs/access.log");
         let new_file = NewFile::watch(access_log.map(|log| log.file.clone().unwrap_or(usual_file)));
-        let switch_access_log = telemetry.prepare_access_log(access_log)?;
+        let switch_access_log = telemetry.access.prepare(access_log)?;
         Ok(Box::new(move || {
             switch_cron();
             switch_access_log();

@@ -60,7 +60,9 @@ impl VersionAlerts {
 
     pub(super) fn raise(&mut self, condition: Condition, message: &str) {
         if self.has_traffic {
-            self.raised.entry(condition).or_insert_with(|| self.telemetry.raise_for(condition, &self.id, message));
+            self.raised
+                .entry(condition)
+                .or_insert_with(|| self.telemetry.alerts.raise_for(condition, &self.id, message));
         }
     }
 

@@ -1,119 +1,107 @@
-//! Conditions that need an operator. Each is told once when it begins, and once when it ends.
+//! The alerts that are firing. Each is told once when it begins, and once when it ends.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use serde::{Deserialize, Serialize};
 
+use super::alert::{Alert, AlertStatus, Condition};
+use super::entry::{Entry, Kind, printable};
+use super::log::Log;
 use super::webhook::Webhook;
-use super::{Entry, Kind, Telemetry, printable};
 use crate::config::VersionId;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
-#[serde(rename_all = "snake_case")]
-#[strum(serialize_all = "snake_case")]
-pub enum Condition {
-    StartFailed,
-    CrashLoop,
-    MetricUnavailable,
-    AtMaximum,
-    Certificate,
-    /// Instances can be neither started nor ended.
-    ScalingStuck,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Alert {
-    pub condition: Condition,
-    /// A version, a host name or a cluster.
-    pub subject: String,
-    pub message: String,
-    pub since: Timestamp,
-}
-
 pub struct Alerts {
-    /// With how many guards hold each.
-    active: Mutex<BTreeMap<(Condition, String), (Alert, usize)>>,
-    pub(super) webhook: Webhook,
+    firing: Mutex<BTreeMap<Key, Firing>>,
+    webhook: Webhook,
+    log: Arc<Log>,
 }
 
-/// The condition lasts until this is dropped.
-pub struct Raised {
-    telemetry: Arc<Telemetry>,
-    key: (Condition, String),
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+struct Key {
+    condition: Condition,
+    subject: String,
+}
+
+struct Firing {
+    alert: Alert,
+    /// An alert about a version goes to that version's log.
     version: Option<VersionId>,
+    guards: usize,
+}
+
+/// The alert fires until every guard that raised it is dropped.
+pub struct Raised {
+    alerts: Arc<Alerts>,
+    key: Key,
 }
 
 impl Alerts {
-    pub(super) fn start() -> Self {
-        Self { active: Mutex::default(), webhook: Webhook::start() }
+    pub(super) fn start(log: Arc<Log>) -> Self {
+        Self { firing: Mutex::default(), webhook: Webhook::start(), log }
     }
 
     pub fn active(&self) -> Vec<Alert> {
-        self.active.lock().values().map(|(alert, _)| alert.clone()).collect()
+        self.firing.lock().values().map(|firing| firing.alert.clone()).collect()
     }
 
     pub fn send_to(&self, url: Option<http::Uri>) {
         self.webhook.set_url(url);
     }
 
-    /// At shutdown, when the end of a condition is no news.
+    /// This is for shutdown, when the end of a condition is no news.
     pub fn forget_all(&self) {
-        self.active.lock().clear();
+        self.firing.lock().clear();
     }
-}
 
-impl Telemetry {
     pub fn raise(self: &Arc<Self>, condition: Condition, subject: &str, message: &str) -> Raised {
-        self.raise_about(condition, subject.into(), None, message)
+        self.add_guard(Key { condition, subject: subject.into() }, None, message)
     }
 
     pub fn raise_for(self: &Arc<Self>, condition: Condition, version: &VersionId, message: &str) -> Raised {
-        self.raise_about(condition, version.to_string(), Some(version.clone()), message)
+        self.add_guard(Key { condition, subject: version.to_string() }, Some(version.clone()), message)
     }
 
-    fn raise_about(
-        self: &Arc<Self>,
-        condition: Condition,
-        subject: String,
-        version: Option<VersionId>,
-        message: &str,
-    ) -> Raised {
-        let alert = Alert { condition, subject: subject.clone(), message: printable(message), since: Timestamp::now() };
-        let raised = Raised { telemetry: self.clone(), key: (condition, subject), version };
-        let mut active = self.alerts.active.lock();
-        let (alert, holders) = active.entry(raised.key.clone()).or_insert((alert, 0));
-        *holders += 1;
-        if *holders == 1 {
-            raised.tell(alert, true);
+    fn add_guard(self: &Arc<Self>, key: Key, version: Option<VersionId>, message: &str) -> Raised {
+        let Key { condition, subject } = key.clone();
+        let alert = Alert { condition, subject, message: printable(message), since: Timestamp::now() };
+        let mut all = self.firing.lock();
+        let firing = all.entry(key.clone()).or_insert(Firing { alert, version, guards: 0 });
+        firing.guards += 1;
+        if firing.guards == 1 {
+            self.tell(firing, AlertStatus::Firing);
         }
-        drop(active);
-        raised
+        Raised { alerts: self.clone(), key }
     }
-}
 
-impl Raised {
-    fn tell(&self, alert: &Alert, is_firing: bool) {
-        let Alert { condition, subject, message, .. } = alert;
-        let news = if is_firing { format!("alert {condition}: {message}") } else { format!("cleared {condition}") };
-        match &self.version {
-            Some(version) => self.telemetry.record(Entry::now(version, None, Kind::Alert, &news)),
-            None => self.telemetry.console.announce(&format!("{subject}: {news}")),
+    fn remove_guard(&self, key: &Key) {
+        let mut all = self.firing.lock();
+        let Some(firing) = all.get_mut(key) else { return };
+        firing.guards -= 1;
+        if firing.guards == 0 {
+            self.tell(firing, AlertStatus::Cleared);
+            all.remove(key);
         }
-        self.telemetry.alerts.webhook.send(alert, is_firing, &format!("{subject}: {news}"));
+    }
+
+    fn tell(&self, firing: &Firing, status: AlertStatus) {
+        let Alert { condition, subject, message, .. } = &firing.alert;
+        let news = match status {
+            AlertStatus::Firing => format!("alert {condition}: {message}"),
+            AlertStatus::Cleared => format!("cleared {condition}"),
+        };
+        let with_subject = format!("{subject}: {news}");
+        match &firing.version {
+            Some(version) => self.log.record(Entry::now(version, None, Kind::Alert, &news)),
+            None => self.log.console.announce(&with_subject),
+        }
+        self.webhook.send(&firing.alert, status, &with_subject);
     }
 }
 
 impl Drop for Raised {
     fn drop(&mut self) {
-        let mut active = self.telemetry.alerts.active.lock();
-        let Some((alert, holders)) = active.get_mut(&self.key) else { return };
-        *holders -= 1;
-        if *holders == 0 {
-            self.tell(alert, false);
-            active.remove(&self.key);
-        }
+        self.alerts.remove_guard(&self.key);
     }
 }

@@ -26,9 +26,10 @@ impl Histogram {
 
     /// How many took at most so many seconds, for each bound but the infinite one.
     pub fn cumulative(&self) -> impl Iterator<Item = (f64, u64)> {
-        Self::BOUNDS_MICROS.iter().zip(self.counts).scan(0, |total, (bound, count)| {
-            *total += count;
-            Some((f64::from(*bound) / 1e6, *total))
+        let mut total = 0;
+        Self::BOUNDS_MICROS.iter().zip(self.counts).map(move |(bound, count)| {
+            total += count;
+            (f64::from(*bound) / 1e6, total)
         })
     }
 }

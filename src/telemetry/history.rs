@@ -46,7 +46,9 @@ pub struct Rates {
 
 /// Its methods take the time as the version's `age`.
 #[derive(Default)]
-pub(super) struct Bins(VecDeque<Bin>);
+pub(super) struct Bins {
+    bins: VecDeque<Bin>,
+}
 
 #[derive(Clone, Copy, Default)]
 struct Bin {
@@ -77,7 +79,7 @@ impl Bins {
     }
 
     pub fn set_waiting(&mut self, age: Duration, waiting: u32, most_waiting: u32) {
-        let before = self.0.back().map_or(0, |bin| bin.waiting);
+        let before = self.bins.back().map_or(0, |bin| bin.waiting);
         if waiting != before || most_waiting > before {
             let bin = self.current(age);
             bin.waiting = waiting;
@@ -93,7 +95,7 @@ impl Bins {
         let first = index_of(age).saturating_sub(1);
         let seconds = (age - BIN * first).max(BIN).as_secs_f64();
         let mut rates = Rates { requests: 0.0, refused: 0.0 };
-        for bin in self.0.iter().rev().take_while(|bin| bin.index >= first) {
+        for bin in self.bins.iter().rev().take_while(|bin| bin.index >= first) {
             rates.requests += f64::from(bin.requests) / seconds;
             rates.refused += f64::from(bin.refused) / seconds;
         }
@@ -113,21 +115,21 @@ impl Bins {
             waiting: bin.waiting,
             instances: bin.instances,
         };
-        History { now, bin_s: BIN.as_secs_f64(), samples: self.0.iter().map(sample).collect() }
+        History { now, bin_s: BIN.as_secs_f64(), samples: self.bins.iter().map(sample).collect() }
     }
 
     fn current(&mut self, age: Duration) -> &mut Bin {
         let index = index_of(age);
         // Threads read the clock before they take their turn, so a time may be a little behind the newest bin.
-        if self.0.back().is_none_or(|newest| newest.index < index) {
-            let Bin { waiting, instances, .. } = self.0.back().copied().unwrap_or_default();
-            if self.0.len() == KEPT_BINS {
-                self.0.pop_front();
+        if self.bins.back().is_none_or(|newest| newest.index < index) {
+            let Bin { waiting, instances, .. } = self.bins.back().copied().unwrap_or_default();
+            if self.bins.len() == KEPT_BINS {
+                self.bins.pop_front();
             }
-            self.0.push_back(Bin { index, waiting, most_waiting: waiting, instances, ..Bin::default() });
+            self.bins.push_back(Bin { index, waiting, most_waiting: waiting, instances, ..Bin::default() });
         }
-        let newest = self.0.len() - 1;
-        &mut self.0[newest]
+        let newest = self.bins.len() - 1;
+        &mut self.bins[newest]
     }
 }
 
@@ -145,10 +147,10 @@ mod tests {
         bins.set_instances(Duration::from_secs(10), 1);
         bins.set_waiting(Duration::from_secs(50), 0, 0);
         bins.set_instances(Duration::from_secs(500), 0);
-        assert_eq!(bins.0.len(), 2);
+        assert_eq!(bins.bins.len(), 2);
         for second in 1000..9000 {
             bins.set_waiting(Duration::from_secs(second.into()), second, second);
         }
-        assert_eq!(bins.0.len(), KEPT_BINS);
+        assert_eq!(bins.bins.len(), KEPT_BINS);
     }
 }

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use super::{Entry, Kind, Phases, Telemetry};
+use super::entry::{Entry, Kind};
+use super::hub::Telemetry;
+use super::phases::Phases;
 use crate::config::VersionId;
 
 /// A longer line is cut into several.
@@ -15,7 +17,7 @@ const TAIL_LINES: usize = 20;
 pub struct InstanceLog {
     telemetry: Arc<Telemetry>,
     version: VersionId,
-    /// `None` for the version's build.
+    /// This is `None` for the version's build.
     name: Option<u32>,
     tail: Mutex<VecDeque<String>>,
 }

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use serde::{Deserialize, Serialize};
 use tokio::sync::watch;
 
-use super::Entry;
-use super::share::{Source, fair_share};
+use super::entry::Entry;
+use super::share::{Author, fair_share};
 
 pub struct Journal {
     contents: watch::Sender<Contents>,
@@ -16,13 +16,13 @@ pub struct Journal {
 
 #[derive(Default)]
 struct Contents {
-    sources: HashMap<Source, Lines>,
+    authors: HashMap<Author, Lines>,
     bytes: usize,
     /// The position of the next entry.
     end: u64,
 }
 
-/// One source's entries with their positions, oldest first.
+/// One author's entries with their positions, oldest first.
 #[derive(Default)]
 struct Lines {
     entries: VecDeque<(u64, Arc<Entry>)>,
@@ -37,10 +37,11 @@ pub struct Page {
 }
 
 fn size(entry: &Entry) -> usize {
-    /// A map's node with its keys, or a decision with its text.
+    /// This covers a map's node with its keys, or a decision with its text.
     const DETAIL_BYTES: usize = 512;
     let has_detail = !entry.phases_ms.is_empty() || entry.decision.is_some();
-    size_of::<Entry>() + entry.message.capacity() + if has_detail { DETAIL_BYTES } else { 0 }
+    let plain = size_of::<Entry>() + entry.message.capacity();
+    if has_detail { plain + DETAIL_BYTES } else { plain }
 }
 
 impl Journal {
@@ -52,7 +53,7 @@ impl Journal {
         self.contents.send_modify(|contents| {
             contents.push(entry);
             if contents.bytes > self.max_bytes {
-                // Trimming visits every source, so it makes room for many entries at once.
+                // Trimming visits every author, so it makes room for many entries at once.
                 contents.trim_to(self.max_bytes - self.max_bytes / 16);
             }
         });
@@ -62,7 +63,7 @@ impl Journal {
     pub fn read(&self, from: u64, limit: usize, wanted: impl Fn(&Entry) -> bool) -> Page {
         let contents = self.contents.borrow();
         let mut found = Vec::new();
-        for lines in contents.sources.values() {
+        for lines in contents.authors.values() {
             let unread = lines.entries.iter().rev().take_while(|(position, _)| *position >= from);
             found.extend(unread.filter(|(_, entry)| wanted(entry)).take(limit));
         }
@@ -79,7 +80,7 @@ impl Journal {
 
 impl Contents {
     fn push(&mut self, entry: Arc<Entry>) {
-        let lines = self.sources.entry(Source::of(&entry)).or_default();
+        let lines = self.authors.entry(Author::of(&entry)).or_default();
         lines.bytes += size(&entry);
         self.bytes += size(&entry);
         lines.entries.push_back((self.end, entry));
@@ -87,8 +88,8 @@ impl Contents {
     }
 
     fn trim_to(&mut self, room: usize) {
-        let share = fair_share(self.sources.values().map(|lines| lines.bytes), room);
-        for lines in self.sources.values_mut() {
+        let share = fair_share(self.authors.values().map(|lines| lines.bytes), room);
+        for lines in self.authors.values_mut() {
             while lines.bytes > share
                 && let Some((_, oldest)) = lines.entries.pop_front()
             {
@@ -97,7 +98,7 @@ impl Contents {
             }
             lines.entries.shrink_to(lines.entries.len() * 2);
         }
-        self.sources.retain(|_, lines| !lines.entries.is_empty());
+        self.authors.retain(|_, lines| !lines.entries.is_empty());
     }
 }
 

@@ -6,16 +6,16 @@ use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
-use super::share::{Source, fair_share};
+use super::share::{Author, fair_share};
 
-/// Beside the current file.
+/// This many files are kept beside the current one.
 const KEPT_FILES: u32 = 4;
 
 /// What becomes of the lines in the oldest file when it goes.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Oldest {
     Dropped,
-    /// The lines are entries, and one more file keeps each source's latest.
+    /// The lines are entries, and one more file keeps each author's latest.
     Archived,
 }
 
@@ -42,7 +42,10 @@ impl LogFile {
 
     /// A file is opened anew each time, so that another program may move it.
     pub fn write(&mut self, text: &[u8]) -> io::Result<()> {
-        let mut file = self.pipe.take().map_or_else(|| append_to(&self.path), Ok)?;
+        let mut file = match self.pipe.take() {
+            Some(pipe) => pipe,
+            None => append_to(&self.path)?,
+        };
         let found = file.metadata()?;
         if let Err(error) = file.write_all(text) {
             // A full disk must not leave half a line.
@@ -71,21 +74,21 @@ impl LogFile {
         }
     }
 
-    /// Merges the oldest file into the archive, which keeps a fair share for each source. It reads both twice, so as
+    /// Merges the oldest file into the archive, which keeps a fair share for each author. It reads both twice, so as
     /// to hold neither in memory.
     fn archive_oldest(&self, draft: &Path) -> io::Result<()> {
         let archive = self.numbered(KEPT_FILES + 1);
         let files = [archive.clone(), self.numbered(KEPT_FILES)];
-        let mut unread = HashMap::<Option<Source>, usize>::new();
+        let mut unread = HashMap::<Option<Author>, usize>::new();
         for_each_line(&files, |line| {
-            *unread.entry(Source::of_line(line)).or_default() += line.len();
+            *unread.entry(Author::of_line(line)).or_default() += line.len();
             Ok(())
         })?;
         let share = fair_share(unread.values().copied(), self.limit as usize);
         let _ = fs::remove_file(draft);
         let mut kept = BufWriter::new(append_to(draft)?);
         for_each_line(&files, |line| {
-            let rest = unread.entry(Source::of_line(line)).or_default();
+            let rest = unread.entry(Author::of_line(line)).or_default();
             if *rest <= share {
                 kept.write_all(line)?;
             }

@@ -10,14 +10,14 @@ use crate::config::duration::show;
 pub struct Phases {
     /// The instance was frozen, and no process had to start.
     pub thawed: bool,
-    /// Before the start began, and after it until a slot was free.
+    /// The wait before the start began, and after it until a slot was free.
     pub queued: Duration,
     pub spawn: Duration,
-    /// Until the app listened.
+    /// The time until the app listened.
     pub boot: Duration,
     /// The start or warmup request.
     pub prepare: Duration,
-    /// From the slot to the response head, once there is one.
+    /// The time from the slot to the response head, once there is one.
     pub app: Option<Duration>,
 }
 
@@ -37,8 +37,11 @@ impl Phases {
 
     /// The value of a `Server-Timing` header.
     pub fn server_timing(&self) -> String {
-        let metrics = self.named().map(|(name, time)| format!(", {name};dur={:.3}", time.as_secs_f64() * 1e3));
-        [if self.thawed { "thaw" } else { "cold" }.into()].into_iter().chain(metrics).collect()
+        let mut value = String::from(if self.thawed { "thaw" } else { "cold" });
+        for (name, time) in self.named() {
+            value += &format!(", {name};dur={:.3}", time.as_secs_f64() * 1e3);
+        }
+        value
     }
 }
 

@@ -2,23 +2,23 @@
 
 use serde::Deserialize;
 
-use super::{Entry, Kind};
+use super::entry::{Entry, Kind};
 use crate::config::Name;
 
 /// Whose share of the room a line counts against.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(super) struct Source {
+pub(super) struct Author {
     service: Name,
     /// A service's events have a share apart from its output.
     is_event: bool,
 }
 
-impl Source {
+impl Author {
     pub fn of(entry: &Entry) -> Self {
         Self { service: entry.version.service.clone(), is_event: entry.kind.is_event() }
     }
 
-    /// `None` for a line of a log file that is no entry.
+    /// Returns `None` for a line of a log file that is no entry.
     pub fn of_line(line: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
         struct Fields {
@@ -30,7 +30,7 @@ impl Source {
     }
 }
 
-/// The most that each source may keep, if all are to fit in `room`. What small sources do not use goes to the others.
+/// The most that each author may keep, if all are to fit in `room`. What small authors do not use goes to the others.
 pub(super) fn fair_share(sizes: impl Iterator<Item = usize>, mut room: usize) -> usize {
     let mut sizes: Vec<_> = sizes.collect();
     sizes.sort_unstable();

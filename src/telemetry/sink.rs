@@ -2,19 +2,22 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::Context;
 use parking_lot::{Condvar, Mutex, MutexGuard};
 
-use super::log_file::LogFile;
-use super::share::Source;
+use super::log_file::{LogFile, Oldest};
+use super::share::Author;
 
+const FILE_BACKLOG_BYTES: usize = 4 << 20;
 const FLUSH_LIMIT: Duration = Duration::from_secs(1);
 /// Lines for a file gather for this long, so that a busy proxy wakes its writer seldom.
 const GATHERING: Duration = Duration::from_millis(20);
 
-pub enum Target {
+pub(super) enum SinkOutput {
     Stdout,
     File(LogFile),
 }
@@ -35,19 +38,26 @@ struct Shared {
 #[derive(Default)]
 struct Backlog {
     text: Vec<u8>,
-    /// How much of the text each source has put there.
-    held: HashMap<Source, usize>,
+    /// How much of the text each author has put there.
+    held: HashMap<Author, usize>,
     dropped_lines: u64,
     is_writing: bool,
     is_closed: bool,
 }
 
 impl Sink {
-    pub fn start(target: Target, backlog_bytes: usize) -> io::Result<Self> {
+    pub(super) fn start(output: SinkOutput, backlog_bytes: usize) -> io::Result<Self> {
         let shared = Arc::<Shared>::default();
         let writer = shared.clone();
-        std::thread::Builder::new().name("log".into()).spawn(move || writer.write_all_to(target))?;
+        std::thread::Builder::new().name("log".into()).spawn(move || writer.write_all_to(output))?;
         Ok(Self { shared, backlog_bytes })
+    }
+
+    /// The file is rotated at `size`.
+    pub(super) fn to_file(path: &Path, size: u64, oldest: Oldest) -> anyhow::Result<Self> {
+        LogFile::open(path.into(), size, oldest)
+            .and_then(|file| Self::start(SinkOutput::File(file), FILE_BACKLOG_BYTES))
+            .with_context(|| format!("cannot write to {}", path.display()))
     }
 
     /// `line` appends one whole line.
@@ -56,17 +66,21 @@ impl Sink {
         if backlog.text.is_empty() {
             self.shared.changed.notify_all();
         }
-        if backlog.text.len() < self.backlog_bytes { line(&mut backlog.text) } else { backlog.dropped_lines += 1 }
+        if backlog.text.len() < self.backlog_bytes {
+            line(&mut backlog.text);
+        } else {
+            backlog.dropped_lines += 1;
+        }
     }
 
-    /// Like `push`, but a source may hold no more of the backlog than is free. So a flood leaves room for the others.
-    pub(super) fn push_from(&self, source: &Source, line: impl FnOnce(&mut Vec<u8>)) {
+    /// This is like `push`, but an author may hold no more of the backlog than is free. So a flood leaves room for the others.
+    pub(super) fn push_from(&self, author: &Author, line: impl FnOnce(&mut Vec<u8>)) {
         let Backlog { text, held, dropped_lines, .. } = &mut *self.shared.backlog.lock();
         let before = text.len();
         if before == 0 {
             self.shared.changed.notify_all();
         }
-        let held = held.entry(source.clone()).or_default();
+        let held = held.entry(author.clone()).or_default();
         if *held < self.backlog_bytes.saturating_sub(before) {
             line(text);
             *held += text.len() - before;
@@ -98,35 +112,37 @@ impl Drop for Sink {
 }
 
 impl Shared {
-    fn write_all_to(&self, mut target: Target) {
+    fn write_all_to(&self, mut output: SinkOutput) {
         let mut backlog = self.backlog.lock();
-        let mut told_of = 0;
+        let mut drops_reported = 0;
         let mut spare = Vec::new();
         loop {
             self.changed.wait_while(&mut backlog, |backlog| backlog.text.is_empty() && !backlog.is_closed);
             if backlog.text.is_empty() {
                 return;
             }
-            if matches!(target, Target::File(..)) {
+            if matches!(output, SinkOutput::File(..)) {
                 MutexGuard::unlocked(&mut backlog, || std::thread::sleep(GATHERING));
             }
             let mut text = std::mem::replace(&mut backlog.text, std::mem::take(&mut spare));
             backlog.held.clear();
-            let dropped = backlog.dropped_lines - std::mem::replace(&mut told_of, backlog.dropped_lines);
+            let dropped = backlog.dropped_lines - drops_reported;
+            drops_reported = backlog.dropped_lines;
             backlog.is_writing = true;
-            let written = MutexGuard::unlocked(&mut backlog, || match &mut target {
-                Target::Stdout if dropped > 0 => {
+            let written = MutexGuard::unlocked(&mut backlog, || match &mut output {
+                SinkOutput::Stdout if dropped > 0 => {
                     writeln!(text, "idlewake: {dropped} lines were dropped, because nothing read them in time")?;
                     io::stdout().write_all(&text)
                 }
-                Target::Stdout => io::stdout().write_all(&text),
-                Target::File(file) => file.write(&text),
+                SinkOutput::Stdout => io::stdout().write_all(&text),
+                SinkOutput::File(file) => file.write(&text),
             });
             if written.is_err() {
                 backlog.dropped_lines += text.iter().filter(|byte| **byte == b'\n').count() as u64;
             }
             text.clear();
-            (spare, backlog.is_writing) = (text, false);
+            spare = text;
+            backlog.is_writing = false;
             self.changed.notify_all();
         }
     }
@@ -140,11 +156,13 @@ mod tests {
     fn floods_leave_room_in_a_stalled_backlog() {
         let sink = Sink { shared: Arc::default(), backlog_bytes: 10_000 };
         let push = |service: &str| {
-            let source = Source::of_line(format!(r#"{{"service": "{service}", "kind": "output"}}"#).as_bytes());
-            sink.push_from(&source.unwrap(), |text| writeln!(text, "{service}").unwrap());
+            let author = Author::of_line(format!(r#"{{"service": "{service}", "kind": "output"}}"#).as_bytes());
+            sink.push_from(&author.unwrap(), |text| writeln!(text, "{service}").unwrap());
         };
         for _ in 0..10_000 {
-            ["a", "b", "c"].into_iter().for_each(push);
+            for service in ["a", "b", "c"] {
+                push(service);
+            }
         }
         push("quiet");
         let backlog = sink.shared.backlog.lock();

@@ -9,12 +9,12 @@ use parking_lot::Mutex;
 use serde::Serialize;
 use tokio::sync::mpsc;
 
-use super::Alert;
+use super::alert::{Alert, AlertStatus};
 use crate::outside;
 
 const QUEUE: usize = 4096;
 const TIME_LIMIT: Duration = Duration::from_secs(10);
-/// Before each try.
+/// Each try comes after one of these pauses.
 const PAUSES_S: [u64; 4] = [0, 1, 5, 30];
 
 pub(super) struct Webhook {
@@ -24,10 +24,10 @@ pub(super) struct Webhook {
 
 #[derive(Serialize)]
 struct Message<'a> {
-    status: &'a str,
+    status: AlertStatus,
     #[serde(flatten)]
     alert: &'a Alert,
-    /// What Slack and Mattermost show.
+    /// Slack and Mattermost show this field.
     text: String,
 }
 
@@ -49,20 +49,20 @@ impl Webhook {
         *self.url.lock() = url;
     }
 
-    pub fn send(&self, alert: &Alert, is_firing: bool, text: &str) {
+    pub fn send(&self, alert: &Alert, status: AlertStatus, text: &str) {
+        let Some(url) = self.url.lock().clone() else { return };
         // Chat programs read these as links and mentions.
         let text = text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        let body = serde_json::to_vec(&Message { status: if is_firing { "firing" } else { "cleared" }, alert, text });
-        if let Some(message) = self.url.lock().clone().zip(body.ok())
-            && self.queue.try_send(message).is_err()
-        {
+        let Ok(body) = serde_json::to_vec(&Message { status, alert, text }) else { return };
+        if self.queue.try_send((url, body)).is_err() {
             tracing::warn!("an alert did not reach alert_webhook: {QUEUE} are waiting for it");
         }
     }
 }
 
 async fn deliver(url: &http::Uri, body: Vec<u8>) -> anyhow::Result<()> {
-    let (client, mut result) = (outside::client_for(url)?, Ok(()));
+    let client = outside::client_for(url)?;
+    let mut result = Ok(());
     for pause in PAUSES_S {
         tokio::time::sleep(Duration::from_secs(pause)).await;
         let post = async {

@@ -59,7 +59,7 @@ impl CertificateFile {
                 )
             };
             alert = calm.is_none().then(|| {
-                alert.take().unwrap_or_else(|| telemetry.raise(Condition::Certificate, &self.name(), &message()))
+                alert.take().unwrap_or_else(|| telemetry.alerts.raise(Condition::Certificate, &self.name(), &message()))
             });
             tokio::time::sleep(calm.map_or(Duration::from_secs(60), |calm| calm.min(Duration::from_secs(3600)))).await;
         }

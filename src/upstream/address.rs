@@ -12,7 +12,7 @@ use socket2::TcpKeepalive;
 use tokio::net::{TcpSocket, TcpStream, UnixStream};
 
 /// A machine that is cut off says nothing, so the kernel asks it this often while a request waits.
-const PULSE: Duration = Duration::from_secs(1);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(1);
 /// A connection fails when its machine has acknowledged nothing for this long.
 pub const MACHINE_SILENCE: Duration = Duration::from_secs(2);
 
@@ -25,10 +25,9 @@ pub enum Address {
 
 impl Address {
     pub fn other_machine(&self) -> Option<IpAddr> {
-        if let Self::Tcp(address) = self {
-            Some(address.ip()).filter(|ip| !ip.to_canonical().is_loopback())
-        } else {
-            None
+        match self {
+            Self::Tcp(address) if !address.ip().to_canonical().is_loopback() => Some(address.ip()),
+            _ => None,
         }
     }
 
@@ -38,7 +37,10 @@ impl Address {
                 let socket = crate::sys::tcp::socket(*address)?;
                 if self.other_machine().is_some() {
                     socket.set_tcp_keepalive(
-                        &TcpKeepalive::new().with_time(PULSE).with_interval(PULSE).with_retries(3),
+                        &TcpKeepalive::new()
+                            .with_time(KEEPALIVE_INTERVAL)
+                            .with_interval(KEEPALIVE_INTERVAL)
+                            .with_retries(3),
                     )?;
                     socket.set_tcp_user_timeout(Some(MACHINE_SILENCE))?;
                 }

@@ -17,7 +17,9 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::{ExchangeError, HeadLimits, HeaderSink, LazyTimer, Outgoing, Reached, RequestBody};
+use super::body::RequestBody;
+use super::message::{ExchangeError, HeadLimits, HeaderSink, Outgoing, Reached};
+use super::timer::LazyTimer;
 
 /// What one stream may have in memory here.
 const WINDOW_BYTES: u32 = 1 << 20;
@@ -101,7 +103,7 @@ impl Body for Upload {
 
 type Sending = Pin<Box<dyn Future<Output = Result<Response<Incoming>, TrySendError<Request<Upload>>>> + Send>>;
 
-enum Stage {
+enum ResponseState {
     Head(Sending),
     Body(Incoming),
     Complete,
@@ -109,8 +111,8 @@ enum Stage {
 
 pub(super) struct Exchange {
     connection: Box<Connection>,
-    stage: Stage,
-    /// For another attempt.
+    response: ResponseState,
+    /// This copy of the body is for another attempt.
     spare: Option<RequestBody>,
     upload_state: Option<Arc<Mutex<UploadState>>>,
     is_grpc: bool,
@@ -137,10 +139,10 @@ impl Exchange {
         request.headers_mut().insert(TE, HeaderValue::from_static("trailers"));
         let kind = request.headers().get(CONTENT_TYPE);
         let is_grpc = kind.is_some_and(|kind| kind.as_bytes().starts_with(b"application/grpc"));
-        let stage = Stage::Head(Box::pin(connection.sender.try_send_request(request)));
+        let response = ResponseState::Head(Box::pin(connection.sender.try_send_request(request)));
         Box::new(Self {
             connection,
-            stage,
+            response,
             spare,
             upload_state,
             is_grpc,
@@ -156,7 +158,7 @@ impl Exchange {
         headers: Fields<'_>,
         limits: HeadLimits,
     ) -> Poll<Result<StatusCode, ExchangeError>> {
-        let Stage::Head(sending) = &mut self.stage else {
+        let ResponseState::Head(sending) = &mut self.response else {
             return Poll::Ready(Err(ExchangeError::Closed(Reached::ResponseBegan)));
         };
         match sending.as_mut().poll(cx) {
@@ -172,13 +174,15 @@ impl Exchange {
                 }
                 match headers {
                     Fields::Map(headers) => *headers = head.headers,
-                    Fields::Lines(lines) => head
-                        .headers
-                        .iter()
-                        .filter(|(name, _)| self.is_head || *name != CONTENT_LENGTH)
-                        .for_each(|(name, value)| lines.push(name.as_str(), value.as_bytes())),
+                    Fields::Lines(lines) => {
+                        for (name, value) in &head.headers {
+                            if self.is_head || name != CONTENT_LENGTH {
+                                lines.push(name.as_str(), value.as_bytes());
+                            }
+                        }
+                    }
                 }
-                self.stage = if body.is_end_stream() { Stage::Complete } else { Stage::Body(body) };
+                self.response = if body.is_end_stream() { ResponseState::Complete } else { ResponseState::Body(body) };
                 Poll::Ready(Ok(head.status))
             }
             Poll::Ready(Err(mut error)) => Poll::Ready(Err(match error.take_message() {
@@ -225,7 +229,7 @@ impl Exchange {
         cx: &mut Context<'_>,
         silence_limit: Duration,
     ) -> Poll<Result<Option<Frame<Bytes>>, ExchangeError>> {
-        let Stage::Body(body) = &mut self.stage else { return Poll::Ready(Ok(None)) };
+        let ResponseState::Body(body) = &mut self.response else { return Poll::Ready(Ok(None)) };
         let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else {
             ready!(self.timer.poll_until(cx, *self.silent_since.get_or_insert_with(Instant::now) + silence_limit));
             return Poll::Ready(Err(ExchangeError::TimedOut));
@@ -236,18 +240,18 @@ impl Exchange {
         let frame =
             frame.map_err(|_| self.upload_failure().unwrap_or(ExchangeError::Closed(Reached::ResponseBegan)))?;
         if frame.as_ref().is_none_or(Frame::is_trailers) || is_last {
-            self.stage = Stage::Complete;
+            self.response = ResponseState::Complete;
         }
         Poll::Ready(Ok(frame))
     }
 
-    /// Never told, since trailers may follow the last byte.
+    /// The length is never given, since trailers may follow the last byte.
     pub fn remaining(&self) -> Option<u64> {
         None
     }
 
     pub fn is_complete(&self) -> bool {
-        matches!(self.stage, Stage::Complete)
+        matches!(self.response, ResponseState::Complete)
     }
 
     pub fn into_reusable(self) -> Option<Box<Connection>> {

@@ -43,7 +43,7 @@ impl Inbox {
         Poll::Ready(Ok(count))
     }
 
-    /// So that a connection which has carried a large body does not keep a large buffer while it is idle.
+    /// A connection that has carried a large body must not keep a large buffer while it is idle.
     pub fn shrink(&mut self) {
         if self.read_size > 4 * SMALLEST_READ && self.bytes.is_empty() {
             *self = Self::default();

@@ -13,7 +13,7 @@ pub trait Outgoing {
     fn method(&self) -> &Method;
     fn target(&self) -> &str;
     fn authority(&self) -> &[u8];
-    /// All but the host, the framing and the upgrade.
+    /// Writes every header but the host, the framing and the upgrade.
     fn write_headers(&self, out: &mut impl HeaderSink);
 
     /// The protocol that it asks to switch to.

@@ -1,1 +1,215 @@
 //! Supervision, with a launcher that runs no process, on paused time.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tempfile::TempDir;
+use tokio::time::{Instant, sleep};
+
+use super::{Lineup, Overrides, Registry, Version, VersionState};
+use crate::engine::{Command, Refusal, SlotOutcome, VersionRole};
+use crate::launcher::Signal;
+use crate::pool::{Attempt, Entrance, SlotGuard};
+use crate::routing::{Offer, Router};
+use crate::supervisor::Program;
+use crate::telemetry::{Condition, Kind};
+use crate::testing::{self, FakeLauncher};
+
+const SECOND: Duration = Duration::from_secs(1);
+
+/// A project's services, each with all of its traffic.
+struct Services {
+    registry: Arc<Registry>,
+    launcher: Arc<FakeLauncher>,
+    versions: Vec<Arc<Version>>,
+    _state: TempDir,
+}
+
+impl Services {
+    fn start(yaml: &str) -> Self {
+        let state = tempfile::tempdir().unwrap();
+        let registry = testing::registry(testing::project(yaml).unwrap(), state.path());
+        let project = registry.lineup().project.clone();
+        let launcher = Arc::new(FakeLauncher::default());
+        let mut versions = Vec::new();
+        for service in &project.services {
+            let setup = testing::setup(launcher.clone());
+            let version = registry.add(service.clone(), None, Overrides::default(), setup).unwrap();
+            drop(version.commands.set_role(VersionRole::Traffic));
+            let entrypoint = service.source.entrypoint.clone().unwrap();
+            version.open(Ok(Program { entrypoint, ..Program::default() }));
+            versions.push(version);
+        }
+        registry.set_lineup(Arc::new(Lineup {
+            router: Router::new(&project, project.services.iter().map(Offer::sole).collect()).into(),
+            versions: versions.iter().map(|version| vec![version.clone()]).collect(),
+            project,
+        }));
+        Self { registry, launcher, versions, _state: state }
+    }
+
+    fn one(keys: &str) -> Self {
+        Self::start(&format!("services: {{default: {{{keys}}}}}"))
+    }
+
+    async fn take_slot(&self, service: usize) -> Result<SlotGuard, Refusal> {
+        let (slot, _) = match Entrance::ask(&self.versions[service].pool, Attempt::default(), &"a test")? {
+            Entrance::Now(slot, grant) => (slot, grant),
+            Entrance::Later(queue) => queue.wait().await?,
+        };
+        Ok(slot)
+    }
+
+    async fn request(&self, service: usize) {
+        self.take_slot(service).await.unwrap().release(SlotOutcome::Answered, None);
+    }
+
+    fn state(&self) -> VersionState {
+        self.versions[0].state()
+    }
+
+    fn events(&self) -> Vec<Kind> {
+        let page = self.registry.project.telemetry.log.events.read(0, usize::MAX, |entry| entry.instance.is_some());
+        page.entries.iter().map(|entry| entry.kind).collect()
+    }
+
+    fn alerts(&self) -> Vec<Condition> {
+        self.registry.project.telemetry.alerts.active().iter().map(|alert| alert.condition).collect()
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_request_waits_for_the_boot_alone_and_the_instance_goes_when_idle() {
+    let services = Services::one("entrypoint: app, idle_timeout: 1m");
+    let began = Instant::now();
+    services.request(0).await;
+    assert_eq!(began.elapsed(), FakeLauncher::BOOT);
+
+    sleep(59 * SECOND).await;
+    assert_eq!(services.state(), VersionState::Serving);
+    sleep(2 * SECOND).await;
+    assert_eq!(services.state(), VersionState::Asleep);
+    assert_eq!(services.events(), [Kind::Starting, Kind::Ready, Kind::Retiring, Kind::Ended]);
+    let ran = services.versions[0].context.figures.lock().instance_time(Instant::now());
+    assert_eq!(ran.as_secs(), 60);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_app_that_never_listens_is_ended_at_start_timeout() {
+    let services = Services::one("entrypoint: never-listens, start_timeout: 20s");
+    let began = Instant::now();
+    assert!(matches!(services.take_slot(0).await, Err(Refusal::BackingOff { .. })));
+    assert_eq!(began.elapsed().as_secs(), 20);
+
+    sleep(SECOND).await;
+    assert!(services.launcher.running().is_empty());
+    assert!(services.versions[0].last_failure().unwrap().cause.contains("did not listen"));
+    assert_eq!(services.alerts(), [Condition::StartFailed]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_app_that_ignores_the_signal_is_killed_after_stop_grace() {
+    let services = Services::one("entrypoint: ignores-terminate, stop_grace: 7s");
+    services.request(0).await;
+    let began = Instant::now();
+    services.versions[0].commands.begin(Command::Stop).await.unwrap().await.unwrap();
+    assert_eq!(began.elapsed().as_secs(), 7);
+    assert!(services.launcher.apps()[0].signals.ends_with(&[Signal::Terminate, Signal::Kill]));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stop_waits_for_the_request_in_flight() {
+    let services = Services::one("entrypoint: app");
+    let slot = services.take_slot(0).await.unwrap();
+    let stopped = tokio::spawn(services.versions[0].commands.begin(Command::Stop).await.unwrap());
+    sleep(5 * SECOND).await;
+    assert_eq!(services.launcher.running(), ["default/v1"]);
+
+    slot.release(SlotOutcome::Answered, None);
+    stopped.await.unwrap().unwrap();
+    assert!(services.launcher.running().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crash_loop_backs_off_and_raises_its_alert() {
+    let services = Services::one("entrypoint: exits-at-start, automatic_scaling: {min_instances: 1}");
+    sleep(600 * SECOND).await;
+    let launches = services.launcher.apps().len();
+    assert!((3..40).contains(&launches), "{launches} launches");
+    assert_eq!(services.state(), VersionState::Failing);
+    assert_eq!(services.alerts(), [Condition::StartFailed, Condition::CrashLoop]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_crashed_instance_is_replaced_and_its_failure_is_logged_first() {
+    let services = Services::one("entrypoint: app, automatic_scaling: {min_instances: 1}");
+    services.request(0).await;
+    services.launcher.crash(0);
+    sleep(10 * SECOND).await;
+    assert_eq!(
+        services.events(),
+        [Kind::Starting, Kind::Ready, Kind::Failed, Kind::Ended, Kind::Starting, Kind::Ready]
+    );
+    assert_eq!(services.versions[0].last_failure().unwrap().ending.unwrap(), "exit status 1");
+    assert!(services.alerts().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_frozen_instance_is_thawed_for_a_request_with_no_wait() {
+    let services = Services::one("entrypoint: app, standby: 1");
+    sleep(10 * SECOND).await;
+    assert_eq!(services.state(), VersionState::Standby);
+
+    let began = Instant::now();
+    services.request(0).await;
+    assert_eq!(began.elapsed(), Duration::ZERO);
+    sleep(Duration::from_millis(1)).await;
+    assert_eq!(services.launcher.apps()[0].signals, [Signal::Freeze, Signal::Thaw]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_longest_idle_instance_is_evicted_when_memory_is_short() {
+    let services = Services::start(
+        "memory_budget: 250MB\nservices: {a: {entrypoint: app}, b: {entrypoint: app}, c: {entrypoint: app}}",
+    );
+    for service in 0..3 {
+        services.request(service).await;
+        services.launcher.measure(service, 100 << 20);
+        sleep(5 * SECOND).await;
+    }
+    assert_eq!(services.launcher.running(), ["b/v1", "c/v1"]);
+    assert_eq!(services.registry.project.memory.held(), 200 << 20);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_service_wakes_those_that_it_uses() {
+    let services = Services::start("services: {site: {entrypoint: app, uses: [api]}, api: {entrypoint: app}}");
+    services.request(0).await;
+    assert_eq!(services.launcher.running(), ["site/v1", "api/v1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_queue_at_the_maximum_raises_an_alert_until_it_clears() {
+    let services = Services::one("entrypoint: app, automatic_scaling: {max_instances: 1, max_concurrent_requests: 1}");
+    let slot = services.take_slot(0).await.unwrap();
+    tokio::join!(services.request(0), async {
+        sleep(4 * SECOND).await;
+        assert_eq!(services.alerts(), [Condition::AtMaximum]);
+        slot.release(SlotOutcome::Answered, None);
+    });
+    sleep(4 * SECOND).await;
+    assert!(services.alerts().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_closed_version_sends_its_waiters_elsewhere_and_leaves_the_registry() {
+    let services = Services::one("entrypoint: never-listens");
+    let (waited, ()) = tokio::join!(services.take_slot(0), async {
+        sleep(SECOND).await;
+        services.versions[0].commands.set_role(VersionRole::Closed).await;
+    });
+    assert_eq!(waited.err(), Some(Refusal::Moved));
+    sleep(SECOND).await;
+    assert!(services.launcher.running().is_empty());
+    assert!(services.registry.versions().is_empty());
+}

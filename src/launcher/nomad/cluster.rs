@@ -176,7 +176,7 @@ impl Cluster {
 
     pub(super) fn raise_stuck(&self, cause: &anyhow::Error) -> Raised {
         let message = format!("scaling is stuck, and running instances go on serving: {cause:#}");
-        self.telemetry.raise(Condition::ScalingStuck, &format!("Nomad at {}", self.api.address), &message)
+        self.telemetry.alerts.raise(Condition::ScalingStuck, &format!("Nomad at {}", self.api.address), &message)
     }
 
     async fn jobs(&self) -> anyhow::Result<Vec<Job>> {

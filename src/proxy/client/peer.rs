@@ -44,7 +44,9 @@ impl Peer {
         // With this interest, tokio wakes us for the close alone and not for the waiting bytes.
         let interest = Interest::READABLE | Interest::PRIORITY;
         match sys::sockets::duplicate(self.socket).and_then(|socket| sys::sockets::watch(socket, interest)) {
-            Ok(socket) => drop(socket.ready(Interest::PRIORITY).await),
+            Ok(socket) => {
+                let _ = socket.ready(Interest::PRIORITY).await;
+            }
             Err(_) => std::future::pending().await,
         }
     }

@@ -56,7 +56,9 @@ impl ClientStream {
     }
 
     pub(super) fn chose_http2(&self) -> bool {
-        matches!(&self.transport, Transport::Tls(tls) if tls.get_ref().1.alpn_protocol() == Some(b"h2"))
+        let Transport::Tls(tls) = &self.transport else { return false };
+        let (_, session) = tls.get_ref();
+        session.alpn_protocol() == Some(b"h2")
     }
 
     /// Ends when all of the parcel is with the kernel.

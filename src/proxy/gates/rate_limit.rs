@@ -71,7 +71,8 @@ mod tests {
 
     #[test]
     fn a_whole_period_may_come_at_once_and_then_the_rate_holds() {
-        let (limiter, now) = (Limiter::new(Rate { count: 10, period: SECOND }), Instant::now());
+        let limiter = Limiter::new(Rate { count: 10, period: SECOND });
+        let now = Instant::now();
         assert_eq!((0..20).filter(|_| limiter.admit_at(1, now).is_ok()).count(), 10);
         assert_eq!((limiter.admit_at(1, now), limiter.admit_at(2, now)), (Err(SECOND / 10), Ok(())));
         assert_eq!((1..=5000).filter(|step| limiter.admit_at(1, now + SECOND / 1000 * *step).is_ok()).count(), 50);
@@ -79,7 +80,8 @@ mod tests {
 
     #[test]
     fn memory_is_bounded_however_many_clients_come() {
-        let (limiter, now) = (Limiter::new(Rate { count: 1, period: SECOND }), Instant::now());
+        let limiter = Limiter::new(Rate { count: 1, period: SECOND });
+        let now = Instant::now();
         assert!((0..500_000).all(|key| limiter.admit_at(key, now).is_ok()));
         assert!(limiter.rested.lock().capacity() < 3 * MOST_KEYS);
     }

@@ -131,7 +131,9 @@ impl Fields {
             for unit in String::from_utf8_lossy(text).encode_utf16() {
                 match u8::try_from(unit).ok().filter(is_plain) {
                     Some(byte) => self.text.push(byte),
-                    None => drop(write!(self.text, "\\u{unit:04x}")),
+                    None => {
+                        let _ = write!(self.text, "\\u{unit:04x}");
+                    }
                 }
             }
         }

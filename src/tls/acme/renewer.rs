@@ -142,7 +142,7 @@ impl<'a> Renewer<'a> {
             let reloaded = self.managed.reloaded.notified();
             self.managed.set_progress(Progress::Failed);
             tracing::error!("cannot get a certificate for {name}: {error:#}; trying again in {}", show(pause));
-            alert.get_or_insert_with(|| telemetry.raise(Condition::Certificate, name, &format!("{error:#}")));
+            alert.get_or_insert_with(|| telemetry.alerts.raise(Condition::Certificate, name, &format!("{error:#}")));
             most_for_both = match tokio::time::timeout(pause, reloaded).await {
                 Ok(()) => MOST_IN_AN_HOUR,
                 Err(_) => MOST_FOR_BOTH_CHALLENGES,

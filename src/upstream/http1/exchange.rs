@@ -11,7 +11,7 @@ use tokio::io::Interest;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use super::Connection;
+use super::connection::Connection;
 use super::upload::{self, Progress, UploadError, Writer};
 use crate::sys::pipes::Pipe;
 use crate::upstream::{ExchangeError, HeadLimits, Outgoing, Reached, RequestBody};
@@ -19,7 +19,7 @@ use crate::upstream::{ExchangeError, HeadLimits, Outgoing, Reached, RequestBody}
 /// How long an app gets to refuse a body before the client is told to send it. Many ignore `Expect`.
 const CONTINUE_WAIT: Duration = Duration::from_millis(250);
 
-/// Enough for most responses whole, and little of one that is then spliced.
+/// This holds most responses whole, and little of one that is then spliced.
 const HEAD_READ_BYTES: usize = 24 * 1024;
 /// Less than this is cheaper to copy.
 const SPLICE_BYTES: u64 = 24 * 1024;
@@ -32,9 +32,15 @@ pub struct Exchange {
     asked: Asked,
     download: BodyDecoder,
     keep_alive: bool,
-    /// How many bytes had moved when we last looked at the clock, and what it said.
-    last_movement: Option<(u64, Instant)>,
+    last_movement: Option<Movement>,
     bytes_received: u64,
+}
+
+/// How many bytes had moved when the clock was last read.
+#[derive(Clone, Copy)]
+struct Movement {
+    bytes: u64,
+    time: Instant,
 }
 
 impl Exchange {
@@ -56,7 +62,7 @@ impl Exchange {
             upload: Writer::new(&mut connection, upload, request.expects_continue()),
             connection,
             upload_refused: false,
-            asked: request.upgrade().map_or(Asked::by(request.method()), |_| Asked::Upgrade),
+            asked: if request.upgrade().is_some() { Asked::Upgrade } else { Asked::by(request.method()) },
             download: BodyDecoder::UntilClose,
             keep_alive: !is_last,
             last_movement: None,
@@ -81,8 +87,9 @@ impl Exchange {
                 }
                 let Connection { parser, inbox, .. } = &mut *self.connection;
                 if let Some(head) = parser.parse(&mut inbox.bytes, self.asked, headers.again())? {
-                    (self.download, self.keep_alive, self.upload.holds_back) =
-                        (head.body, self.keep_alive && head.keep_alive, false);
+                    self.download = head.body;
+                    self.keep_alive &= head.keep_alive;
+                    self.upload.holds_back = false;
                     return Poll::Ready(Ok(head.status));
                 }
                 // An app that sends interim responses without end would never let the timer be polled.
@@ -146,7 +153,8 @@ impl Exchange {
         silence_limit: Duration,
     ) -> Poll<Result<(), ExchangeError>> {
         self.poll_upload(cx)?;
-        let (stream, remaining) = (&self.connection.stream, self.remaining().unwrap_or(0));
+        let stream = &self.connection.stream;
+        let remaining = self.remaining().unwrap_or(0);
         match crate::sys::tcp::poll_io(stream, cx, Interest::READABLE, || pipe.fill(stream, remaining)) {
             Poll::Pending => self.poll_silence(cx, silence_limit).map(Err),
             Poll::Ready(Ok(count @ 1..)) => {
@@ -171,7 +179,7 @@ impl Exchange {
         self.remaining() == Some(0)
     }
 
-    /// Not after an early answer: the app would read the rest of the body as a request.
+    /// A connection is not reusable after an early answer, since the app would read the rest of the body as a request.
     pub fn into_reusable(self) -> Option<Box<Connection>> {
         let clean =
             self.upload.progress == Progress::Complete && self.is_complete() && self.connection.inbox.bytes.is_empty();
@@ -179,7 +187,7 @@ impl Exchange {
     }
 
     pub fn into_body(self) -> Option<RequestBody> {
-        Some(self.upload.upload)
+        Some(self.upload.body)
     }
 
     pub fn into_upgraded(self) -> (TcpStream, Bytes) {
@@ -197,7 +205,7 @@ impl Exchange {
         Ok(())
     }
 
-    /// `false` at an orderly end of the stream.
+    /// Returns `false` at an orderly end of the stream.
     fn poll_receive(&mut self, cx: &mut Context<'_>, most: usize) -> Poll<Result<bool, ExchangeError>> {
         let Connection { stream, inbox, .. } = &mut *self.connection;
         ready!(stream.poll_read_ready(cx)).map_err(|_| ExchangeError::Closed(Reached::Written))?;
@@ -216,7 +224,13 @@ impl Exchange {
 
     fn silent_since(&mut self) -> Instant {
         let moved = self.upload.written + self.bytes_received;
-        self.last_movement.take_if(|(bytes, _)| *bytes != moved);
-        self.last_movement.get_or_insert_with(|| (moved, Instant::now())).1
+        if let Some(last) = self.last_movement
+            && last.bytes == moved
+        {
+            return last.time;
+        }
+        let time = Instant::now();
+        self.last_movement = Some(Movement { bytes: moved, time });
+        time
     }
 }

@@ -5,15 +5,15 @@ use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use hyper::body::Body;
-
-use super::Connection;
-use crate::upstream::{ExchangeError, RequestBody};
 use idlewake_http1::{BodyLength, frame_chunk};
 
-pub(super) fn length(upload: &RequestBody) -> BodyLength {
-    match upload {
+use super::connection::Connection;
+use crate::upstream::{ExchangeError, RequestBody};
+
+pub(super) fn length(body: &RequestBody) -> BodyLength {
+    match body {
         RequestBody::Absent => BodyLength::Absent,
-        _ => upload.size_hint().exact().map_or(BodyLength::Unknown, BodyLength::Known),
+        _ => body.size_hint().exact().map_or(BodyLength::Unknown, BodyLength::Known),
     }
 }
 
@@ -34,7 +34,7 @@ pub(super) enum UploadError {
 }
 
 pub(super) struct Writer {
-    pub upload: RequestBody,
+    pub body: RequestBody,
     pub holds_back: bool,
     pub progress: Progress,
     pub written: u64,
@@ -44,17 +44,17 @@ pub(super) struct Writer {
 
 impl Writer {
     /// The head is already in the connection's buffer.
-    pub fn new(connection: &mut Connection, upload: RequestBody, holds_back: bool) -> Self {
-        if let RequestBody::Buffered(bytes) = &upload {
+    pub fn new(connection: &mut Connection, body: RequestBody, holds_back: bool) -> Self {
+        if let RequestBody::Buffered(bytes) = &body {
             connection.outbox.add(bytes.clone(), b"");
         }
         Self {
             progress: Progress::Unstarted,
-            holds_back: holds_back && upload.is_arriving(),
+            holds_back: holds_back && body.is_arriving(),
             written: 0,
-            chunked: length(&upload) == BodyLength::Unknown,
-            more_to_come: upload.is_streaming(),
-            upload,
+            chunked: length(&body) == BodyLength::Unknown,
+            more_to_come: body.is_streaming(),
+            body,
         }
     }
 
@@ -66,9 +66,9 @@ impl Writer {
                 return Poll::Ready(Ok(()));
             }
             self.progress = Progress::WaitingForClient;
-            let frame = ready!(Pin::new(&mut self.upload).poll_frame(cx)).transpose().map_err(UploadError::Client)?;
+            let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose().map_err(UploadError::Client)?;
             self.progress = Progress::WaitingForApp;
-            self.more_to_come = frame.is_some() && !self.upload.is_end_stream();
+            self.more_to_come = frame.is_some() && !self.body.is_end_stream();
             let piece = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
             let ending = if self.chunked {
                 frame_chunk(&mut connection.outbox.front, piece.len(), !self.more_to_come)

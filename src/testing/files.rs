@@ -1,6 +1,4 @@
-//! Shared by unit tests.
-
-use proptest::test_runner::{Config, RngSeed};
+//! Projects and services, from text.
 
 use crate::config::{Problems, Project, Service};
 
@@ -24,11 +22,4 @@ pub fn folder(files: &[(&str, &str)]) -> Result<Project, Problems> {
 pub fn service(lines: &str) -> Service {
     let yaml = format!("entrypoint: app\n{lines}");
     Service::from_text(&yaml).unwrap()
-}
-
-/// The same cases on every run. `PROPTEST_RNG_SEED` and `PROPTEST_CASES` explore further.
-pub fn seeded() -> Config {
-    let default = Config::default();
-    let rng_seed = if default.rng_seed == RngSeed::Random { RngSeed::Fixed(2027) } else { default.rng_seed };
-    Config { rng_seed, failure_persistence: None, ..default }
 }

@@ -1,0 +1,53 @@
+//! Apps' output and the proxy's events. Each entry goes to the console, to a file and to memory.
+
+use std::io::Write;
+use std::path::Path;
+use std::sync::Arc;
+
+use super::console::Console;
+use super::entry::Entry;
+use super::journal::Journal;
+use super::log_file::Oldest;
+use super::share::Author;
+use super::sink::Sink;
+
+const ENTRY_BYTES: usize = 4 << 20;
+const EVENT_BYTES: usize = 2 << 20;
+const FILE_BYTES: u64 = 10 << 20;
+
+pub struct Log {
+    /// This has what apps printed, with the events among it.
+    pub entries: Journal,
+    /// Events are kept apart as well, so that a chatty app cannot push them out.
+    pub events: Journal,
+    pub(super) console: Console,
+    pub(super) file: Sink,
+}
+
+impl Log {
+    pub(super) fn start(console: Console, folder: &Path) -> anyhow::Result<Self> {
+        Ok(Self {
+            entries: Journal::new(ENTRY_BYTES),
+            events: Journal::new(EVENT_BYTES),
+            file: Sink::to_file(&folder.join("idlewake.log"), FILE_BYTES, Oldest::Archived)?,
+            console,
+        })
+    }
+
+    pub fn record(&self, entry: Entry) {
+        let entry = Arc::new(entry);
+        let author = Author::of(&entry);
+        // Writing to a vector cannot fail.
+        self.console.sink.push_from(&author, |text| {
+            let _ = writeln!(text, "{entry}");
+        });
+        self.file.push_from(&author, |text| {
+            let _ = serde_json::to_writer(&mut *text, &entry);
+            text.push(b'\n');
+        });
+        if entry.kind.is_event() {
+            self.events.push(entry.clone());
+        }
+        self.entries.push(entry);
+    }
+}

@@ -1,0 +1,144 @@
+//! A connection to an app and an exchange on it, in whichever version of HTTP the app speaks.
+
+use std::io;
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http::StatusCode;
+use hyper::body::Frame;
+use idlewake_http1::Fields;
+use tokio::net::TcpStream;
+
+use super::address::Address;
+use super::body::RequestBody;
+use super::message::{ExchangeError, HeadLimits, Outgoing};
+use super::{http1, http2};
+use crate::config::Protocol;
+use crate::sys::pipes::Pipe;
+
+/// The worker number of connections that the control thread opens.
+pub const CONTROL_THREAD: usize = usize::MAX;
+
+pub struct Connection(Either<Box<http1::Connection>, Box<http2::Connection>>);
+
+/// One request and its response, flowing in both directions at once.
+pub struct Exchange(Either<http1::Exchange, Box<http2::Exchange>>);
+
+enum Either<A, B> {
+    Http1(A),
+    Http2(B),
+}
+
+/// Makes the same call on whichever version it holds.
+macro_rules! either {
+    ($value:expr, $inner:ident => $call:expr) => {
+        match $value {
+            Either::Http1($inner) => $call,
+            Either::Http2($inner) => $call,
+        }
+    };
+}
+
+impl Connection {
+    pub async fn open(address: &Address, protocol: Protocol, worker: usize) -> io::Result<Self> {
+        let stream = address.connect().await?;
+        Ok(Self(match protocol {
+            Protocol::Http1 => Either::Http1(http1::Connection::new(stream, worker, address.other_machine().is_some())),
+            Protocol::H2c => Either::Http2(http2::Connection::new(stream, worker).await?),
+        }))
+    }
+
+    /// Makes it usable on the calling worker.
+    pub fn take_over(self, worker: usize) -> io::Result<Self> {
+        match self.0 {
+            Either::Http1(connection) => Ok(Self(Either::Http1(connection.take_over(worker)?))),
+            // It is driven by a task, which any thread can send to.
+            Either::Http2(_) => Ok(self),
+        }
+    }
+
+    pub fn worker(&self) -> usize {
+        either!(&self.0, connection => connection.worker)
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        either!(&self.0, connection => connection.is_quiet())
+    }
+
+    pub fn send(self, request: &impl Outgoing, upload: RequestBody) -> Exchange {
+        Exchange(match self.0 {
+            Either::Http1(connection) => Either::Http1(http1::Exchange::new(connection, request, upload)),
+            Either::Http2(connection) => Either::Http2(http2::Exchange::new(connection, request, upload)),
+        })
+    }
+}
+
+impl Exchange {
+    pub fn poll_head(
+        &mut self,
+        cx: &mut Context<'_>,
+        headers: Fields<'_>,
+        limits: HeadLimits,
+    ) -> Poll<Result<StatusCode, ExchangeError>> {
+        either!(&mut self.0, exchange => exchange.poll_head(cx, headers, limits))
+    }
+
+    /// The whole body, if it came with the head.
+    pub fn take_whole_body(&mut self) -> Option<Bytes> {
+        either!(&mut self.0, exchange => exchange.take_whole_body())
+    }
+
+    pub fn poll_body(
+        &mut self,
+        cx: &mut Context<'_>,
+        silence_limit: Duration,
+    ) -> Poll<Result<Option<Frame<Bytes>>, ExchangeError>> {
+        either!(&mut self.0, exchange => exchange.poll_body(cx, silence_limit))
+    }
+
+    /// Whether what is left of the body is large, and waits in the socket as it is to be sent.
+    pub fn is_worth_splicing(&self) -> bool {
+        matches!(&self.0, Either::Http1(exchange) if exchange.is_worth_splicing())
+    }
+
+    /// Moves some of the body into an empty pipe.
+    pub fn poll_splice(
+        &mut self,
+        cx: &mut Context<'_>,
+        pipe: &mut Pipe,
+        silence_limit: Duration,
+    ) -> Poll<Result<(), ExchangeError>> {
+        match &mut self.0 {
+            Either::Http1(exchange) => exchange.poll_splice(cx, pipe, silence_limit),
+            Either::Http2(_) => Poll::Ready(Ok(())),
+        }
+    }
+
+    /// How many bytes of the body are left, if that is known.
+    pub fn remaining(&self) -> Option<u64> {
+        either!(&self.0, exchange => exchange.remaining())
+    }
+
+    pub fn is_complete(&self) -> bool {
+        either!(&self.0, exchange => exchange.is_complete())
+    }
+
+    /// The connection, if the response ended cleanly and the app will take another request on it.
+    pub fn into_reusable(self) -> Option<Connection> {
+        Some(Connection(match self.0 {
+            Either::Http1(exchange) => Either::Http1(exchange.into_reusable()?),
+            Either::Http2(exchange) => Either::Http2(exchange.into_reusable()?),
+        }))
+    }
+
+    /// Gives the body back for another attempt. A streaming body is whole only if the request was never written.
+    pub fn into_body(self) -> Option<RequestBody> {
+        either!(self.0, exchange => exchange.into_body())
+    }
+
+    /// Returns the socket after a 101, with what came behind the head.
+    pub fn into_upgraded(self) -> Option<(TcpStream, Bytes)> {
+        if let Either::Http1(exchange) = self.0 { Some(exchange.into_upgraded()) } else { None }
+    }
+}

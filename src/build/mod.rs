@@ -18,7 +18,7 @@ use crate::config::duration::show;
 use crate::config::{Build, Listen, Service, VersionId};
 use crate::data::{self, Builds, Period};
 use crate::files;
-use crate::launcher::{Ending, Launch, Launcher, News, Streams};
+use crate::launcher::{Ending, Launch, Launcher, ProcessEvent, StandardStreams};
 use crate::supervisor::Program;
 use crate::telemetry::{InstanceLog, Kind};
 use crate::version::{Registry, Unavailable, Version};
@@ -179,11 +179,11 @@ impl Builder {
             ),
             variables: variables.clone().into_iter().chain(service.source.build_variables.clone()).collect(),
             own_folder: Some(folder.into()),
-            streams: Streams::Log(log),
+            streams: StandardStreams::Log(log),
         });
         loop {
-            match process.news.recv().await {
-                Some(News::Ended(ending)) => return ending,
+            match process.events.recv().await {
+                Some(ProcessEvent::Ended(ending)) => return ending,
                 Some(_) => {}
                 None => return Ending::lost(),
             }

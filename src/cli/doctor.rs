@@ -13,7 +13,7 @@ use crate::build::Recipe;
 use crate::config::duration::show;
 use crate::config::{Project, Service};
 use crate::launcher::local::{LocalLauncher, Settings};
-use crate::launcher::{Launch, Launcher, News, Streams};
+use crate::launcher::{Launch, Launcher, ProcessEvent, StandardStreams};
 use crate::proxy::{self, ListenAddress, Listeners};
 use crate::server::refuse_root;
 use crate::store::StateFolder;
@@ -146,12 +146,12 @@ async fn confinement(launcher: &LocalLauncher) -> anyhow::Result<Finding> {
         command: format!("exec \"$PROGRAM\" sample-app --port {port}"),
         own_folder: None,
         variables: [("PROGRAM".into(), std::env::current_exe()?.display().to_string())].into(),
-        streams: Streams::Ours,
+        streams: StandardStreams::Inherited,
     });
     let mut finding = None;
     loop {
-        match tokio::time::timeout(TRIAL_LIMIT, process.news.recv()).await? {
-            Some(News::Listening(address)) => {
+        match tokio::time::timeout(TRIAL_LIMIT, process.events.recv()).await? {
+            Some(ProcessEvent::Listening(address)) => {
                 finding = Some(match address {
                     Address::Tcp(address) if address.port() != port => {
                         (Grade::Ok, "apps' listeners are kept on loopback".into())
@@ -162,7 +162,7 @@ async fn confinement(launcher: &LocalLauncher) -> anyhow::Result<Finding> {
                 });
                 process.signals.send(crate::launcher::Signal::Kill)?;
             }
-            Some(News::Ended(ending)) => return finding.ok_or_else(|| anyhow::anyhow!("{ending}")),
+            Some(ProcessEvent::Ended(ending)) => return finding.ok_or_else(|| anyhow::anyhow!("{ending}")),
             Some(_) => {}
             None => anyhow::bail!("the launcher lost it"),
         }

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::{Launch, Launcher, Process};
 use crate::config::{Name, Problem, Service};
 
-/// A guest's first line. News follows it, and signals come back after the [`Welcome`].
+/// A guest's first line. ProcessEvent follows it, and signals come back after the [`Welcome`].
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub name: Name,
@@ -41,7 +41,7 @@ impl Guest {
 
 impl Launcher for Guest {
     fn capabilities(&self) -> crate::launcher::Capabilities {
-        crate::launcher::Capabilities { runs_here: true }
+        crate::launcher::Capabilities::LOCAL
     }
 
     fn launch(&self, _: Launch) -> Process {

@@ -5,7 +5,7 @@ use std::os::unix::net::UnixStream;
 
 use serde::Serialize;
 
-use crate::launcher::News;
+use crate::launcher::ProcessEvent;
 
 pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
     let mut line = serde_json::to_vec(message)?;
@@ -14,6 +14,6 @@ pub fn encode(message: &impl Serialize) -> io::Result<Vec<u8>> {
 }
 
 /// One short write, so the lines of two threads do not mix. If the proxy is gone, the next read says so.
-pub(super) fn tell(mut proxy: &UnixStream, news: &News) {
+pub(super) fn tell(mut proxy: &UnixStream, news: &ProcessEvent) {
     let _ = encode(news).and_then(|line| proxy.write_all(&line));
 }

@@ -38,7 +38,7 @@ async fn attend(mut stream: UnixStream, fleet: Arc<Fleet>) -> anyhow::Result<()>
     let mut lines = BufReader::new(reader).lines();
     let hello: Hello = serde_json::from_str(&lines.next_line().await?.unwrap_or_default())?;
     let ((signals, mut orders), (outbox, news)) = (unbounded_channel(), unbounded_channel());
-    let hosted = fleet.host(hello.service()?.into(), Arc::new(Guest::new(Process { signals, news })));
+    let hosted = fleet.host(hello.service()?.into(), Arc::new(Guest::new(Process { signals, events: news })));
     let welcome: Welcome = hosted.as_ref().map(|version| version.url()).map_err(|error| format!("{error:#}"));
     // A guest that has gone shows in the next read.
     let _ = writer.write_all(&wire::encode(&welcome)?).await;

@@ -14,7 +14,7 @@ use super::project::ProjectContext;
 use super::records::Records;
 use crate::config::Service;
 use crate::engine::Engine;
-use crate::launcher::{Launcher, Survivor};
+use crate::launcher::{AdoptableInstance, Launcher};
 use crate::pool::{Pool, QueueLevel};
 use crate::telemetry::{Entry, Figures, History, Kind};
 
@@ -47,7 +47,7 @@ pub struct VersionContext {
     /// The engine is stopped until this is set.
     pub program: OnceLock<Program>,
     /// These are adopted, and wait for the engine to ask for them.
-    pub survivors: Mutex<Vec<Survivor>>,
+    pub survivors: Mutex<Vec<AdoptableInstance>>,
     pub records: Mutex<Records>,
     pub figures: Mutex<Figures>,
     pub alerts: Mutex<VersionAlerts>,

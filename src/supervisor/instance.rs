@@ -14,7 +14,7 @@ use super::lifecycle_request;
 use super::records::{FailureRecord, InstanceRecord};
 use crate::config::duration::show;
 use crate::engine::{Failure, InstanceId, InstanceReport, Order, STABLE_AFTER};
-use crate::launcher::{Ending, Launch, News, Process, Signal, Streams};
+use crate::launcher::{Ending, Launch, Process, ProcessEvent, Signal, StandardStreams};
 use crate::telemetry::{Condition, InstanceLog, Kind};
 
 pub(super) struct Instance {
@@ -59,12 +59,12 @@ impl Instance {
         id: InstanceId,
         name: u32,
         why: String,
-    ) -> (Self, UnboundedReceiver<News>) {
+    ) -> (Self, UnboundedReceiver<ProcessEvent>) {
         let log = Arc::new(InstanceLog::new(version.project.telemetry.clone(), version.service.id.clone(), Some(name)));
-        let streams = Streams::Log(log.clone());
+        let streams = StandardStreams::Log(log.clone());
         let survivor = version.survivors.lock().extract_if(.., |survivor| survivor.name == name).next();
         let is_adopted = survivor.is_some();
-        let Process { signals, news } = match (survivor, version.program.get()) {
+        let Process { signals, events: news } = match (survivor, version.program.get()) {
             (Some(survivor), _) => (survivor.resume)(streams),
             (None, Some(program)) => version.launcher.launch(Launch {
                 service: version.service.clone(),
@@ -99,29 +99,29 @@ impl Instance {
         (instance, news)
     }
 
-    pub fn hear(&mut self, news: News) {
+    pub fn hear(&mut self, news: ProcessEvent) {
         let pool = &self.version.pool;
         match news {
-            News::Placed { node } => self.edit_record(|record| record.node = Some(node)),
-            News::Spawned { pid } => {
+            ProcessEvent::Placed { node } => self.edit_record(|record| record.node = Some(node)),
+            ProcessEvent::Spawned { pid } => {
                 self.edit_record(|record| record.pid = pid);
                 pool.note_spawned(self.id);
                 if !self.version.service.serves_http() {
                     pool.report(self.id, InstanceReport::Listening);
                 }
             }
-            News::Listening(address) => pool.note_listening(self.id, address),
-            News::WrongPort { expected, actual } => {
+            ProcessEvent::Listening(address) => pool.note_listening(self.id, address),
+            ProcessEvent::WrongPort { expected, actual } => {
                 let hint = format!(
                     "it listens on port {actual}, but $PORT is {expected}; pass it $PORT in the entrypoint (as with --port $PORT), or set `port: {actual}`"
                 );
                 self.log.event(Kind::Notice, &hint);
                 self.wrong_port = Some(hint);
             }
-            News::Notice(text) => self.log.event(Kind::Notice, &text),
-            News::Frozen => pool.note_frozen(self.id),
-            News::Measured(usage) => pool.report(self.id, InstanceReport::Measured(usage)),
-            News::Ended(ending) => {
+            ProcessEvent::Notice(text) => self.log.event(Kind::Notice, &text),
+            ProcessEvent::Frozen => pool.note_frozen(self.id),
+            ProcessEvent::Measured(usage) => pool.report(self.id, InstanceReport::Measured(usage)),
+            ProcessEvent::Ended(ending) => {
                 let report = match ending {
                     Ending::Exhausted(_) => InstanceReport::NotLaunched,
                     Ending::NoCapacity(_) => InstanceReport::NoCapacity,

@@ -11,7 +11,7 @@ use super::context::VersionContext;
 use super::instance::Instance;
 use super::{metric_source, queue_watch};
 use crate::engine::{HISTORY_DAYS, InstanceId, Notice, Resize, SLOT_SECONDS, Trigger, VersionRole};
-use crate::launcher::{Ending, News};
+use crate::launcher::{Ending, ProcessEvent};
 use crate::pool::Event;
 use crate::telemetry::{Condition, DecisionRecord, Entry, InstanceLog, Kind};
 
@@ -26,8 +26,8 @@ pub struct Supervisor {
 
 struct Heard {
     id: InstanceId,
-    news: News,
-    more: UnboundedReceiver<News>,
+    news: ProcessEvent,
+    more: UnboundedReceiver<ProcessEvent>,
 }
 
 impl Supervisor {
@@ -85,9 +85,9 @@ impl Supervisor {
         }
     }
 
-    fn listen_for(&mut self, id: InstanceId, mut more: UnboundedReceiver<News>) {
+    fn listen_for(&mut self, id: InstanceId, mut more: UnboundedReceiver<ProcessEvent>) {
         self.news.spawn(async move {
-            let news = more.recv().await.unwrap_or_else(|| News::Ended(Ending::lost()));
+            let news = more.recv().await.unwrap_or_else(|| ProcessEvent::Ended(Ending::lost()));
             Heard { id, news, more }
         });
     }

@@ -8,7 +8,7 @@ use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
 use crate::config::VersionId;
 use crate::engine::Usage;
-use crate::launcher::{Capabilities, Ending, Launch, Launcher, News, Process, Signal};
+use crate::launcher::{Capabilities, Ending, Launch, Launcher, Process, ProcessEvent, Signal};
 use crate::upstream::Address;
 
 /// What a fake app does. It is named by the service's `entrypoint`, and any other entrypoint works.
@@ -32,7 +32,7 @@ pub struct FakeApp {
     /// Every signal that it has had, in order.
     pub signals: Vec<Signal>,
     pub has_ended: bool,
-    news: UnboundedSender<News>,
+    news: UnboundedSender<ProcessEvent>,
 }
 
 impl FakeLauncher {
@@ -54,26 +54,26 @@ impl FakeLauncher {
     }
 
     pub fn measure(&self, index: usize, memory: u64) {
-        self.apps.lock()[index].tell(News::Measured(Usage { memory, cpu: 0.0, over: Duration::from_secs(1) }));
+        self.apps.lock()[index].tell(ProcessEvent::Measured(Usage { memory, cpu: 0.0, over: Duration::from_secs(1) }));
     }
 }
 
 impl FakeApp {
-    fn tell(&self, news: News) {
+    fn tell(&self, news: ProcessEvent) {
         if !self.has_ended {
             let _ = self.news.send(news);
         }
     }
 
     fn end(&mut self, ending: Ending) {
-        self.tell(News::Ended(ending));
+        self.tell(ProcessEvent::Ended(ending));
         self.has_ended = true;
     }
 }
 
 impl Launcher for FakeLauncher {
     fn capabilities(&self) -> Capabilities {
-        Capabilities { runs_here: true }
+        Capabilities::LOCAL
     }
 
     fn launch(&self, launch: Launch) -> Process {
@@ -81,14 +81,14 @@ impl Launcher for FakeLauncher {
         let (outgoing_news, news) = unbounded_channel();
         let app =
             FakeApp { version: launch.service.id.clone(), signals: Vec::new(), has_ended: false, news: outgoing_news };
-        app.tell(News::Spawned { pid: None });
+        app.tell(ProcessEvent::Spawned { pid: None });
         let mut apps = self.apps.lock();
         apps.push(app);
         let index = apps.len() - 1;
         let behaviour = launch.command.parse().unwrap_or(Behaviour::Works);
         tokio::spawn(boot(self.apps.clone(), index, behaviour, launch.service.serves_http()));
         tokio::spawn(obey(self.apps.clone(), index, behaviour, incoming_signals));
-        Process { signals, news }
+        Process { signals, events: news }
     }
 }
 
@@ -99,7 +99,7 @@ async fn boot(apps: Arc<Mutex<Vec<FakeApp>>>, index: usize, behaviour: Behaviour
         Behaviour::ExitsAtStart => app.end(Ending::Exited(1)),
         Behaviour::Works | Behaviour::IgnoresTerminate if listens => {
             // Nothing is there, so a test may take slots but not send requests.
-            app.tell(News::Listening(Address::Unix(std::path::Path::new("/nonexistent").into())));
+            app.tell(ProcessEvent::Listening(Address::Unix(std::path::Path::new("/nonexistent").into())));
         }
         _ => {}
     }
@@ -115,7 +115,7 @@ async fn obey(
         let app = &mut apps.lock()[index];
         app.signals.push(signal);
         match signal {
-            Signal::Freeze => app.tell(News::Frozen),
+            Signal::Freeze => app.tell(ProcessEvent::Frozen),
             Signal::Terminate if behaviour != Behaviour::IgnoresTerminate => app.end(Ending::Exited(0)),
             Signal::Kill => app.end(Ending::Signalled(9)),
             _ => {}

@@ -11,7 +11,7 @@ use super::overrides::Overrides;
 use super::state::VersionState;
 use crate::config::{Scaling, Service};
 use crate::engine::{Command, Engine, Time, VersionRole, WallClock};
-use crate::launcher::{Blueprint, Survivor};
+use crate::launcher::{AdoptableInstance, LaunchTemplate};
 use crate::pool::Pool;
 use crate::supervisor::{
     FailureRecord, Program, ProjectContext, PublicAddress, VersionContext, VersionSetup, instance_variables,
@@ -64,13 +64,13 @@ impl Version {
             Ok(program) => program,
             Err(cause) => return self.refuse(cause),
         };
-        let blueprint = || Blueprint {
+        let template = || LaunchTemplate {
             service: self.service.clone(),
             command: program.entrypoint.clone(),
             variables: instance_variables(&self.context, &program, 0),
             build_folder: program.build_folder.clone(),
         };
-        let Some(preparing) = self.context.launcher.clone().prepare(&blueprint) else {
+        let Some(preparing) = self.context.launcher.clone().prepare(&template) else {
             return self.start(program, Vec::new());
         };
         let version = self.clone();
@@ -121,7 +121,7 @@ impl Version {
         busiest.and_then(|id| records.instances.get(&id)).map(|record| record.log.last_output()).unwrap_or_default()
     }
 
-    fn start(&self, program: Program, mut survivors: Vec<Survivor>) {
+    fn start(&self, program: Program, mut survivors: Vec<AdoptableInstance>) {
         if !self.build.is_building() {
             return;
         }

@@ -12,7 +12,7 @@ use tokio::net::UnixStream;
 use tokio::time::Instant;
 
 use crate::launcher::guest::{Hello, Welcome};
-use crate::launcher::{News, Signal, wire};
+use crate::launcher::{ProcessEvent, Signal, wire};
 use crate::store::{IN_USE, Socket, StateFolder};
 
 /// A proxy that is ending has the state folder until its last requests are done.
@@ -27,7 +27,7 @@ pub(super) struct Link {
     hello: Hello,
     stream: Option<Stream>,
     /// What a new proxy needs to be told.
-    told: Vec<News>,
+    told: Vec<ProcessEvent>,
 }
 
 impl Link {
@@ -94,13 +94,13 @@ impl Link {
     }
 
     /// If the proxy has gone, the next read says so.
-    pub async fn tell(&mut self, news: News) {
+    pub async fn tell(&mut self, news: ProcessEvent) {
         if let (Some(stream), Ok(line)) = (&mut self.stream, wire::encode(&news)) {
             let _ = stream.get_mut().write_all(&line).await;
         }
         match news {
-            News::Notice(text) => eprintln!("idlewake: {text}"),
-            News::Spawned { .. } | News::Listening(_) => {
+            ProcessEvent::Notice(text) => eprintln!("idlewake: {text}"),
+            ProcessEvent::Spawned { .. } | ProcessEvent::Listening(_) => {
                 self.told.retain(|earlier| std::mem::discriminant(earlier) != std::mem::discriminant(&news));
                 self.told.push(news);
             }

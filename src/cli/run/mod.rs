@@ -14,7 +14,7 @@ use super::serve::ListenArgs;
 use crate::config::{Name, Project};
 use crate::launcher::guest::Hello;
 use crate::launcher::local::{LocalLauncher, Settings};
-use crate::launcher::{Ending, Launch, Launcher, News, Process, Signal, Streams};
+use crate::launcher::{Ending, Launch, Launcher, Process, ProcessEvent, Signal, StandardStreams};
 use crate::server::{self, Supply};
 use crate::store::StateFolder;
 use link::Link;
@@ -54,18 +54,18 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
     let inherited =
         std::env::vars_os().filter_map(|(name, value)| name.into_string().ok().zip(value.into_string().ok()));
     let variables = inherited.filter(|(name, _)| name != "PORT").collect();
-    let Process { signals, mut news } =
-        launcher.launch(Launch { service, command, own_folder: None, variables, streams: Streams::Ours });
+    let Process { signals, events: mut news } =
+        launcher.launch(Launch { service, command, own_folder: None, variables, streams: StandardStreams::Inherited });
 
     let mut kill_at = None;
     loop {
         let order = tokio::select! {
-            heard = news.recv() => match heard.unwrap_or(News::Ended(Ending::lost())) {
-                News::Ended(Ending::Exited(code)) => return Ok(ExitCode::from(code as u8)),
-                News::Ended(Ending::Signalled(number)) => return Ok(ExitCode::from(128 + number as u8)),
-                News::Ended(ending) => bail!("{ending}"),
+            heard = news.recv() => match heard.unwrap_or(ProcessEvent::Ended(Ending::lost())) {
+                ProcessEvent::Ended(Ending::Exited(code)) => return Ok(ExitCode::from(code as u8)),
+                ProcessEvent::Ended(Ending::Signalled(number)) => return Ok(ExitCode::from(128 + number as u8)),
+                ProcessEvent::Ended(ending) => bail!("{ending}"),
                 // The terminal stops only us.
-                News::Frozen => {
+                ProcessEvent::Frozen => {
                     rustix::process::kill_process(rustix::process::getpid(), rustix::process::Signal::STOP)?;
                     Signal::Thaw
                 }

@@ -10,7 +10,7 @@ use super::Shared;
 use super::accounts::Account;
 use super::orphans::Mark;
 use crate::config::{Listen, Scaling};
-use crate::launcher::{Launch, Streams};
+use crate::launcher::{Launch, StandardStreams};
 
 /// What an app inherits of the proxy's environment, beside `LC_*`. The rest may hold secrets.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
@@ -76,7 +76,7 @@ impl Job {
             listen: containment.listen,
             port,
             fixed_port: containment.port,
-            takes_any_port: matches!(streams, Streams::Ours),
+            takes_any_port: matches!(streams, StandardStreams::Inherited),
             confine: containment.confine,
             proxy_is_public: settings.is_public,
             sample_interval: Duration::from_millis(if acts_on_usage { 500 } else { 5000 }),

@@ -26,7 +26,7 @@ use tokio::io::{AsyncBufReadExt, AsyncWriteExt, BufReader};
 use tokio::net::UnixStream;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use super::{Ending, Launch, Launcher, News, Process, Signal, Streams, wire};
+use super::{Ending, Launch, Launcher, Process, ProcessEvent, Signal, StandardStreams, wire};
 use crate::config::Service;
 use accounts::Account;
 pub use accounts::owner_of;
@@ -103,7 +103,7 @@ impl LocalLauncher {
 
 impl Launcher for LocalLauncher {
     fn capabilities(&self) -> crate::launcher::Capabilities {
-        crate::launcher::Capabilities { runs_here: true }
+        crate::launcher::Capabilities::LOCAL
     }
 
     fn launch(&self, launch: Launch) -> Process {
@@ -112,10 +112,10 @@ impl Launcher for LocalLauncher {
         let shared = self.0.clone();
         tokio::spawn(async move {
             let ending = shared.run(launch, signal_inbox, &news_outbox).await;
-            let _ = news_outbox.send(News::Ended(ending.unwrap_or_else(Ending::from)));
+            let _ = news_outbox.send(ProcessEvent::Ended(ending.unwrap_or_else(Ending::from)));
             shared.temporary_folders.sweep_if_due();
         });
-        Process { signals, news }
+        Process { signals, events: news }
     }
 }
 
@@ -133,7 +133,7 @@ impl Shared {
         &self,
         launch: Launch,
         signals: UnboundedReceiver<Signal>,
-        news: &UnboundedSender<News>,
+        news: &UnboundedSender<ProcessEvent>,
     ) -> io::Result<Ending> {
         let (control, keepers_end) = std::os::unix::net::UnixStream::pair()?;
         // One pipe for both streams keeps their lines in order.
@@ -141,8 +141,8 @@ impl Shared {
         let (control_end, ours) =
             (keepers_end.as_fd(), [rustix::stdio::stderr(), rustix::stdio::stdout(), rustix::stdio::stdin()]);
         let (descriptors, log) = match &launch.streams {
-            Streams::Log(log) => (vec![control_end, apps_end.as_fd()], Some(log.clone())),
-            Streams::Ours => ([&[control_end], &ours[..]].concat(), None),
+            StandardStreams::Log(log) => (vec![control_end, apps_end.as_fd()], Some(log.clone())),
+            StandardStreams::Inherited => ([&[control_end], &ours[..]].concat(), None),
         };
         self.spawner.request_keeper(&descriptors).await?;
         drop((keepers_end, apps_end));
@@ -180,7 +180,7 @@ impl Shared {
 async fn relay(
     mut control: UnixStream,
     mut signals: UnboundedReceiver<Signal>,
-    news: &UnboundedSender<News>,
+    news: &UnboundedSender<ProcessEvent>,
 ) -> io::Result<Option<Ending>> {
     let (reports, mut orders) = control.split();
     let mut reports = BufReader::with_capacity(512, reports).lines();
@@ -190,7 +190,7 @@ async fn relay(
         tokio::select! {
             biased;
             line = reports.next_line() => match line.ok().flatten().and_then(|line| serde_json::from_str(&line).ok()) {
-                Some(News::Ended(how)) => ending = Some(how),
+                Some(ProcessEvent::Ended(how)) => ending = Some(how),
                 Some(other) => drop(news.send(other)),
                 None => return Ok(ending),
             },

@@ -10,7 +10,7 @@ use rustix::event::{PollFd, PollFlags, poll};
 use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::keeper;
-use crate::launcher::{News, wire};
+use crate::launcher::{ProcessEvent, wire};
 use crate::sys::process::{Reaped, become_reaper, children, fork, reap_and_resume};
 use crate::sys::signals::{ChildSignals, survive_usual_signals};
 use crate::sys::sockets::receive_descriptors;
@@ -56,7 +56,7 @@ impl Spawner {
     fn fork_keeper(&mut self, descriptors: Vec<OwnedFd>) {
         let mut descriptors = descriptors.into_iter();
         let (Some(control), Some(errors)) = (descriptors.next(), descriptors.next()) else { return };
-        let streams = keeper::Streams { errors, output: descriptors.next(), input: descriptors.next() };
+        let streams = keeper::StandardStreams { errors, output: descriptors.next(), input: descriptors.next() };
         let control = UnixStream::from(control);
         match fork() {
             Ok(Some(keeper)) => drop(self.keepers.insert(keeper, control)),
@@ -65,7 +65,7 @@ impl Spawner {
                 keeper::run(control, streams);
                 std::process::exit(0);
             }
-            Err(error) => wire::tell(&control, &News::Ended(error.into())),
+            Err(error) => wire::tell(&control, &ProcessEvent::Ended(error.into())),
         }
     }
 

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use crate::config::Ignored;
 use crate::files::{Entry, Folder, Step, walk};
-use crate::launcher::Blueprint;
+use crate::launcher::LaunchTemplate;
 
 /// A larger file in a `bin` folder is a program, and no script.
 const SCRIPT_BYTES: u64 = 64 * 1024;
@@ -19,12 +19,12 @@ type Archive = tar::Builder<BufWriter<File>>;
 
 /// The same files always give the same bytes, by which a restarted proxy knows its instances.
 pub(super) fn write(
-    blueprint: &Blueprint,
+    template: &LaunchTemplate,
     leaves_out: &LeavesOut,
     state_folder: &Path,
     path: &Path,
 ) -> anyhow::Result<()> {
-    let Blueprint { service, build_folder, .. } = blueprint;
+    let LaunchTemplate { service, build_folder, .. } = template;
     let mut archive = tar::Builder::new(BufWriter::new(File::create(path)?));
     // What a build leaves beside the code is usually ignored, and needed.
     let ignored = Ignored::read(build_folder.is_none().then_some(&service.folder), &[".gcloudignore"])?;
@@ -127,14 +127,14 @@ mod tests {
         let pack = |app: &str, build: &str| {
             let mut service = crate::testing::service("launcher: nomad");
             service.folder = base.join(app);
-            let blueprint = Blueprint {
+            let template = LaunchTemplate {
                 service: service.into(),
                 command: String::new(),
                 variables: Default::default(),
                 build_folder: Some(base.join(build)),
             };
             let leaves_out: LeavesOut = Arc::new(|_| false);
-            write(&blueprint, &leaves_out, &base.join("state"), &base.join("out.tar"))?;
+            write(&template, &leaves_out, &base.join("state"), &base.join("out.tar"))?;
             anyhow::Ok(String::from_utf8_lossy(&fs::read(base.join("out.tar"))?).into_owned())
         };
         let packed = pack("app", "state/build").unwrap();

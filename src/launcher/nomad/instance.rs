@@ -20,7 +20,7 @@ use super::job::TASK;
 use super::output::Output;
 use crate::config::{Nomad, Protocol, Service};
 use crate::engine::Usage;
-use crate::launcher::{Ending, News, Process, Signal, Streams};
+use crate::launcher::{Ending, Process, ProcessEvent, Signal, StandardStreams};
 use crate::upstream::Address;
 
 /// A node that neither accepts nor refuses a connection for this long is lost. It allows one SYN to be sent again.
@@ -37,7 +37,7 @@ const LAST_WAIT: Duration = Duration::from_secs(3);
 struct Instance {
     claim: Claim,
     service: Arc<Service>,
-    news: UnboundedSender<News>,
+    news: UnboundedSender<ProcessEvent>,
     probe_again: Notify,
 }
 
@@ -48,13 +48,13 @@ pub(super) struct Submission {
 }
 
 /// With no `job`, it is running already.
-pub(super) fn start(claim: Claim, service: Arc<Service>, streams: Streams, job: Option<Submission>) -> Process {
+pub(super) fn start(claim: Claim, service: Arc<Service>, streams: StandardStreams, job: Option<Submission>) -> Process {
     let ((signals, orders), (outbox, news)) = (unbounded_channel(), unbounded_channel());
     let instance = Instance { claim, service, news: outbox, probe_again: Notify::new() };
     tokio::spawn(async move {
         // Our own start script joins the two streams. A container's stay apart.
         let names = if instance.is_image() { &["stdout", "stderr"][..] } else { &["stdout"] };
-        let log = if let Streams::Log(log) = streams { Some(log) } else { None };
+        let log = if let StandardStreams::Log(log) = streams { Some(log) } else { None };
         let mut outputs: Vec<_> =
             names.iter().filter_map(|name| Some(Output::new(name, log.clone()?, job.is_none()))).collect();
         let ending = tokio::select! {
@@ -70,9 +70,9 @@ pub(super) fn start(claim: Claim, service: Arc<Service>, streams: Streams, job: 
             }
             output.finish();
         }
-        instance.tell(News::Ended(ending));
+        instance.tell(ProcessEvent::Ended(ending));
     });
-    Process { signals, news }
+    Process { signals, events: news }
 }
 
 impl Instance {
@@ -81,7 +81,7 @@ impl Instance {
             Ok(allocation) => allocation,
             Err(ending) => return ending,
         };
-        self.tell(News::Placed { node: allocation.node_name.clone() });
+        self.tell(ProcessEvent::Placed { node: allocation.node_name.clone() });
         self.warn_of_memory_limit(&allocation);
         let started = async {
             self.until(|view| {
@@ -92,7 +92,7 @@ impl Instance {
             })
             .await;
             if !self.service.serves_http() {
-                self.tell(News::Spawned { pid: None });
+                self.tell(ProcessEvent::Spawned { pid: None });
             }
             let (cluster, mut outputs) = (&self.claim.cluster, outputs.iter_mut());
             let mut follow = || {
@@ -156,7 +156,7 @@ impl Instance {
     /// Only the cluster's operator can let a task that runs files pass the memory that it has reserved.
     fn warn_of_memory_limit(&self, allocation: &Allocation) {
         if self.service.containment.memory.is_none() && !self.is_image() && !allocation.is_oversubscribed(TASK) {
-            self.tell(News::Notice(format!(
+            self.tell(ProcessEvent::Notice(format!(
                 "it has no `memory` limit, but this cluster kills it at the {} MB that it reserves; set `memory`, or run \
                  `nomad operator scheduler set-config -memory-oversubscription=true`",
                 self.service.memory_mb()
@@ -226,7 +226,7 @@ impl Instance {
     /// Nomad reports a start some hundred milliseconds late, and never says when an app listens. Returns if the node is lost.
     async fn find_listener(&self, allocation: &Allocation) {
         let Some(address) = allocation.address().filter(|_| self.service.serves_http()) else { return pending().await };
-        self.tell(News::Spawned { pid: None });
+        self.tell(ProcessEvent::Spawned { pid: None });
         loop {
             let (began, mut has_hinted, mut patience) = (Instant::now(), false, FIRST_PATIENCE);
             loop {
@@ -241,13 +241,13 @@ impl Instance {
                     _ => return,
                 }
                 if began.elapsed() > LOOPBACK_HINT_DELAY && !std::mem::replace(&mut has_hinted, true) {
-                    self.tell(News::Notice(format!(
+                    self.tell(ProcessEvent::Notice(format!(
                         "nothing listens on {address} yet; on a cluster an app must bind $HOST, and not loopback"
                     )));
                 }
                 sleep(QUICKEST_PROBES.max(began.elapsed() / 200)).await;
             }
-            self.tell(News::Listening(Address::Tcp(address)));
+            self.tell(ProcessEvent::Listening(Address::Tcp(address)));
             self.probe_again.notified().await;
         }
     }
@@ -280,7 +280,7 @@ impl Instance {
                 if let Some(memory) =
                     ["RSS", "Usage"].iter().find_map(|name| memory[name].as_u64().filter(|bytes| *bytes > 0))
                 {
-                    self.tell(News::Measured(Usage {
+                    self.tell(ProcessEvent::Measured(Usage {
                         cpu: cpu["Percent"].as_f64().unwrap_or(0.0) / 100.0,
                         over: gap,
                         memory,
@@ -288,7 +288,7 @@ impl Instance {
                     (gap, blanks) = (SAMPLE_INTERVAL, 0);
                 } else if blanks == MOST_BLANK_SAMPLES {
                     let remedy = "set `telemetry { publish_allocation_metrics = true }` on its node";
-                    return self.tell(News::Notice(format!(
+                    return self.tell(ProcessEvent::Notice(format!(
                         "Nomad does not measure it, so CPU and memory settings have no effect; {remedy}"
                     )));
                 } else {
@@ -319,7 +319,7 @@ impl Instance {
     }
 
     /// If nobody listens, the orders have ended too.
-    fn tell(&self, news: News) {
+    fn tell(&self, news: ProcessEvent) {
         let _ = self.news.send(news);
     }
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::api::Job;
 use super::package::Package;
 use crate::config::{Nomad, Service, Task, VersionId};
-use crate::launcher::{Blueprint, Launch};
+use crate::launcher::{Launch, LaunchTemplate};
 
 pub(super) const TASK: &str = "app";
 const NODE: &str = "${node.unique.id}";
@@ -65,8 +65,8 @@ fn passed_variables(service: &Service) -> impl Iterator<Item = (String, String)>
 }
 
 impl Template {
-    pub fn new(blueprint: &Blueprint, settings: Nomad, package: Option<Package>) -> Self {
-        let Blueprint { service, command, variables, build_folder, .. } = blueprint;
+    pub fn new(template: &LaunchTemplate, settings: Nomad, package: Option<Package>) -> Self {
+        let LaunchTemplate { service, command, variables, build_folder, .. } = template;
         let lasting: Vec<_> = passed_variables(service)
             .chain(variables.clone())
             .filter(|(name, _)| name != "GAE_DEPLOYMENT_ID")
@@ -205,19 +205,19 @@ fn in_place_of_shell(command: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::launcher::Streams;
+    use crate::launcher::StandardStreams;
 
     fn task_of(lines: &str) -> Value {
         let service = std::sync::Arc::new(crate::testing::service(&format!("launcher: nomad\n{lines}")));
         let (command, variables) = ("serve".to_owned(), BTreeMap::new());
-        let blueprint = Blueprint {
+        let template = LaunchTemplate {
             service: service.clone(),
             command: command.clone(),
             variables: variables.clone(),
             build_folder: None,
         };
-        let template = Template::new(&blueprint, service.nomad.clone().unwrap(), None);
-        let launch = Launch { service, command, own_folder: None, variables, streams: Streams::Ours };
+        let template = Template::new(&template, service.nomad.clone().unwrap(), None);
+        let launch = Launch { service, command, own_folder: None, variables, streams: StandardStreams::Inherited };
         template.job("a", &launch)["Job"]["TaskGroups"][0]["Tasks"][0].take()
     }
 

@@ -17,7 +17,7 @@ use std::sync::{Arc, OnceLock};
 
 pub use cluster::Cluster;
 
-use super::{Blueprint, Launch, Launcher, Preparing, Process, Survivor};
+use super::{AdoptableInstance, Launch, LaunchTemplate, Launcher, PrepareFuture, Process};
 use crate::config::{Nomad, Task};
 use archive::LeavesOut;
 use instance::Submission;
@@ -42,18 +42,18 @@ impl NomadLauncher {
         Self { leaves_out: Arc::new(rule), ..self }
     }
 
-    async fn get_ready(self: Arc<Self>, blueprint: Blueprint) -> anyhow::Result<Vec<Survivor>> {
+    async fn get_ready(self: Arc<Self>, template: LaunchTemplate) -> anyhow::Result<Vec<AdoptableInstance>> {
         let package = match self.settings.task {
             Task::Files(_) => {
-                Some(self.cluster.shelf.pack(blueprint.clone(), self.leaves_out.clone(), &self.cluster.api).await?)
+                Some(self.cluster.shelf.pack(template.clone(), self.leaves_out.clone(), &self.cluster.api).await?)
             }
             Task::Image(_) => None,
         };
-        let template = self.template.get_or_init(|| Template::new(&blueprint, self.settings.clone(), package));
-        let survivors = self.cluster.claim_survivors(&blueprint.service.id, &template.fingerprint).await;
+        let job = self.template.get_or_init(|| Template::new(&template, self.settings.clone(), package));
+        let survivors = self.cluster.claim_survivors(&template.service.id, &job.fingerprint).await;
         let survivor = |(name, claim)| {
-            let service = blueprint.service.clone();
-            Survivor { name, resume: Box::new(move |streams| instance::start(claim, service, streams, None)) }
+            let service = template.service.clone();
+            AdoptableInstance { name, resume: Box::new(move |streams| instance::start(claim, service, streams, None)) }
         };
         Ok(survivors.into_iter().map(survivor).collect())
     }
@@ -61,11 +61,11 @@ impl NomadLauncher {
 
 impl Launcher for NomadLauncher {
     fn capabilities(&self) -> crate::launcher::Capabilities {
-        crate::launcher::Capabilities { runs_here: false }
+        crate::launcher::Capabilities { runs_here: false, outlives_proxy: true }
     }
 
-    fn prepare(self: Arc<Self>, blueprint: &dyn Fn() -> Blueprint) -> Option<Preparing> {
-        Some(Box::pin(self.get_ready(blueprint())))
+    fn prepare(self: Arc<Self>, template: &dyn Fn() -> LaunchTemplate) -> Option<PrepareFuture> {
+        Some(Box::pin(self.get_ready(template())))
     }
 
     fn launch(&self, launch: Launch) -> Process {

@@ -16,7 +16,7 @@ use tokio::sync::{OnceCell, Semaphore};
 
 use super::api::Api;
 use super::archive::{self, LeavesOut};
-use crate::launcher::Blueprint;
+use crate::launcher::LaunchTemplate;
 
 const MOST_DOWNLOADS: usize = 256;
 const HEAD_LIMIT: Duration = Duration::from_secs(5);
@@ -51,7 +51,7 @@ impl Shelf {
         Ok(Self { state_folder: state_folder.into(), advertise, address: OnceCell::new(), files: Files::default() })
     }
 
-    pub async fn pack(&self, blueprint: Blueprint, leaves_out: LeavesOut, api: &Api) -> anyhow::Result<Package> {
+    pub async fn pack(&self, template: LaunchTemplate, leaves_out: LeavesOut, api: &Api) -> anyhow::Result<Package> {
         let address = self
             .address
             .get_or_try_init(|| self.listen(api))
@@ -68,7 +68,7 @@ impl Shelf {
             files: self.files.clone(),
         };
         let write = move || {
-            archive::write(&blueprint, &leaves_out, &state_folder, &path).context("cannot pack its files")?;
+            archive::write(&template, &leaves_out, &state_folder, &path).context("cannot pack its files")?;
             (package.digest, package.bytes) = (crate::digest::of_file(&path)?, path.metadata()?.len());
             Ok(package)
         };

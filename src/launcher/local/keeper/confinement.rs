@@ -10,7 +10,7 @@ use std::sync::{Arc, mpsc};
 use socket2::{Socket, Type};
 
 use crate::config::Listen;
-use crate::launcher::News;
+use crate::launcher::ProcessEvent;
 use crate::launcher::local::job::Job;
 use crate::launcher::wire::tell;
 use crate::sys::seccomp::{Call, Interceptor, Verdict};
@@ -35,7 +35,7 @@ impl Findings {
             self.port.store(address.port(), SeqCst);
         }
         self.announced.store(true, SeqCst);
-        tell(proxy, &News::Listening(address));
+        tell(proxy, &ProcessEvent::Listening(address));
     }
 
     pub fn forget(&self) {

@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use super::job::Job;
 use crate::config::Listen;
 use crate::launcher::wire::tell;
-use crate::launcher::{Ending, News, Signal};
+use crate::launcher::{Ending, ProcessEvent, Signal};
 use crate::sys::lifeline::Lifeline;
 use crate::sys::process::{become_reaper, set_descriptor_limit};
 use crate::sys::signals::ChildSignals;
@@ -34,19 +34,19 @@ use search::Search;
 use tree::Tree;
 
 /// The app's standard streams.
-pub(super) struct Streams {
+pub(super) struct StandardStreams {
     pub errors: OwnedFd,
     /// With none, it goes with the errors.
     pub output: Option<OwnedFd>,
     pub input: Option<OwnedFd>,
 }
 
-pub(super) fn run(control: UnixStream, streams: Streams) {
+pub(super) fn run(control: UnixStream, streams: StandardStreams) {
     let ending = keep(&control, streams).unwrap_or_else(Ending::from);
-    tell(&control, &News::Ended(ending));
+    tell(&control, &ProcessEvent::Ended(ending));
 }
 
-fn keep(control: &UnixStream, Streams { errors, output, input }: Streams) -> io::Result<Ending> {
+fn keep(control: &UnixStream, StandardStreams { errors, output, input }: StandardStreams) -> io::Result<Ending> {
     become_reaper(c"iw-keeper")?;
     // The spawner's requests came this way. Holding the socket would hide its death from the proxy.
     rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?;
@@ -66,7 +66,7 @@ fn keep(control: &UnixStream, Streams { errors, output, input }: Streams) -> io:
     let app = entrypoint::spawn(&job, streams, inherited.as_ref().map(|(socket, _)| socket))?;
     let attached = lifeline.attach(app);
     let mut tree = Tree::new(app);
-    tell(control, &News::Spawned { pid: Some(app.as_raw_pid().unsigned_abs()) });
+    tell(control, &ProcessEvent::Spawned { pid: Some(app.as_raw_pid().unsigned_abs()) });
     release_confinement();
     if let Some((_, address)) = inherited {
         findings.announce(control, Address::Tcp(address));
@@ -141,7 +141,7 @@ impl Keeper<'_> {
     /// Does what is due, and returns when to come back.
     fn look(&mut self) -> io::Result<Instant> {
         if let Some(usage) = self.meter.sample_if_due() {
-            tell(self.control, &News::Measured(usage));
+            tell(self.control, &ProcessEvent::Measured(usage));
         }
         let search_again = if self.findings.is_announced() || self.job.listen == Listen::Nothing {
             None
@@ -155,7 +155,7 @@ impl Keeper<'_> {
     fn enforce_ceiling(&mut self) -> io::Result<Option<Instant>> {
         let Some(ceiling) = &mut self.ceiling else { return Ok(None) };
         let Some(usage) = ceiling.breach(&mut self.meter) else { return Ok(Some(ceiling.due())) };
-        tell(self.control, &News::Measured(usage));
+        tell(self.control, &ProcessEvent::Measured(usage));
         Err(io::Error::other(ceiling.explain(usage)))
     }
 
@@ -164,10 +164,10 @@ impl Keeper<'_> {
         if self.job.page_out
             && let Err(error) = tree.page_out()
         {
-            tell(self.control, &News::Notice(format!("standby_page_out has no effect: {error}")));
+            tell(self.control, &ProcessEvent::Notice(format!("standby_page_out has no effect: {error}")));
         }
-        tell(self.control, &News::Measured(crate::engine::Usage { cpu: 0.0, ..self.meter.sample() }));
-        tell(self.control, &News::Frozen);
+        tell(self.control, &ProcessEvent::Measured(crate::engine::Usage { cpu: 0.0, ..self.meter.sample() }));
+        tell(self.control, &ProcessEvent::Frozen);
     }
 }
 

@@ -11,7 +11,7 @@ use rustix::process::{geteuid, getpid};
 use super::confinement::{Findings, USUAL_PORT};
 use super::folders::Scratch;
 use crate::config::Listen;
-use crate::launcher::News;
+use crate::launcher::ProcessEvent;
 use crate::launcher::local::job::Job;
 use crate::launcher::wire::tell;
 use crate::sys::listeners::{self, Listener};
@@ -120,7 +120,7 @@ impl<'a> Search<'a> {
             for actual in ports() {
                 let may_report = !self.findings.is_announced() && self.reported_ports.len() < MOST_REPORTED_PORTS;
                 if may_report && self.reported_ports.insert(actual) {
-                    tell(proxy, &News::WrongPort { expected: self.job.port, actual });
+                    tell(proxy, &ProcessEvent::WrongPort { expected: self.job.port, actual });
                 }
             }
             return Ok(());
@@ -136,7 +136,7 @@ impl<'a> Search<'a> {
                     "{exposure}, and could not be confined; have it bind 127.0.0.1:$PORT, or set `confine: false`"
                 )));
             }
-            tell(proxy, &News::Notice(format!("{exposure}; have it bind 127.0.0.1:$PORT")));
+            tell(proxy, &ProcessEvent::Notice(format!("{exposure}; have it bind 127.0.0.1:$PORT")));
         }
         if let Some(mut address) = addresses.next() {
             match address.ip() {

@@ -1,0 +1,64 @@
+//! What the rest of the proxy may ask of a launcher.
+
+use std::collections::BTreeMap;
+use std::path::PathBuf;
+use std::pin::Pin;
+use std::sync::Arc;
+
+use super::process::{Process, StandardStreams};
+use crate::config::Service;
+
+pub trait Launcher: Send + Sync {
+    fn capabilities(&self) -> Capabilities;
+
+    /// Does what must be done once, before a version's first launch. `None` means that there is nothing to wait for.
+    fn prepare(self: Arc<Self>, _template: &dyn Fn() -> LaunchTemplate) -> Option<PrepareFuture> {
+        None
+    }
+
+    /// Starts an instance, and returns at once. Whatever happens next, failure included, comes as an event.
+    fn launch(&self, launch: Launch) -> Process;
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// Whether instances run on this machine, and so use its memory.
+    pub runs_here: bool,
+    /// Whether instances go on running when the proxy ends, so that the next proxy can adopt them.
+    pub outlives_proxy: bool,
+}
+
+impl Capabilities {
+    /// Those of a launcher whose instances are processes on this machine that end with the proxy.
+    pub const LOCAL: Self = Self { runs_here: true, outlives_proxy: false };
+}
+
+/// A launcher's preparation, which ends with the instances that it found running.
+pub type PrepareFuture = Pin<Box<dyn Future<Output = anyhow::Result<Vec<AdoptableInstance>>> + Send>>;
+
+/// What all of a version's launches have in common.
+#[derive(Clone)]
+pub struct LaunchTemplate {
+    pub service: Arc<Service>,
+    pub command: String,
+    pub variables: BTreeMap<String, String>,
+    pub build_folder: Option<PathBuf>,
+}
+
+/// An instance that an earlier proxy left running. Dropping it ends the instance.
+pub struct AdoptableInstance {
+    pub name: u32,
+    pub resume: Box<dyn FnOnce(StandardStreams) -> Process + Send>,
+}
+
+/// The order to start one instance.
+pub struct Launch {
+    pub service: Arc<Service>,
+    /// A command line for the shell.
+    pub command: String,
+    /// A folder to make for the instance, which its user owns.
+    pub own_folder: Option<PathBuf>,
+    /// The launcher adds the variables that depend on where the instance runs, such as `PORT`.
+    pub variables: BTreeMap<String, String>,
+    pub streams: StandardStreams,
+}

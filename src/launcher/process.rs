@@ -1,0 +1,112 @@
+//! A launched instance, as its launcher presents it: signals go in, and events come out.
+
+use std::sync::Arc;
+use std::{fmt, io};
+
+use serde::{Deserialize, Serialize};
+use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
+
+use crate::engine::Usage;
+use crate::telemetry::InstanceLog;
+use crate::upstream::Address;
+
+/// A running instance. Dropping it kills the instance. Both channels carry only a few messages a second.
+pub struct Process {
+    pub signals: UnboundedSender<Signal>,
+    pub events: UnboundedReceiver<ProcessEvent>,
+}
+
+impl Process {
+    /// A process that never ran, and whose only event says why.
+    pub fn failed(cause: &str) -> Self {
+        let (signals, _) = unbounded_channel();
+        let (sender, events) = unbounded_channel();
+        let _ = sender.send(ProcessEvent::Ended(Ending::Error(cause.into())));
+        Self { signals, events }
+    }
+}
+
+/// Where an instance's standard streams lead.
+#[derive(Clone)]
+pub enum StandardStreams {
+    Log(Arc<InstanceLog>),
+    /// The instance shares this process's streams, as a developer's command does. It may listen on any port.
+    Inherited,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Signal {
+    /// Asks the launcher to report when the instance listens again.
+    Probe,
+    Freeze,
+    /// Does nothing unless the instance is frozen.
+    Thaw,
+    /// Ctrl-C, which the instance may survive.
+    Interrupt,
+    Terminate,
+    Kill,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub enum ProcessEvent {
+    Placed {
+        node: String,
+    },
+    Spawned {
+        /// Only an instance on this machine has a process id.
+        pid: Option<u32>,
+    },
+    Listening(Address),
+    WrongPort {
+        expected: u16,
+        actual: u16,
+    },
+    /// Something that the operator should know.
+    Notice(String),
+    Frozen,
+    Measured(Usage),
+    /// Always the last event. No process of the instance is left, and all its output is in the log.
+    Ended(Ending),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Ending {
+    Exited(i32),
+    Signalled(i32),
+    /// The instance could not be started, or the launcher lost track of it.
+    Error(String),
+    /// The proxy had no descriptor or process to spare for the instance.
+    Exhausted(String),
+    /// No node has room for the instance.
+    NoCapacity(String),
+}
+
+impl Ending {
+    /// The ending of a process whose events stopped before [`ProcessEvent::Ended`].
+    pub fn lost() -> Self {
+        Self::Error("the launcher lost it".into())
+    }
+}
+
+impl From<io::Error> for Ending {
+    fn from(error: io::Error) -> Self {
+        use rustix::io::Errno;
+        match Errno::from_io_error(&error) {
+            Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM | Errno::TOOMANYREFS) => {
+                Self::Exhausted(format!("cannot start it for now: {error}"))
+            }
+            Some(_) => Self::Error(format!("cannot run it: {error}")),
+            None => Self::Error(error.to_string()),
+        }
+    }
+}
+
+impl fmt::Display for Ending {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Exited(code) => write!(f, "exit status {code}"),
+            Self::Signalled(signal) => write!(f, "signal {signal}"),
+            Self::Error(cause) | Self::Exhausted(cause) | Self::NoCapacity(cause) => f.write_str(cause),
+        }
+    }
+}

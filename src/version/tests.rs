@@ -7,6 +7,7 @@ use tempfile::TempDir;
 use tokio::time::{Instant, sleep};
 
 use super::{Lineup, Overrides, Registry, Version, VersionState};
+use crate::config::Service;
 use crate::engine::{Command, Refusal, SlotOutcome, VersionRole};
 use crate::launcher::Signal;
 use crate::pool::{Attempt, Entrance, SlotGuard};
@@ -33,6 +34,10 @@ impl Services {
         let launcher = Arc::new(FakeLauncher::default());
         let mut versions = Vec::new();
         for service in &project.services {
+            // A fake app answers no request.
+            let mut service = Service::clone(service);
+            service.lifecycle.preparation = None;
+            let service = Arc::new(service);
             let setup = testing::setup(launcher.clone());
             let version = registry.add(service.clone(), None, Overrides::default(), setup).unwrap();
             drop(version.commands.set_role(VersionRole::Traffic));
@@ -134,8 +139,9 @@ async fn a_stop_waits_for_the_request_in_flight() {
 async fn a_crash_loop_backs_off_and_raises_its_alert() {
     let services = Services::one("entrypoint: exits-at-start, automatic_scaling: {min_instances: 1}");
     sleep(600 * SECOND).await;
+    // The longest pause between two starts is 5 s.
     let launches = services.launcher.apps().len();
-    assert!((3..40).contains(&launches), "{launches} launches");
+    assert!((100..=125).contains(&launches), "{launches} launches");
     assert_eq!(services.state(), VersionState::Failing);
     assert_eq!(services.alerts(), [Condition::StartFailed, Condition::CrashLoop]);
 }

@@ -117,7 +117,7 @@ fn a_log_that_can_grow_no_more_costs_only_lines() {
     proxy.get("/").ok();
     eventually("lines are dropped", || !proxy.cli("metrics").contains("dropped_total{log=\"file\"} 0\n"));
     proxy.get("/").ok();
-    assert!(proxy.cli("logs -n 50").contains("| listening"));
+    eventually("the lines in memory go on", || proxy.cli("logs -n 50").contains("| listening"));
 }
 
 #[test]

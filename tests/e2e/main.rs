@@ -29,6 +29,7 @@ mod logins;
 mod nomad;
 mod observing;
 mod origins;
+mod outcomes;
 mod privileges;
 mod processes;
 mod queues;

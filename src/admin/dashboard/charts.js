@@ -26,10 +26,18 @@ function filled({ now, bin_s, samples }, minutes) {
   return Array.from({ length: last - first + 1 }, (_, offset) => {
     const sample = known.get(first + offset);
     level = sample ?? level;
-    const [mean, slowest] = sample?.requests ? [sample.mean_ms, sample.slowest_ms] : [];
+    const latency = sample?.answered ? { mean: sample.mean_ms, slowest: sample.slowest_ms } : {};
     const began = anchor + (first + offset) * step;
     const time = Math.min(began + step, end);
-    return { time, rate: (1000 * (sample?.requests ?? 0)) / (time - began), mean, slowest, waiting: sample?.most_waiting ?? level.waiting, instances: level.instances };
+    const seconds = (time - began) / 1000;
+    return {
+      time,
+      rate: (sample?.requests ?? 0) / seconds,
+      refused: sample?.refused ? sample.refused / seconds : undefined,
+      ...latency,
+      waiting: sample?.most_waiting ?? level.waiting,
+      instances: level.instances,
+    };
   });
 }
 
@@ -82,7 +90,7 @@ export function timeline(page, history, decisions, outlook) {
     text: message,
   }));
   const lanes = [
-    { title: "Requests a second", show: figure, series: [{ key: "rate" }] },
+    { title: "Requests a second", show: figure, series: [{ key: "rate" }, { key: "refused", name: "refused", style: "dashed" }] },
     { title: "Latency", show: duration, series: [{ key: "mean", name: "mean" }, { key: "slowest", name: "slowest", style: "faint" }] },
     { title: "Waiting", show: figure, series: [{ key: "waiting" }], isStepped: true },
     { title: "Instances", show: figure, series: [{ key: "instances" }, { key: "forecast", name: "forecast", style: "dashed" }], isStepped: true },

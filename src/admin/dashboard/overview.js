@@ -8,10 +8,11 @@ export function overview(page) {
   const { versions } = page.data.status;
   const services = (some) => new Set(some.map((version) => version.service)).size;
   const awake = versions.filter((version) => version.instances.length > 0);
+  const refused = sum(versions, (version) => version.refusal_rate);
   const tiles = h("dl.tiles",
     tile("Awake", figure(services(awake)), `of ${figure(services(versions))} services`),
     tile("Instances", figure(sum(versions, (version) => version.instances.length))),
-    tile("Requests a second", figure(sum(versions, (version) => version.rate))),
+    tile("Requests a second", figure(sum(versions, (version) => version.rate)), refused ? `${figure(refused)} refused` : undefined),
     tile("Waiting", figure(sum(versions, waitingIn))),
     savings(versions),
   );

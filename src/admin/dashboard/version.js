@@ -23,7 +23,7 @@ export function versionView(page) {
     h("div", failure && h("div.banner.bad", h("pre", failure))),
     h("dl.tiles",
       tile("Instances", version.instances.length, `of up to ${version.max_instances}, ${version.scaling}`),
-      tile("Requests a second", figure(version.rate), `${figure(version.requests)} in all`),
+      tile("Requests a second", figure(version.rate), version.refusal_rate ? `${figure(version.refusal_rate)} refused` : `${figure(version.requests)} in all`),
       tile("In flight", sum(version.instances, (instance) => instance.in_flight), `of ${version.slots * version.instances.length} slots`),
       tile("Waiting", waitingIn(version)),
       savings([version]),

@@ -2,9 +2,11 @@
 
 use std::path::Path;
 
+use super::cron::CronJob;
+use super::dispatch::DispatchRule;
 use super::error::{Place, Problem, Result};
 use super::section::{Field, Section};
-use super::{CronJob, DispatchRule, cron, dispatch, files, yaml};
+use super::{cron, dispatch, files, yaml};
 
 pub(super) const KEYS: &[&str] = &["dispatch", "cron"];
 const INERT_FILES: [&str; 3] = ["queue", "index", "dos"];
@@ -17,7 +19,7 @@ pub struct Companions {
 }
 
 impl Companions {
-    /// `None` if it is some other kind of file. It goes by the name, or by an only key of `dispatch` or `cron`.
+    /// Recognises a file by its name, or by an only key of `dispatch` or `cron`. Any other file gives `None`.
     pub fn from_file(file: &Path) -> Result<Option<Self>> {
         let root = yaml::read(file)?;
         if INERT_FILES.iter().any(|stem| files::is_named(file, stem)) {
@@ -27,11 +29,14 @@ impl Companions {
             [only] => Some(only.key),
             _ => None,
         };
-        Ok(match KEYS.iter().find(|kind| files::is_named(file, kind) || only_key == Some(kind)) {
-            Some(&"cron") => Some(Self { cron: list_in(&root, "cron", cron::read)?, ..Self::default() }),
-            Some(_) => Some(Self { dispatch: list_in(&root, "dispatch", dispatch::read)?, ..Self::default() }),
-            None => None,
-        })
+        let is_kind = |kind: &str| files::is_named(file, kind) || only_key == Some(kind);
+        if is_kind("dispatch") {
+            return Ok(Some(Self { dispatch: list_in(&root, "dispatch", dispatch::read)?, ..Self::default() }));
+        }
+        if is_kind("cron") {
+            return Ok(Some(Self { cron: list_in(&root, "cron", cron::read)?, ..Self::default() }));
+        }
+        Ok(None)
     }
 
     /// A list in the project file takes the place of the file of that name.
@@ -51,14 +56,17 @@ impl Companions {
 type Reader<T> = fn(Field<'_>) -> Result<Vec<T>>;
 
 fn list<T>(folder: &Path, project: Option<&Section<'_>>, key: &str, read: Reader<T>) -> Result<Vec<T>> {
-    match project.and_then(|keys| keys.get(key)) {
-        Some(field) => read(field),
-        None => files::find(folder, key)?.map_or(Ok(Vec::new()), |file| list_in(&yaml::read(&file)?, key, read)),
+    if let Some(field) = project.and_then(|keys| keys.get(key)) {
+        return read(field);
+    }
+    match files::find(folder, key)? {
+        Some(file) => list_in(&yaml::read(&file)?, key, read),
+        None => Ok(Vec::new()),
     }
 }
 
 fn list_in<T>(root: &yaml::Node, key: &str, read: Reader<T>) -> Result<Vec<T>> {
-    // Old files name their project.
+    // Old files name their project under `application`.
     Ok(Field::root(root).section(&[key, "application"])?.read(key, read)?.unwrap_or_default())
 }
 

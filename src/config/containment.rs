@@ -23,6 +23,7 @@ const NEEDING_HTTP: &[&str] = &[
     "stop_path",
 ];
 
+/// App Engine's instance classes, each with its memory in megabytes.
 const CLASSES: [(&str, u64); 11] = [
     ("F1", 384),
     ("F2", 768),
@@ -44,7 +45,7 @@ pub struct Containment {
     pub port: Option<u16>,
     pub confine: bool,
     pub user: Option<String>,
-    /// In bytes.
+    /// The limit on an instance's memory, in bytes.
     pub memory: Option<u64>,
     /// The time that all of a version's instances together may run in a day.
     pub daily_quota: Option<Duration>,
@@ -72,29 +73,41 @@ impl Containment {
             Some(false) => Listen::Nothing,
             _ => keys.read("listen", Field::choice)?.unwrap_or(Listen::Port),
         };
-        let mut needing_http = NEEDING_HTTP.iter().chain(super::traffic::KEYS).filter_map(|key| keys.get(key));
-        if let Some(field) = needing_http.find(|field| listen == Listen::Nothing && !field.is("nothing")) {
-            return Err(
-                field.problem("is for an app that takes requests, and this one listens on nothing", "remove it")
-            );
+        if listen == Listen::Nothing {
+            let mut needing_http = NEEDING_HTTP.iter().chain(super::traffic::KEYS).filter_map(|key| keys.get(key));
+            if let Some(field) = needing_http.find(|field| !field.is("nothing")) {
+                return Err(
+                    field.problem("is for an app that takes requests, and this one listens on nothing", "remove it")
+                );
+            }
         }
-        if let Some(field) = keys.get("port").filter(|_| listen != Listen::Port) {
+        if listen != Listen::Port
+            && let Some(field) = keys.get("port")
+        {
             return Err(field.problem("applies only to `listen: port`", "remove one of them"));
         }
-        let class = keys.read("instance_class", |field| field.one_of(&CLASSES.map(|(name, _)| name)))?;
-        let class_memory =
-            CLASSES.iter().find(|(name, _)| Some(*name) == class).map(|(_, megabytes)| megabytes * MEGABYTE);
-        let gigabytes = super::google::resources(keys)?.and_then(|resources| resources.get("memory_gb"));
-        let gigabytes = gigabytes.map(|field| field.number(0.001..=100_000.0)).transpose()?;
-        let class_memory = class_memory.or(gigabytes.map(|gigabytes: f64| (gigabytes * 1024.0) as u64 * MEGABYTE));
+        let google_memory = google_memory(keys)?;
         let hours = keys.read("instance_hours", |field| field.number(0.0001..=24_000.0))?;
         Ok(Self {
             listen,
             port: keys.read("port", |field| field.number(1..=u16::MAX))?,
             confine: keys.read("confine", Field::flag)?.unwrap_or(true),
             user: keys.read("user", Field::text)?.map(str::to_owned),
-            memory: keys.read("memory", Field::size)?.or(class_memory),
+            memory: keys.read("memory", Field::size)?.or(google_memory),
             daily_quota: hours.map(|hours: f64| Duration::from_secs_f64(hours * 3600.0)),
         })
     }
+}
+
+/// The bytes of memory that `instance_class` stands for, or else those that `resources` asks for.
+fn google_memory(keys: &Section<'_>) -> Result<Option<u64>> {
+    let class = keys.read("instance_class", |field| field.one_of(&CLASSES.map(|(name, _)| name)))?;
+    let gigabytes: Option<f64> = match super::google::resources(keys)? {
+        Some(resources) => resources.read("memory_gb", |field| field.number(0.001..=100_000.0))?,
+        None => None,
+    };
+    if let Some((_, megabytes)) = CLASSES.iter().find(|(name, _)| Some(*name) == class) {
+        return Ok(Some(megabytes * MEGABYTE));
+    }
+    Ok(gigabytes.map(|gigabytes| (gigabytes * 1024.0) as u64 * MEGABYTE))
 }

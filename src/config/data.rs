@@ -10,16 +10,16 @@ pub(super) const KEYS: &[&str] = &["persist", "per_version"];
 /// Paths are relative to the service's folder.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Data {
-    /// Shared by all versions.
+    /// All versions share these paths.
     pub persist: Vec<Persisted>,
-    /// Each version has its own, which goes with it.
+    /// Each version has its own copy of these paths, which is deleted with it.
     pub per_version: Vec<PathBuf>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Persisted {
     pub path: PathBuf,
-    /// Written with a final slash.
+    /// Whether the path was written with a final slash.
     pub is_folder: bool,
 }
 
@@ -34,13 +34,17 @@ impl Data {
         let persisted =
             |item: Field<'_>| Ok(Persisted { path: inner_path(item)?, is_folder: item.text()?.ends_with('/') });
         let persist = keys.read("persist", |field| field.list(persisted))?.unwrap_or_default();
-        let own = |item: Field<'_>| match inner_path(item)? {
-            path if persist.iter().any(|shared| path.starts_with(&shared.path)) => {
-                Err(item.problem(format!("has `{}`, which `persist` shares", path.display()), "keep it in one list"))
+        let unshared = |item: Field<'_>| {
+            let path = inner_path(item)?;
+            if persist.iter().any(|shared| path.starts_with(&shared.path)) {
+                return Err(
+                    item.problem(format!("has `{}`, which `persist` shares", path.display()), "keep it in one list")
+                );
             }
-            path => Ok(path),
+            Ok(path)
         };
-        Ok(Self { per_version: keys.read("per_version", |field| field.list(own))?.unwrap_or_default(), persist })
+        let per_version = keys.read("per_version", |field| field.list(unshared))?.unwrap_or_default();
+        Ok(Self { persist, per_version })
     }
 
     /// Whether either list accounts for this file.

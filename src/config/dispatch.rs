@@ -1,10 +1,11 @@
 //! `dispatch.yaml`: rules that send a host and a path to a service.
 
 use super::error::{Place, Result};
+use super::names::{Name, normalize_host};
 use super::section::Field;
-use super::{Name, PathPattern, normalize_host};
+use super::traffic::PathPattern;
 
-/// Five times Google's limit. They are tried one by one.
+/// A request tries the rules one by one, so they are limited, to five times as many as at Google.
 const MOST_RULES: usize = 100;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -40,14 +41,19 @@ fn rule(item: Field<'_>) -> Result<DispatchRule> {
             "give a host that may begin with *, and a path that may end with *, as in \"*/api/*\"",
         )
     })?;
-    let service =
-        keys.either("service", "module")?.map_or_else(|| keys.require("service", "the service's name"), Ok)?;
+    let service = match keys.either("service", "module")? {
+        Some(field) => field,
+        None => keys.require("service", "the service's name")?,
+    };
     Ok(DispatchRule { place: url.place.clone(), host, path, service: service.name()? })
 }
 
 fn parse(url: &str) -> Option<(HostPattern, PathPattern)> {
     let (host, path) = url.split_at(url.find('/')?);
-    let name = |text: &str| normalize_host(text).filter(|_| !text.contains(':')).map(String::from);
+    if host.contains(':') {
+        return None;
+    }
+    let name = |text: &str| normalize_host(text).map(String::from);
     let host = match host.strip_prefix('*') {
         Some("") => HostPattern::Any,
         Some(suffix) => HostPattern::Suffix(name(suffix)?),

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-/// Ten years: far above real use, and far below what overflows a deadline.
+/// Ten years is far above real use, and far below what overflows a deadline.
 const LONGEST: Duration = Duration::from_secs(3650 * 86_400);
 
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
@@ -29,7 +29,10 @@ pub fn parse(text: &str) -> Result<Duration, BadDuration> {
         seconds += number.parse::<f64>().map_err(|_| BadDuration)? * unit_seconds;
         rest = after.trim_start();
         if rest.is_empty() {
-            return Duration::try_from_secs_f64(seconds).ok().filter(|total| *total <= LONGEST).ok_or(BadDuration);
+            return match Duration::try_from_secs_f64(seconds) {
+                Ok(total) if total <= LONGEST => Ok(total),
+                _ => Err(BadDuration),
+            };
         }
     }
 }

@@ -15,7 +15,7 @@ pub fn find(folder: &Path, stem: &str) -> Result<Option<PathBuf>> {
     }
 }
 
-/// Those that are not hidden, in order.
+/// The folders in `folder` that are not hidden, sorted by name.
 pub fn subfolders(folder: &Path) -> impl Iterator<Item = PathBuf> {
     let is_hidden = |path: &Path| path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(b"."));
     children(folder).into_iter().filter(move |child| child.is_dir() && !is_hidden(child))
@@ -31,8 +31,13 @@ pub fn is_named(path: &Path, stem: &str) -> bool {
 }
 
 fn children(folder: &Path) -> Vec<PathBuf> {
-    let entries = folder.read_dir().into_iter().flatten().flatten().map(|entry| entry.path());
-    let mut paths: Vec<_> = entries.map(|path| path.strip_prefix(".").map_or(path.clone(), Path::to_owned)).collect();
+    let Ok(entries) = folder.read_dir() else { return Vec::new() };
+    let mut paths = Vec::new();
+    for entry in entries.flatten() {
+        let path = entry.path();
+        // Messages show these paths, and read better without a leading `./`.
+        paths.push(path.strip_prefix(".").unwrap_or(&path).to_owned());
+    }
     paths.sort();
     paths
 }

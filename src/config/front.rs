@@ -34,7 +34,7 @@ pub struct Tls {
     pub place: Place,
     pub certificates: Vec<CertificatePair>,
     pub acme: Option<Acme>,
-    /// Whether plain requests go to HTTPS. If not said, they do for names with a certificate from a file or ACME.
+    /// Whether plain requests go to HTTPS. By default they do for names with a certificate from a file or ACME.
     pub redirect: Option<bool>,
 }
 
@@ -51,7 +51,7 @@ pub struct Acme {
     pub email: Option<String>,
     /// What the directory's own certificate is checked against, if not the system's roots.
     pub ca_file: Option<PathBuf>,
-    /// If not said, the two are tried by turns.
+    /// The only challenge to use. By default the two are tried by turns.
     pub challenge: Option<Challenge>,
     pub external_account: Option<ExternalAccount>,
 }
@@ -79,15 +79,15 @@ pub enum Challenge {
 
 #[derive(Clone, Copy, Debug)]
 pub struct ConnectionLimits {
-    /// If not said, it follows from the limit on descriptors.
+    /// By default, the limit on connections follows from the limit on descriptors.
     pub max_connections: Option<usize>,
-    /// On one HTTP/2 connection.
+    /// The most streams on one HTTP/2 connection.
     pub max_streams: u32,
     pub max_header_size: usize,
-    /// For a handshake, or for a head and a body small enough to buffer.
+    /// The time allowed for a handshake, or for a head and a body small enough to buffer.
     pub header_timeout: Duration,
     pub idle_timeout: Duration,
-    /// For a client that reads nothing, or sends nothing of a streaming body.
+    /// How long a client may read nothing, or send nothing of a streaming body.
     pub stall_timeout: Duration,
     /// The bytes of all bodies that the proxy holds, in memory and on disk.
     pub max_buffered: u64,
@@ -126,7 +126,8 @@ fn network(field: Field<'_>) -> Result<IpNet> {
 }
 
 fn limits(field: Field<'_>) -> Result<ConnectionLimits> {
-    let (keys, default) = (field.section(LIMIT_KEYS)?, ConnectionLimits::default());
+    let keys = field.section(LIMIT_KEYS)?;
+    let default = ConnectionLimits::default();
     let header_size = keys.read("max_header_size", |field| match field.size()? {
         size @ 1024..=262_144 => Ok(size as usize),
         _ => Err(field.problem("is out of range", "use a size from 1KB to 256KB")),
@@ -175,13 +176,7 @@ fn acme(field: Field<'_>) -> Result<Acme> {
             "read them, and add `accept_terms: true`",
         ));
     }
-    let directory = keys.read("directory", |field| match field.text()? {
-        url if url.split('/').nth(2).is_some_and(|authority| authority.contains('@')) => {
-            Err(field.problem("cannot hold credentials", "remove them; an authority's go in `external_account`"))
-        }
-        url if url.starts_with("https://") && url.parse::<http::Uri>().is_ok() => Ok(url),
-        _ => Err(field.problem("is not an https URL", format!("give one such as {LETS_ENCRYPT}"))),
-    })?;
+    let directory = keys.read("directory", directory_url)?;
     Ok(Acme {
         directory: directory.unwrap_or(LETS_ENCRYPT).into(),
         email: keys.read("email", Field::text)?.map(String::from),
@@ -191,11 +186,23 @@ fn acme(field: Field<'_>) -> Result<Acme> {
     })
 }
 
+fn directory_url(field: Field<'_>) -> Result<&str> {
+    let url = field.text()?;
+    let authority = url.split('/').nth(2).unwrap_or_default();
+    if authority.contains('@') {
+        return Err(field.problem("cannot hold credentials", "remove them; an authority's go in `external_account`"));
+    }
+    if !url.starts_with("https://") || url.parse::<http::Uri>().is_err() {
+        return Err(field.problem("is not an https URL", format!("give one such as {LETS_ENCRYPT}")));
+    }
+    Ok(url)
+}
+
 fn external_account(field: Field<'_>) -> Result<ExternalAccount> {
     let keys = field.section(&["key_id", "key"])?;
     let key_id = keys.require("key_id", "the key's identifier, from the authority")?.text()?;
     let key = keys.require("key", "the HMAC key, from the authority")?;
-    // Authorities hand it out in either alphabet, with or without padding.
+    // Authorities hand the key out in either base64 alphabet, with or without padding.
     let text = key.text()?.trim().trim_end_matches('=').replace('+', "-").replace('/', "_");
     let Ok(key) = BASE64_URL_SAFE_NO_PAD.decode(text) else {
         return Err(key.problem("is not base64", "give the HMAC key as the authority shows it"));

@@ -13,11 +13,11 @@ const CHECK_KEYS: [&str; 6] =
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Health {
-    /// Failing takes an instance out of rotation.
+    /// An instance that fails this check is taken out of rotation.
     pub readiness: Option<Check>,
-    /// Failing replaces it.
+    /// An instance that fails this check is replaced.
     pub liveness: Option<Check>,
-    /// From launch to the first pass of the readiness check, in place of `start_timeout`.
+    /// The time allowed from launch to the first pass of the readiness check, in place of `start_timeout`.
     pub app_start_timeout: Option<Duration>,
     pub max_requests: Option<u64>,
     pub max_age: Option<Duration>,
@@ -25,7 +25,7 @@ pub struct Health {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Check {
-    /// With none, accepting a connection is a pass.
+    /// A check without a path passes if the instance accepts a connection.
     pub path: Option<PathAndQuery>,
     pub host: Option<String>,
     pub initial_delay: Duration,
@@ -37,30 +37,41 @@ pub struct Check {
 
 impl Health {
     pub(super) fn read(service: &Section<'_>) -> Result<Self> {
-        let section = |key, own| service.subsection(key, &[&CHECK_KEYS[..], &[own]].concat());
-        let (readiness, liveness) =
-            (section("readiness_check", "app_start_timeout_sec")?, section("liveness_check", "initial_delay_sec")?);
+        let section = |key, own_key| service.subsection(key, &[&CHECK_KEYS[..], &[own_key]].concat());
+        let readiness = section("readiness_check", "app_start_timeout_sec")?;
+        let liveness = section("liveness_check", "initial_delay_sec")?;
         let app_start_timeout = readiness.as_ref().and_then(|keys| keys.get("app_start_timeout_sec"));
         Ok(Self {
             app_start_timeout: app_start_timeout.map(Field::positive_duration).transpose()?,
-            readiness: readiness.map(|keys| check(&keys, 5, 2, 0)).transpose()?,
-            liveness: liveness.map(|keys| check(&keys, 30, 4, 300)).transpose()?,
+            readiness: readiness.map(|keys| check(&keys, &READINESS_DEFAULTS)).transpose()?,
+            liveness: liveness.map(|keys| check(&keys, &LIVENESS_DEFAULTS)).transpose()?,
             max_requests: service.read("max_requests", |field| field.number(1..=1_000_000_000_000))?,
             max_age: service.read("max_age", Field::positive_duration)?,
         })
     }
 }
 
-/// The defaults are App Engine's.
-fn check(keys: &Section<'_>, interval_s: u64, failure_threshold: u32, initial_delay_s: u64) -> Result<Check> {
+/// App Engine's defaults, where they differ between the two checks.
+struct CheckDefaults {
+    initial_delay: Duration,
+    interval: Duration,
+    failure_threshold: u32,
+}
+
+const READINESS_DEFAULTS: CheckDefaults =
+    CheckDefaults { initial_delay: Duration::ZERO, interval: Duration::from_secs(5), failure_threshold: 2 };
+const LIVENESS_DEFAULTS: CheckDefaults =
+    CheckDefaults { initial_delay: Duration::from_secs(300), interval: Duration::from_secs(30), failure_threshold: 4 };
+
+fn check(keys: &Section<'_>, defaults: &CheckDefaults) -> Result<Check> {
     let threshold = |key| keys.read(key, |field| field.number(1..=100));
     Ok(Check {
         path: keys.read("path", Field::url_path)?,
-        host: keys.read("host", super::service::host)?,
-        initial_delay: keys.read("initial_delay_sec", Field::duration)?.unwrap_or(Duration::from_secs(initial_delay_s)),
-        interval: keys.read("check_interval_sec", Field::positive_duration)?.unwrap_or(Duration::from_secs(interval_s)),
+        host: keys.read("host", Field::host)?,
+        initial_delay: keys.read("initial_delay_sec", Field::duration)?.unwrap_or(defaults.initial_delay),
+        interval: keys.read("check_interval_sec", Field::positive_duration)?.unwrap_or(defaults.interval),
         timeout: keys.read("timeout_sec", Field::positive_duration)?.unwrap_or(Duration::from_secs(4)),
-        failure_threshold: threshold("failure_threshold")?.unwrap_or(failure_threshold),
+        failure_threshold: threshold("failure_threshold")?.unwrap_or(defaults.failure_threshold),
         success_threshold: threshold("success_threshold")?.unwrap_or(2),
     })
 }

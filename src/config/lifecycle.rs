@@ -4,9 +4,12 @@ use std::time::Duration;
 
 use http::uri::PathAndQuery;
 
+use super::containment::Listen;
 use super::error::Result;
+use super::google;
+use super::health::Health;
+use super::scaling::Scaling;
 use super::section::{Field, Section};
-use super::{Health, Listen, Scaling, google};
 
 pub(super) const KEYS: &[&str] = &[
     "inbound_services",
@@ -36,16 +39,16 @@ pub struct Lifecycle {
     /// How long running requests get when an instance is ended for any reason but scale-in.
     pub drain_timeout: Duration,
     pub stop_timeout: Duration,
-    /// From SIGTERM to SIGKILL.
+    /// The time from SIGTERM to SIGKILL.
     pub stop_grace: Duration,
 }
 
 /// The request that an instance gets before any traffic.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Preparation {
-    /// Must succeed, and may run for ever.
+    /// A start request must succeed, and may run for ever.
     Start(PathAndQuery),
-    /// Best effort.
+    /// A warmup request may fail, and the instance serves all the same.
     Warmup(PathAndQuery),
 }
 
@@ -55,7 +58,7 @@ pub struct Limits {
     pub max_pending_requests: usize,
     pub max_upgraded_connections: u32,
     pub pending_timeout: Duration,
-    /// From dispatch to the response head.
+    /// The time allowed from sending a request to an instance until the response head.
     pub request_timeout: Duration,
     /// The longest silence after the response head.
     pub stream_idle_timeout: Duration,
@@ -84,36 +87,28 @@ impl Lifecycle {
     ) -> Result<Self> {
         let inbound =
             service.read("inbound_services", |field| field.list(|item| item.one_of(google::INBOUND_SERVICES)))?;
-        // Listening is not enough to be frozen: gunicorn loads the app only afterwards.
+        // An instance that only listens is not ready to be frozen: gunicorn loads the app afterwards.
         let warms_up =
             service.get("warmup_path").is_some() || inbound.is_some_and(|list| list.contains(&"warmup")) || standby > 0;
         let is_flexible = google::is_flexible(service)?;
-        let (preparation, stop_path) = if listen == Listen::Nothing {
-            (None, None)
+        let LifecycleRequests { preparation, stop_path } = if listen == Listen::Nothing {
+            LifecycleRequests::default()
         } else if scaling.is_numbered() {
-            if let Some(field) = service.get("warmup_path") {
-                return Err(field.problem("applies only to automatic scaling", "use start_path"));
-            }
-            // The flexible environment sends neither, so its apps are not written for them.
-            let by_default = |key, default| {
-                Ok(service.read(key, path)?.or((!is_flexible).then(|| PathAndQuery::from_static(default))))
-            };
-            (by_default("start_path", START)?.map(Preparation::Start), by_default("stop_path", STOP)?)
+            LifecycleRequests::for_numbered_instances(service, is_flexible)?
         } else {
-            if let Some(field) = service.get("start_path") {
-                return Err(field.problem("applies only to basic and manual scaling", "use warmup_path"));
-            }
-            let warmup =
-                Preparation::Warmup(service.read("warmup_path", path)?.unwrap_or(PathAndQuery::from_static(WARMUP)));
-            (warms_up.then_some(warmup), service.read("stop_path", path)?)
+            LifecycleRequests::for_automatic_scaling(service, warms_up)?
         };
-        if let (Some(field), None) = (service.get("stop_timeout"), &stop_path) {
+        if stop_path.is_none()
+            && let Some(field) = service.get("stop_timeout")
+        {
             return Err(field.problem("limits a stop request, and none is sent", "add stop_path, or use stop_grace"));
         }
-        let grace = match (is_flexible, service.get("runtime")) {
-            (true, _) => 25,
-            (false, Some(_)) => 2,
-            (false, None) => 10,
+        let grace_seconds = if is_flexible {
+            25
+        } else if service.get("runtime").is_some() {
+            2
+        } else {
+            10
         };
         Ok(Self {
             preparation,
@@ -124,17 +119,52 @@ impl Lifecycle {
                 .unwrap_or(Duration::from_secs(60)),
             drain_timeout: seconds_or(service, "drain_timeout", Field::duration, 30)?,
             stop_timeout: seconds_or(service, "stop_timeout", Field::positive_duration, 30)?,
-            stop_grace: seconds_or(service, "stop_grace", Field::duration, grace)?,
+            stop_grace: seconds_or(service, "stop_grace", Field::duration, grace_seconds)?,
         })
+    }
+}
+
+/// The requests that an instance gets when it starts and when it stops.
+#[derive(Default)]
+struct LifecycleRequests {
+    preparation: Option<Preparation>,
+    stop_path: Option<PathAndQuery>,
+}
+
+impl LifecycleRequests {
+    fn for_numbered_instances(service: &Section<'_>, is_flexible: bool) -> Result<Self> {
+        if let Some(field) = service.get("warmup_path") {
+            return Err(field.problem("applies only to automatic scaling", "use start_path"));
+        }
+        let mut start_path = service.read("start_path", path)?;
+        let mut stop_path = service.read("stop_path", path)?;
+        // The flexible environment sends neither request, so its apps are not written for them.
+        if !is_flexible {
+            start_path.get_or_insert(PathAndQuery::from_static(START));
+            stop_path.get_or_insert(PathAndQuery::from_static(STOP));
+        }
+        Ok(Self { preparation: start_path.map(Preparation::Start), stop_path })
+    }
+
+    fn for_automatic_scaling(service: &Section<'_>, warms_up: bool) -> Result<Self> {
+        if let Some(field) = service.get("start_path") {
+            return Err(field.problem("applies only to basic and manual scaling", "use warmup_path"));
+        }
+        let warmup_path = service.read("warmup_path", path)?.unwrap_or(PathAndQuery::from_static(WARMUP));
+        let preparation = if warms_up { Some(Preparation::Warmup(warmup_path)) } else { None };
+        Ok(Self { preparation, stop_path: service.read("stop_path", path)? })
     }
 }
 
 impl Limits {
     pub(super) fn read(service: &Section<'_>, scaling: &Scaling) -> Result<Self> {
-        let deadline = match (scaling.is_numbered(), google::is_flexible(service)?) {
-            (true, _) => 24 * 3600,
-            (false, true) => 3600,
-            (false, false) => 600,
+        let is_flexible = google::is_flexible(service)?;
+        let request_seconds = if scaling.is_numbered() {
+            24 * 3600
+        } else if is_flexible {
+            3600
+        } else {
+            600
         };
         Ok(Self {
             max_pending_requests: service
@@ -144,7 +174,7 @@ impl Limits {
                 .read("max_upgraded_connections", |field| field.number(0..=10_000_000))?
                 .unwrap_or(10_000),
             pending_timeout: seconds_or(service, "pending_timeout", Field::positive_duration, 10)?,
-            request_timeout: seconds_or(service, "request_timeout", Field::positive_duration, deadline)?,
+            request_timeout: seconds_or(service, "request_timeout", Field::positive_duration, request_seconds)?,
             stream_idle_timeout: seconds_or(service, "stream_idle_timeout", Field::positive_duration, 3600)?,
         })
     }
@@ -161,7 +191,8 @@ fn seconds_or<'a>(
 
 fn path(field: Field<'_>) -> Result<PathAndQuery> {
     let path = field.url_path()?;
-    if !path.path().contains(|c| c != '/' && c != '.') {
+    let names_no_folder_or_file = path.path().chars().all(|c| c == '/' || c == '.');
+    if names_no_folder_or_file {
         return Err(field.problem(
             format!("cannot be `{path}`"),
             "give a path that clients need not reach, such as /internal/ready",

@@ -1,4 +1,4 @@
-//! Files to checked types. The only place that knows YAML.
+//! Reads configuration files into checked types. No other module knows YAML.
 
 mod companions;
 mod containment;
@@ -21,6 +21,7 @@ mod placement;
 mod project;
 mod protection;
 mod scaling;
+mod schema;
 mod section;
 mod service;
 pub mod size;
@@ -49,11 +50,12 @@ pub use observing::{AccessLog, LogFormat, Observing};
 pub use own_files::OwnFiles;
 pub use placement::{Driver, Nomad, Task};
 pub use project::Project;
-pub use protection::Protection;
+pub use protection::{Protection, differ_only_in_protection};
 pub use scaling::{
     Automatic, Basic, Comparison, CustomMetric, Direction, Metric, Predictive, PredictiveMode, Profile, Reduction,
     Regime, Rule, Scaling, ScalingKind, Step, When,
 };
+pub use schema::SCHEMA;
 pub use section::closest;
 pub use service::Service;
 pub use snapshot::Snapshot;
@@ -62,9 +64,6 @@ pub use text::read_text;
 pub use traffic::{Audience, NoWake, PathPattern, Protocol, Rate, Traffic, WaitingPage};
 pub use variables::Variables;
 pub use yaml::quoted;
-
-/// For editors. A test holds its keys to those that are read here.
-pub const SCHEMA: &str = include_str!("../../config/schema.json");
 
 #[cfg(test)]
 mod tests;

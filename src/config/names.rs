@@ -73,7 +73,7 @@ impl fmt::Display for Name {
     }
 }
 
-/// What a pool is keyed by.
+/// Names one version of one service.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct VersionId {
     pub service: Name,
@@ -86,24 +86,26 @@ impl fmt::Display for VersionId {
     }
 }
 
-/// Lower case, with no port and no trailing dot. `None` if the text cannot be a host.
+/// Spells a host in lower case, with no port and no trailing dot. Text that cannot be a host gives `None`.
 pub fn normalize_host(host: &str) -> Option<Cow<'_, str>> {
-    let literal = host.starts_with('[');
+    let is_ipv6 = host.starts_with('[');
     let in_name = |byte: u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'.' | b'_');
-    let end = match literal {
-        true => host.find(']')? + 1,
-        false => host.bytes().position(|byte| !in_name(byte)).unwrap_or(host.len()),
-    };
+    let end =
+        if is_ipv6 { host.find(']')? + 1 } else { host.bytes().position(|byte| !in_name(byte)).unwrap_or(host.len()) };
     let (name, port) = host.split_at(end);
     if !port.is_empty() && !port.strip_prefix(':')?.bytes().all(|byte| byte.is_ascii_digit()) {
         return None;
     }
     let name = name.strip_suffix('.').unwrap_or(name);
-    if !(1..=253).contains(&name.len()) || (literal && name[1..end - 1].parse::<std::net::Ipv6Addr>().is_err()) {
+    if !(1..=253).contains(&name.len()) {
         return None;
     }
-    Some(match name.bytes().any(|byte| byte.is_ascii_uppercase()) {
-        true => Cow::Owned(name.to_ascii_lowercase()),
-        false => Cow::Borrowed(name),
-    })
+    if is_ipv6 && name[1..end - 1].parse::<std::net::Ipv6Addr>().is_err() {
+        return None;
+    }
+    if name.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        Some(Cow::Owned(name.to_ascii_lowercase()))
+    } else {
+        Some(Cow::Borrowed(name))
+    }
 }

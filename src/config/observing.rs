@@ -16,7 +16,7 @@ pub struct Observing {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct AccessLog {
-    /// `-` is standard output. With none, one in the state folder.
+    /// `-` is standard output. By default the log is a file in the state folder.
     pub file: Option<PathBuf>,
     pub format: LogFormat,
     pub max_size: u64,
@@ -44,7 +44,7 @@ fn access_log(field: Field<'_>) -> Result<Option<AccessLog>> {
         let wanted = field
             .flag()
             .map_err(|_| field.problem("must be true, false or hold keys", "write `{file: PATH, format: json}`"))?;
-        return Ok(wanted.then_some(usual));
+        return Ok(if wanted { Some(usual) } else { None });
     }
     let keys = field.section(&["file", "format", "max_size"])?;
     let file = keys.read("file", |file| {

@@ -2,7 +2,10 @@
 
 use std::path::{Path, PathBuf};
 
-use super::{Build, Project, Service, is_part_of};
+use super::data::is_part_of;
+use super::project::Project;
+use super::service::Service;
+use super::source::Build;
 
 #[derive(Clone)]
 pub struct OwnFiles {
@@ -61,15 +64,15 @@ fn needed_paths(service: &Service) -> Vec<PathBuf> {
 /// What a copy of `service` must not hold of `project`: each path as it is named, and where its links lead.
 fn private_paths(project: &Project, service: &Service) -> Vec<PathBuf> {
     let mut named = Vec::from_iter(project.file.clone());
-    named.extend(
-        project
-            .front
-            .tls
-            .iter()
-            .flat_map(|tls| &tls.certificates)
-            .flat_map(|pair| [pair.key.clone(), pair.cert.clone()]),
-    );
-    named.extend(project.observing.access_log.iter().filter_map(|log| log.file.clone()));
+    if let Some(tls) = &project.front.tls {
+        for pair in &tls.certificates {
+            named.push(pair.key.clone());
+            named.push(pair.cert.clone());
+        }
+    }
+    if let Some(log) = &project.observing.access_log {
+        named.extend(log.file.clone());
+    }
     named.extend(service.secret_files.iter().cloned());
     for other in &project.services {
         named.extend(other.secret_files.iter().cloned());

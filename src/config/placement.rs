@@ -3,10 +3,10 @@
 use super::error::Result;
 use super::section::{Field, Section};
 
-/// Valid for a service, and for a whole project.
+/// These keys are valid for a service, and for a whole project.
 pub(super) const KEYS: &[&str] = &["launcher", "nomad"];
 const NOMAD_KEYS: &[&str] = &["driver", "image", "datacenters", "node_pool", "cpu"];
-/// With what to do instead.
+/// The keys that work only on this machine, each with what to do on Nomad instead.
 const LOCAL_ONLY: [(&str, &str); 6] = [
     ("standby", "use min_instances"),
     ("persist", "keep data in a database that every node can reach"),
@@ -15,7 +15,7 @@ const LOCAL_ONLY: [(&str, &str); 6] = [
     ("listen", "have the app listen on $HOST and $PORT"),
     ("port", "have the app listen on $HOST and $PORT"),
 ];
-/// Nomad's own default.
+/// Nomad gives a task this much by default.
 const USUAL_CPU_MHZ: u32 = 100;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -43,6 +43,16 @@ pub enum Driver {
 }
 
 impl Task {
+    fn read(nomad: &Section<'_>) -> Result<Self> {
+        let Some(image) = nomad.get("image") else {
+            return Ok(Self::Files(nomad.read("driver", Field::choice)?.unwrap_or(Driver::RawExec)));
+        };
+        if let Some(driver) = nomad.get("driver") {
+            return Err(driver.problem("is for files, and an image runs under Docker", "keep one"));
+        }
+        Ok(Self::Image(image.text()?.into()))
+    }
+
     /// What to do when no node has its driver.
     pub fn how_to_enable(&self) -> &'static str {
         match self {
@@ -57,55 +67,28 @@ impl Task {
 }
 
 impl Nomad {
-    /// `None` for a service that runs on this machine.
+    /// Gives `None` for a service that runs on this machine.
     pub(super) fn read(service: &Section<'_>, project: Option<&Section<'_>>) -> Result<Option<Self>> {
-        let layered = project.map_or_else(|| service.clone(), |project| project.clone().overlaid_with(service.clone()));
-        let keys = layered.subsection("nomad", NOMAD_KEYS)?;
-        if layered.read("launcher", |field| field.one_of(&["local", "nomad"]))? != Some("nomad") {
-            return service
-                .get("nomad")
-                .map_or(Ok(None), |field| Err(field.problem("applies only on Nomad", "add `launcher: nomad`")));
-        }
-        let get = |key| keys.as_ref().and_then(|keys| keys.get(key));
-        let task = match (get("image"), get("driver")) {
-            (Some(_), Some(driver)) => {
-                return Err(driver.problem("is for files, and an image runs under Docker", "keep one"));
-            }
-            (Some(image), None) => Task::Image(image.text()?.into()),
-            (None, driver) => Task::Files(driver.map_or(Ok(Driver::RawExec), Field::choice)?),
+        let layered = match project {
+            Some(project) => project.clone().overlaid_with(service.clone()),
+            None => service.clone(),
         };
-        let is_image = matches!(task, Task::Image(_));
-        let is_off = |field: &Field<'_>| field.flag().is_ok_and(|flag| !flag);
-        for (key, remedy) in LOCAL_ONLY {
-            let is_harmless = |field: &Field<'_>| match key {
-                "confine" => is_off(field),
-                "standby" => field.is("0"),
-                "listen" => field.is("port") || field.is("nothing"),
-                "port" => is_image,
-                _ => false,
-            };
-            if let Some(field) = service.get(key).filter(|field| !is_harmless(field)) {
-                return Err(field.problem("cannot work on Nomad", remedy));
+        let keys = layered.subsection("nomad", NOMAD_KEYS)?.unwrap_or(Section::empty(service.place));
+        if layered.read("launcher", |field| field.one_of(&["local", "nomad"]))? != Some("nomad") {
+            if let Some(field) = service.get("nomad") {
+                return Err(field.problem("applies only on Nomad", "add `launcher: nomad`"));
             }
+            return Ok(None);
         }
-        if let Some(field) = service.get("build").filter(|field| is_image && !is_off(field)) {
-            return Err(field.problem("cannot change an image", "remove it"));
-        }
-        // Google's clock speeds for each class.
-        let by_class = service
-            .read("instance_class", Field::text)?
-            .and_then(|class| class.get(1..2)?.parse::<u32>().ok())
-            .map(|size| size * 600);
+        let task = Task::read(&keys)?;
+        refuse_local_keys(service, &task)?;
+        let class_mhz = service.read("instance_class", Field::text)?.and_then(class_mhz);
+        let datacenters = keys.read("datacenters", |field| field.list(|item| Ok(item.text()?.into())))?;
         Ok(Some(Self {
             task,
-            datacenters: get("datacenters")
-                .map_or(Ok(vec!["*".into()]), |field| field.list(|item| Ok(item.text()?.into())))?,
-            node_pool: get("node_pool").map(Field::text).transpose()?.map(String::from),
-            cpu_mhz: get("cpu")
-                .map(|field| field.number(1..=1_000_000))
-                .transpose()?
-                .or(by_class)
-                .unwrap_or(USUAL_CPU_MHZ),
+            datacenters: datacenters.unwrap_or_else(|| vec!["*".into()]),
+            node_pool: keys.read("node_pool", Field::text)?.map(String::from),
+            cpu_mhz: keys.read("cpu", |field| field.number(1..=1_000_000))?.or(class_mhz).unwrap_or(USUAL_CPU_MHZ),
             user: service.read("user", Field::text)?.map(String::from),
         }))
     }
@@ -113,4 +96,36 @@ impl Nomad {
     pub fn image(&self) -> Option<&str> {
         if let Task::Image(image) = &self.task { Some(image) } else { None }
     }
+}
+
+/// Refuses the keys that ask for what only this machine can do.
+fn refuse_local_keys(service: &Section<'_>, task: &Task) -> Result<()> {
+    let is_image = matches!(task, Task::Image(_));
+    let is_off = |field: Field<'_>| field.flag() == Ok(false);
+    for (key, remedy) in LOCAL_ONLY {
+        let Some(field) = service.get(key) else { continue };
+        let is_harmless = match key {
+            "confine" => is_off(field),
+            "standby" => field.is("0"),
+            "listen" => field.is("port") || field.is("nothing"),
+            "port" => is_image,
+            _ => false,
+        };
+        if !is_harmless {
+            return Err(field.problem("cannot work on Nomad", remedy));
+        }
+    }
+    if is_image
+        && let Some(field) = service.get("build")
+        && !is_off(field)
+    {
+        return Err(field.problem("cannot change an image", "remove it"));
+    }
+    Ok(())
+}
+
+/// The clock speed that Google gives an instance class: 600 MHz for each unit of its size, which is the 4 in `F4_1G`.
+fn class_mhz(class: &str) -> Option<u32> {
+    let size: u32 = class.get(1..2)?.parse().ok()?;
+    Some(size * 600)
 }

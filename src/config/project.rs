@@ -4,32 +4,35 @@ use std::collections::{HashMap, HashSet};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
+use super::companions::Companions;
+use super::cron::CronJob;
+use super::dispatch::DispatchRule;
 use super::error::{Place, Problem, Problems, Result};
 use super::files::{self, find, is_named};
+use super::front::Front;
+use super::names::Name;
+use super::observing::Observing;
 use super::section::{Field, Section};
 use super::service::{self, Service};
-use super::{
-    Companions, CronJob, DispatchRule, Front, Name, Observing, companions, front, google, observing, placement,
-    scaling, yaml,
-};
+use super::{companions, front, google, observing, placement, scaling, yaml};
 
 const PROJECT_KEYS: &[&str] = &["project", "domains", "services", "memory_budget", "public_versions", "keep_versions"];
 
 #[derive(Clone, Debug)]
 pub struct Project {
     pub name: Name,
-    /// Whether its file gives the name. Otherwise it is the folder's.
+    /// Whether the project file gives the name. Otherwise the project is named after its folder.
     pub is_named: bool,
-    /// Absolute.
+    /// The absolute path of the project's folder.
     pub folder: PathBuf,
-    /// The project file, if there is one. Absolute.
+    /// The absolute path of the project file, if there is one.
     pub file: Option<PathBuf>,
     /// Whether remote clients may reach a version that has no traffic.
     pub public_versions: bool,
     /// How many deployed versions without traffic each service keeps.
     pub keep_versions: usize,
     pub domains: Vec<String>,
-    /// In bytes, for all instances together. With none, most of the machine.
+    /// The bytes of memory for all instances together. By default they may use most of the machine's.
     pub memory_budget: Option<u64>,
     pub front: Front,
     pub observing: Observing,
@@ -56,14 +59,14 @@ impl Project {
             return Err(Place::file(path).problem(cause, "create an app.yaml with `entrypoint: COMMAND`").into());
         }
         let services = files.iter().map(|file| Service::from_file(yaml::read(file)?));
-        Ok(Self::assemble(&path.join("app.yaml"), services)?.with(Companions::in_folder(path, None)?))
+        Ok(Self::assemble(&path.join("app.yaml"), services)?.with_companions(Companions::in_folder(path, None)?))
     }
 
     pub fn service(&self, name: &Name) -> Option<&Arc<Service>> {
         self.services.iter().find(|service| service.id.service == *name)
     }
 
-    /// With no service, and every setting at its default.
+    /// A project with no service, and every setting at its default.
     pub fn empty(folder: PathBuf) -> Self {
         Self {
             name: Name::of_folder(&folder),
@@ -83,23 +86,26 @@ impl Project {
         }
     }
 
-    fn with(mut self, Companions { dispatch, cron, warnings }: Companions) -> Self {
+    /// Adds the dispatch rules and cron jobs, and warns of every reference to a service that the project lacks.
+    fn with_companions(mut self, Companions { dispatch, cron, warnings }: Companions) -> Self {
         let served: HashSet<_> = self.services.iter().map(|service| &service.id.service).collect();
-        let is_served = |name: &Name| served.contains(name);
-        let used = self.services.iter().flat_map(|service| service.uses.iter().map(move |name| (service, name)));
-        let unknown = used.filter(|(_, name)| !is_served(name)).map(|(service, name)| {
-            service.place.problem(
-                format!("it uses `{name}`, which is not in this project"),
-                "list that in idlewake.yaml, or deploy it",
-            )
-        });
-        let strays = dispatch.iter().filter(|rule| !is_served(&rule.service)).map(|rule| {
-            rule.place.problem(
-                format!("service `{}` is not in this project, so these requests get 404", rule.service),
-                "list it in idlewake.yaml",
-            )
-        });
-        self.warnings.extend(strays.chain(unknown).chain(warnings).collect::<Vec<_>>());
+        for rule in &dispatch {
+            if !served.contains(&rule.service) {
+                self.warnings.push(rule.place.problem(
+                    format!("service `{}` is not in this project, so these requests get 404", rule.service),
+                    "list it in idlewake.yaml",
+                ));
+            }
+        }
+        for service in &self.services {
+            for name in service.uses.iter().filter(|name| !served.contains(name)) {
+                self.warnings.push(service.place.problem(
+                    format!("it uses `{name}`, which is not in this project"),
+                    "list that in idlewake.yaml, or deploy it",
+                ));
+            }
+        }
+        self.warnings.extend(warnings);
         Self { dispatch, cron, ..self }
     }
 
@@ -110,19 +116,18 @@ impl Project {
             return Self::assemble(file, [Service::from_file(root)]);
         }
         let keys = project_keys(&root)?;
-        let listed = keys.read("services", Field::entries)?.filter(|listed| !listed.is_empty()).ok_or_else(|| {
-            keys.place.problem(
-                "the project has no services",
-                "add `services:`, and under it `default: {entrypoint: COMMAND}`",
-            )
-        })?;
-        let project =
-            Self::assemble(file, listed.into_iter().map(|entry| listed_service(entry, &keys, |service, _| service)))?;
-        let project = project.with(Companions::in_folder(files::parent(file), Some(&keys))?);
+        let listed = keys.read("services", Field::entries)?.unwrap_or_default();
+        if listed.is_empty() {
+            let remedy = "add `services:`, and under it `default: {entrypoint: COMMAND}`";
+            return Err(keys.place.problem("the project has no services", remedy).into());
+        }
+        let services = listed.into_iter().map(|entry| listed_service(entry, &keys, |service, _| service));
+        let project = Self::assemble(file, services)?;
+        let project = project.with_companions(Companions::in_folder(files::parent(file), Some(&keys))?);
         Ok(Self {
             name: keys.read("project", Field::name)?.unwrap_or(project.name),
             is_named: keys.get("project").is_some(),
-            domains: keys.read("domains", |field| field.list(service::host))?.unwrap_or_default(),
+            domains: keys.read("domains", |field| field.list(Field::host))?.unwrap_or_default(),
             memory_budget: keys.read("memory_budget", Field::size)?,
             file: file.file_name().map(|name| project.folder.join(name)),
             public_versions: keys.read("public_versions", Field::flag)?.unwrap_or(project.public_versions),
@@ -135,7 +140,8 @@ impl Project {
 
     /// A project of these services, with every setting of its own at the default.
     fn assemble(file: &Path, read: impl IntoIterator<Item = Result<Service>>) -> std::result::Result<Self, Problems> {
-        let (mut services, mut problems) = (Vec::new(), Vec::new());
+        let mut services = Vec::new();
+        let mut problems = Vec::new();
         for service in read {
             match service {
                 Ok(service) => services.push(Arc::new(service)),
@@ -173,7 +179,7 @@ fn project_keys(root: &yaml::Node) -> Result<Section<'_>> {
     Field::root(root).section(&[PROJECT_KEYS, front::KEYS, observing::KEYS, placement::KEYS, companions::KEYS].concat())
 }
 
-/// Gives `then` the service and its keys.
+/// Reads one entry under `services`, and gives `then` the service and its keys.
 fn listed_service<T>(
     entry: Field<'_>,
     project: &Section<'_>,
@@ -198,16 +204,29 @@ fn listed_service<T>(
     Ok(then(Service { is_overlaid, ..Service::read(&keys, Some(name), Some(project))? }, &keys))
 }
 
+/// A problem for each host and each service name that is used twice.
 fn clashes(services: &[Arc<Service>]) -> Vec<Problem> {
-    let mut claimed = HashMap::new();
+    let mut hosts = HashMap::new();
+    let mut names = HashMap::new();
     let mut problems = Vec::new();
     for service in services {
-        let hosts = service.hosts.iter().map(|host| ("host", host.as_str()));
-        for claim @ (kind, name) in hosts.chain([("service", service.id.service.as_str())]) {
-            if let Some(first) = claimed.insert(claim, &service.place) {
-                let remedy = format!("give each service its own `{}`", if kind == "host" { "hosts" } else { kind });
-                problems.push(service.place.problem(format!("{kind} `{name}` is also used at {first}"), remedy));
+        let place = &service.place;
+        for host in &service.hosts {
+            if let Some(first) = hosts.insert(host, place) {
+                problems.push(
+                    place
+                        .problem(format!("host `{host}` is also used at {first}"), "give each service its own `hosts`"),
+                );
             }
+        }
+        let name = &service.id.service;
+        if let Some(first) = names.insert(name, place) {
+            problems.push(
+                place.problem(
+                    format!("service `{name}` is also used at {first}"),
+                    "give each service its own `service`",
+                ),
+            );
         }
     }
     problems

@@ -4,13 +4,15 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Handler, Login, Rate, Service};
+use super::handlers::{Handler, Login};
+use super::service::Service;
+use super::traffic::Rate;
 
 /// The keys that a [`Protection`] is read from.
 pub(super) const KEYS: &[&str] =
     &["password", "password_file", "rate_limit", "client_rate_limit", "max_body_size", "internal", "env_file"];
 
-/// Its fields are a stored format.
+/// A service's gates and secrets. The fields are a stored format.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
 pub struct Protection {
     password: Option<String>,
@@ -68,10 +70,18 @@ impl Protection {
 
     /// Drops whatever `other` sets.
     pub fn yield_to(&mut self, other: &Self) {
-        self.password.take_if(|_| other.password.is_some());
-        self.rate_limit.take_if(|_| other.rate_limit.is_some());
-        self.client_rate_limit.take_if(|_| other.client_rate_limit.is_some());
-        self.max_body_size.take_if(|_| other.max_body_size.is_some());
+        if other.password.is_some() {
+            self.password = None;
+        }
+        if other.rate_limit.is_some() {
+            self.rate_limit = None;
+        }
+        if other.client_rate_limit.is_some() {
+            self.client_rate_limit = None;
+        }
+        if other.max_body_size.is_some() {
+            self.max_body_size = None;
+        }
         if other.internal {
             self.internal = false;
         }
@@ -91,6 +101,19 @@ impl Protection {
         ];
         keys.into_iter().filter(|(_, differs)| *differs).map(|(key, _)| key).collect()
     }
+}
+
+/// Whether `new` differs in nothing but gates and secrets, and so can run the program that was built for `old`.
+pub fn differ_only_in_protection(old: &Service, new: &Service) -> bool {
+    let mut updated = Protection::of(new).apply_to(old);
+    updated.project_logins.clone_from(&new.project_logins);
+    // The files that hold gates and secrets come and go with them.
+    updated.setting_files.clone_from(&new.setting_files);
+    updated.yaml_files.clone_from(&new.yaml_files);
+    updated.secret_files.clone_from(&new.secret_files);
+    updated.is_overlaid = new.is_overlaid;
+    // A built program includes the PATH, even if that came from `env_file`.
+    updated == *new && old.variables.values.get("PATH") == new.variables.values.get("PATH")
 }
 
 /// The handlers that decide which paths need a login, without their files. There are none if no path does.

@@ -7,14 +7,17 @@ use std::time::Duration;
 use http::uri::PathAndQuery;
 use jiff::tz::TimeZone;
 
+use super::duration;
 use super::error::{Place, Problem, Result};
-use super::yaml::{Entry, NO_BREAK_SPACE, Node, Value, no_break_space};
-use super::{Name, duration};
+use super::names::{Name, normalize_host};
+use super::yaml::{MapEntry, NO_BREAK_SPACE, Node, Value, no_break_space};
 
 /// More keys than this are not listed in an error.
 const LONGEST_LIST: usize = 40;
 /// Comparing words takes time and memory by the product of their lengths.
 const LONGEST_MISSPELLING: usize = 256;
+/// A word that is less alike than this, from 0 to 1, is not suggested.
+const LEAST_SIMILARITY: f64 = 0.6;
 
 /// A map whose keys are all known.
 #[derive(Clone)]
@@ -32,6 +35,10 @@ pub(super) struct Field<'a> {
 }
 
 impl<'a> Section<'a> {
+    pub fn empty(place: &'a Place) -> Self {
+        Self { place, fields: Vec::new() }
+    }
+
     /// A key with nothing under it counts as absent, as it does for App Engine.
     pub fn get(&self, key: &str) -> Option<Field<'a>> {
         self.fields.iter().rev().find(|field| field.key == key && !field.is_null()).copied()
@@ -41,7 +48,7 @@ impl<'a> Section<'a> {
         self.fields.iter().rev().find(|field| field.key == key).copied()
     }
 
-    /// A key that has two names.
+    /// Finds a key that has two names.
     pub fn either(&self, key: &str, other: &str) -> Result<Option<Field<'a>>> {
         match (self.get(key), self.get(other)) {
             (Some(_), Some(second)) => Err(second.problem(format!("is another name for {key}"), "keep one")),
@@ -49,7 +56,17 @@ impl<'a> Section<'a> {
         }
     }
 
-    /// `what` says what the value is.
+    /// Finds the one that is given of several `keys` that exclude each other.
+    pub fn at_most_one(&self, keys: &[&str], remedy: &str) -> Result<Option<Field<'a>>> {
+        let mut given = keys.iter().filter_map(|key| self.get(key));
+        let Some(first) = given.next() else { return Ok(None) };
+        match given.next() {
+            Some(second) => Err(second.problem(format!("cannot stand beside {}", first.key), remedy)),
+            None => Ok(Some(first)),
+        }
+    }
+
+    /// Finds a key that must be there. `what` describes its value, for the error.
     pub fn require(&self, key: &str, what: &str) -> Result<Field<'a>> {
         self.get(key).ok_or_else(|| self.place.problem(format!("`{key}` is missing"), format!("add it, with {what}")))
     }
@@ -74,7 +91,7 @@ impl<'a> Section<'a> {
         self
     }
 
-    /// In the order in which they are laid over each other.
+    /// All fields, in the order in which they are laid over each other.
     pub fn fields(&self) -> impl Iterator<Item = Field<'a>> {
         self.fields.iter().copied()
     }
@@ -108,7 +125,7 @@ impl<'a> Field<'a> {
     }
 
     pub fn entries(self) -> Result<Vec<Field<'a>>> {
-        let field = |entry: &'a Entry| Field { key: &entry.key, place: &entry.place, value: &entry.node.value };
+        let field = |entry: &'a MapEntry| Field { key: &entry.key, place: &entry.place, value: &entry.node.value };
         match self.value {
             Value::Map(entries) => Ok(entries.iter().map(field).collect()),
             Value::Null => Ok(Vec::new()),
@@ -134,9 +151,13 @@ impl<'a> Field<'a> {
         }
     }
 
-    /// The items of a list in which each costs much to read.
+    pub fn items(self) -> Result<Vec<Field<'a>>> {
+        self.list(Ok)
+    }
+
+    /// The items of a list that has a limit, because each item costs much to read.
     pub fn short_list(self, most: usize) -> Result<Vec<Field<'a>>> {
-        let items = self.list(Ok)?;
+        let items = self.items()?;
         if items.len() > most {
             return Err(self.problem(format!("has over {most} items"), "remove or join some"));
         }
@@ -185,12 +206,13 @@ impl<'a> Field<'a> {
         T: std::str::FromStr + PartialOrd + std::fmt::Display,
     {
         let text = self.text()?;
-        text.trim().parse().ok().filter(|number| range.contains(number)).ok_or_else(|| {
-            self.problem(
+        match text.trim().parse() {
+            Ok(number) if range.contains(&number) => Ok(number),
+            _ => Err(self.problem(
                 format!("cannot be `{text}`"),
                 format!("use a number from {} to {}", range.start(), range.end()),
-            )
-        })
+            )),
+        }
     }
 
     pub fn duration(self) -> Result<Duration> {
@@ -206,7 +228,7 @@ impl<'a> Field<'a> {
         Ok(duration)
     }
 
-    /// In bytes.
+    /// An amount of memory or disk, in bytes.
     pub fn size(self) -> Result<u64> {
         let text = self.text()?;
         super::size::parse(text).ok_or_else(|| {
@@ -226,28 +248,43 @@ impl<'a> Field<'a> {
     }
 
     pub fn url(self) -> Result<http::Uri> {
-        let url =
-            self.text()?.parse::<http::Uri>().ok().filter(|url| matches!(url.scheme_str(), Some("http" | "https")));
-        url.ok_or_else(|| self.problem("is not a URL", "give one that starts with http:// or https://"))
+        match self.text()?.parse::<http::Uri>() {
+            Ok(url) if matches!(url.scheme_str(), Some("http" | "https")) => Ok(url),
+            _ => Err(self.problem("is not a URL", "give one that starts with http:// or https://")),
+        }
     }
 
-    /// By its name, or as a POSIX rule.
+    /// A time zone, given by its name or as a POSIX rule.
     pub fn time_zone(self) -> Result<TimeZone> {
         let text = self.text()?;
-        // A bare `UTC+2` is refused: POSIX would put it two hours west.
-        let zone = TimeZone::get(text).ok().or_else(|| TimeZone::posix(text).ok().filter(|_| text.contains(',')));
-        zone.ok_or_else(|| {
-            self.problem(
-                format!("cannot be `{text}`"),
-                "give a name such as Europe/Berlin, and check that tzdata is installed",
-            )
-        })
+        if let Ok(zone) = TimeZone::get(text) {
+            return Ok(zone);
+        }
+        // A bare `UTC+2`, which has no comma, is refused: POSIX would put it two hours west.
+        if text.contains(',')
+            && let Ok(zone) = TimeZone::posix(text)
+        {
+            return Ok(zone);
+        }
+        Err(self.problem(
+            format!("cannot be `{text}`"),
+            "give a name such as Europe/Berlin, and check that tzdata is installed",
+        ))
     }
 
     pub fn url_path(self) -> Result<PathAndQuery> {
         let text = self.text()?;
-        let path = text.parse().ok().filter(|_| text.starts_with('/'));
-        path.ok_or_else(|| self.problem(format!("cannot be `{text}`"), "give a path that starts with a slash"))
+        match text.parse() {
+            Ok(path) if text.starts_with('/') => Ok(path),
+            _ => Err(self.problem(format!("cannot be `{text}`"), "give a path that starts with a slash")),
+        }
+    }
+
+    pub fn host(self) -> Result<String> {
+        let text = self.text()?;
+        let remedy = "give a name such as example.org, in ASCII, with no scheme, path or wildcard";
+        let host = normalize_host(text).ok_or_else(|| self.problem(format!("cannot hold `{text}`"), remedy))?;
+        Ok(host.into_owned())
     }
 
     pub fn name(self) -> Result<Name> {
@@ -255,7 +292,7 @@ impl<'a> Field<'a> {
         text.parse().map_err(|remedy| self.problem(format!("cannot be `{text}`"), format!("{remedy}")))
     }
 
-    /// `None` for the word `automatic`.
+    /// Reads the value, or gives `None` for the word `automatic`.
     pub fn unless_automatic<T>(self, read: impl FnOnce(Self) -> Result<T>) -> Result<Option<T>> {
         if self.is("automatic") { Ok(None) } else { read(self).map(Some) }
     }
@@ -267,10 +304,16 @@ pub fn closest<'a>(word: &str, candidates: impl IntoIterator<Item = &'a str>) ->
         return None;
     }
     let word = word.to_lowercase();
-    let scored = candidates
-        .into_iter()
-        .map(|known| (strsim::normalized_damerau_levenshtein(&word, &known.to_lowercase()), known));
-    scored.filter(|(score, _)| *score >= 0.6).max_by(|a, b| a.0.total_cmp(&b.0)).map(|(_, known)| known)
+    let mut best = None;
+    let mut score_to_reach = LEAST_SIMILARITY;
+    for candidate in candidates {
+        let score = strsim::normalized_damerau_levenshtein(&word, &candidate.to_lowercase());
+        if score >= score_to_reach {
+            best = Some(candidate);
+            score_to_reach = score;
+        }
+    }
+    best
 }
 
 pub(super) fn suggest(word: &str, known: &[&str]) -> String {

@@ -3,29 +3,39 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
+use super::containment::{Containment, Listen};
+use super::data::Data;
 use super::error::{Place, Problem, Result};
+use super::handlers::{ErrorPage, Handler, Login};
+use super::health::Health;
+use super::lifecycle::{Lifecycle, Limits};
+use super::names::{Name, VersionId};
+use super::placement::Nomad;
+use super::scaling::Scaling;
 use super::section::{Field, Section};
+use super::source::Source;
+use super::traffic::Traffic;
+use super::variables::Variables;
 use super::{
-    Containment, Data, ErrorPage, Handler, Health, Lifecycle, Limits, Listen, Login, Name, Nomad, Protection, Scaling,
-    Source, Traffic, Variables, VersionId, containment, data, files, google, handlers, health, lifecycle,
-    normalize_host, placement, scaling, source, traffic, variables,
+    containment, data, files, google, handlers, health, lifecycle, placement, scaling, source, traffic, variables,
 };
 
 const KEYS: &[&str] = &["service", "module", "version", "hosts", "internal", "exclusive", "uses"];
-/// Those whose values are files.
+/// The keys whose values name files.
 const FILE_KEYS: [&str; 4] = ["env_file", "password_file", "waiting_page", "includes"];
 
+/// One version of a service, as its files describe it. Its folder and its lists of files are absolute paths.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Service {
     pub id: VersionId,
     pub place: Place,
-    /// Where the entrypoint runs. Absolute.
+    /// The folder in which the entrypoint runs.
     pub folder: PathBuf,
-    /// The files in which its settings stand. Absolute.
+    /// The service file, and the files that its keys name, such as pages and variables.
     pub setting_files: Vec<PathBuf>,
-    /// The files in which its keys stand. Absolute.
+    /// The YAML files in which its keys stand.
     pub yaml_files: Vec<PathBuf>,
-    /// Its `env_file`, and the file in which its password stands. Absolute.
+    /// Its `env_file`, and the file in which its password stands.
     pub secret_files: Vec<PathBuf>,
     /// Whether a project file gives it keys, so that a service file alone would not describe it.
     pub is_overlaid: bool,
@@ -35,17 +45,18 @@ pub struct Service {
     pub uses: Vec<Name>,
     pub variables: Variables,
     pub hosts: Vec<String>,
-    /// Only local clients may reach it.
+    /// Whether only local clients may reach it.
     pub internal: bool,
-    /// An old process ends before its successor starts.
+    /// Whether an old process ends before its successor starts.
     pub exclusive: bool,
     pub scaling: Scaling,
+    /// How many requests an instance takes at once.
     pub slots: u32,
     /// How many instances to keep frozen.
     pub standby: u32,
     /// Whether a frozen instance's memory is pushed to swap.
     pub page_out: bool,
-    /// With none, it runs on this machine.
+    /// A service without these settings runs on this machine.
     pub nomad: Option<Nomad>,
     pub containment: Containment,
     pub health: Health,
@@ -82,14 +93,16 @@ pub(super) fn keys() -> Vec<&'static str> {
 }
 
 impl Service {
-    /// Its limit, or else the memory of App Engine's default instance class: F1, or B2 for basic and manual scaling.
+    /// The limit on memory, or else that of App Engine's default instance class: F1, or B2 for basic and manual scaling.
     pub fn memory_mb(&self) -> u64 {
-        self.containment
-            .memory
-            .map_or(if self.scaling.is_numbered() { 768 } else { 384 }, |bytes| bytes / super::size::MEGABYTE)
+        match self.containment.memory {
+            Some(bytes) => bytes / super::size::MEGABYTE,
+            None if self.scaling.is_numbered() => 768,
+            None => 384,
+        }
     }
 
-    /// As if it were a file in the current folder.
+    /// Reads `yaml` as if it were a file in the current folder.
     pub fn from_text(yaml: &str) -> Result<Self> {
         Self::from_file(super::yaml::parse(yaml, Place::file(Path::new("app.yaml")))?)
     }
@@ -110,16 +123,15 @@ impl Service {
         let Scaling::Automatic(automatic) = &self.scaling else { return Vec::new() };
         let never_runs = !self.serves_http()
             && automatic.regimes().all(|regime| regime.min_instances == 0 && regime.rules.is_empty());
-        let idle_worker = never_runs.then(|| {
-            self.place.problem(
-                "nothing will start this worker, since it takes no requests",
-                "give it rules, or min_instances",
-            )
-        });
-        scaling::warnings(automatic).into_iter().chain(idle_worker).collect()
+        let mut warnings = scaling::warnings(automatic);
+        if never_runs {
+            let cause = "nothing will start this worker, since it takes no requests";
+            warnings.push(self.place.problem(cause, "give it rules, or min_instances"));
+        }
+        warnings
     }
 
-    /// Its service file, or else the project file. Absolute.
+    /// The absolute path of its service file, or else of the project file.
     pub fn file(&self) -> PathBuf {
         self.folder.join(self.place.file.file_name().unwrap_or_default())
     }
@@ -127,19 +139,6 @@ impl Service {
     /// Whether some path asks for a login.
     pub fn has_login(&self) -> bool {
         self.handlers.iter().chain(&self.project_logins).any(|handler| handler.login != Login::Optional)
-    }
-
-    /// Whether `other` has new gates or secrets, and can run the program that was built for this one.
-    pub fn differs_only_in_protection(&self, other: &Self) -> bool {
-        let mut same = Protection::of(other).apply_to(self);
-        same.project_logins.clone_from(&other.project_logins);
-        // The files that hold gates and secrets come and go with them.
-        same.setting_files.clone_from(&other.setting_files);
-        same.yaml_files.clone_from(&other.yaml_files);
-        same.secret_files.clone_from(&other.secret_files);
-        same.is_overlaid = other.is_overlaid;
-        // A program has the PATH in it.
-        same == *other && self.variables.values.get("PATH") == other.variables.values.get("PATH")
     }
 
     pub fn serves_http(&self) -> bool {
@@ -157,23 +156,14 @@ impl Service {
         listed_as: Option<Name>,
         project: Option<&Section<'_>>,
     ) -> Result<Self> {
-        let name = match (keys.either("service", "module")?, listed_as) {
-            (Some(field), Some(listed)) if field.name()? != listed => {
-                let cause = format!("is `{}`, but the project file lists it as `{listed}`", field.text()?);
-                return Err(field.problem(cause, "use one name in both places"));
-            }
-            (Some(field), _) => field.name()?,
-            (None, listed) => listed.unwrap_or_else(Name::default_service),
-        };
-        let (mut source, handlers) = (Source::read(keys, &folder)?, handlers::read(keys, &folder)?);
+        let name = service_name(keys, listed_as)?;
+        let mut source = Source::read(keys, &folder)?;
+        let handlers = handlers::read(keys, &folder)?;
         let nomad = Nomad::read(keys, project)?;
         let has_image = nomad.as_ref().and_then(Nomad::image).is_some();
-        // A Procfile beside it is another service's.
-        source.entrypoint.take_if(|_| has_image && keys.get("entrypoint").is_none());
-        // An image is what a `custom` runtime's Dockerfile makes.
-        source
-            .obstacle
-            .take_if(|_| has_image && source.runtime.as_ref().is_some_and(|runtime| runtime.name == "custom"));
+        if has_image {
+            source.adapt_to_image(keys);
+        }
         if !has_image && source.entrypoint.is_none() && source.runtime.is_none() && !source.is_static {
             let remedy =
                 "add the command that starts it, such as `entrypoint: gunicorn -b :$PORT main:app`, or a `runtime`";
@@ -183,7 +173,10 @@ impl Service {
         let scaling::Capacity { scaling, slots, exclusive, standby, page_out } = scaling::read(keys)?;
         let health = Health::read(keys)?;
         let mut containment = Containment::read(keys)?;
-        containment.user.take_if(|_| nomad.is_some());
+        if nomad.is_some() {
+            // The `user` key then names an account on the nodes.
+            containment.user = None;
+        }
         let mut service = Self {
             id: VersionId {
                 service: name,
@@ -203,7 +196,7 @@ impl Service {
             handlers,
             warnings,
             variables: Variables::read(keys)?,
-            hosts: keys.read("hosts", |field| field.list(host))?.unwrap_or_default(),
+            hosts: keys.read("hosts", |field| field.list(Field::host))?.unwrap_or_default(),
             internal: keys.read("internal", Field::flag)?.unwrap_or(false),
             exclusive,
             traffic: Traffic::read(keys)?,
@@ -217,20 +210,44 @@ impl Service {
             scaling,
             slots,
         };
-        let scaling_warnings = service.scaling_warnings();
-        service
-            .warnings
-            .extend(google::inert_warning(keys)?.into_iter().chain(variables::warnings(keys)).chain(scaling_warnings));
+        service.warnings.extend(google::inert_warning(keys)?);
+        service.warnings.extend(variables::warnings(keys));
+        service.warnings.extend(service.scaling_warnings());
         Ok(service)
     }
 }
 
+fn service_name(keys: &Section<'_>, listed_as: Option<Name>) -> Result<Name> {
+    let Some(field) = keys.either("service", "module")? else {
+        return Ok(listed_as.unwrap_or_else(Name::default_service));
+    };
+    let name = field.name()?;
+    if let Some(listed) = listed_as
+        && listed != name
+    {
+        let cause = format!("is `{}`, but the project file lists it as `{listed}`", field.text()?);
+        return Err(field.problem(cause, "use one name in both places"));
+    }
+    Ok(name)
+}
+
 fn setting_files(keys: &Section<'_>) -> Vec<PathBuf> {
-    let named = FILE_KEYS.iter().filter_map(|key| keys.get(key)?.list(Field::file).ok()).flatten();
-    let pages = keys.get("error_handlers").and_then(|field| field.list(Field::entries).ok()).unwrap_or_default();
-    let pages = pages.into_iter().flatten().filter(|field| field.key == "file");
-    let pages = pages.filter_map(|field| Some(keys.place.file.with_file_name(field.text().ok()?)));
-    absolute(named.chain(pages.filter(|page| page.is_file())).chain([keys.place.file.to_path_buf()]))
+    let mut files = vec![keys.place.file.to_path_buf()];
+    for field in FILE_KEYS.iter().filter_map(|key| keys.get(key)) {
+        files.extend(field.list(Field::file).unwrap_or_default());
+    }
+    let error_handlers = keys.get("error_handlers").and_then(|field| field.list(Field::entries).ok());
+    for field in error_handlers.unwrap_or_default().concat() {
+        if field.key == "file"
+            && let Ok(name) = field.text()
+        {
+            let page = keys.place.file.with_file_name(name);
+            if page.is_file() {
+                files.push(page);
+            }
+        }
+    }
+    absolute(files.into_iter())
 }
 
 /// An included file's variables are merged into the service file's, and keep their own places.
@@ -239,7 +256,7 @@ fn files_with_keys(field: Field<'_>) -> Vec<PathBuf> {
     inner.iter().chain([&field]).map(|field| field.place.file.to_path_buf()).collect()
 }
 
-/// A key that the project file overrides counts too: its secret is no less of one.
+/// A key that the project file overrides counts too, as its value is still a secret.
 fn secret_files(keys: &Section<'_>) -> Vec<PathBuf> {
     let named = keys.layers("env_file").chain(keys.layers("password_file"));
     let named = named.filter_map(|field| field.list(Field::file).ok()).flatten();
@@ -255,15 +272,4 @@ pub(super) fn folder_of(file: &Path) -> Result<PathBuf> {
     files::parent(file)
         .canonicalize()
         .map_err(|error| Place::file(file).problem(format!("cannot open its folder: {error}"), "check the path"))
-}
-
-pub(super) fn host(field: Field<'_>) -> Result<String> {
-    let text = field.text()?;
-    let host = normalize_host(text).ok_or_else(|| {
-        field.problem(
-            format!("cannot hold `{text}`"),
-            "give a name such as example.org, in ASCII, with no scheme, path or wildcard",
-        )
-    })?;
-    Ok(host.into_owned())
 }

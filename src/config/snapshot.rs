@@ -6,25 +6,27 @@ use http::HeaderValue;
 use serde::{Deserialize, Serialize};
 
 use super::error::{Place, Result};
+use super::handlers::{ErrorCode, ErrorPage};
+use super::names::{Name, VersionId};
 use super::section::{Field, Section};
-use super::{
-    ErrorCode, ErrorPage, Name, Service, VersionId, WaitingPage, placement, project, protection, service, yaml,
-};
+use super::service::Service;
+use super::traffic::WaitingPage;
+use super::{placement, project, protection, service, yaml};
 
 /// Keys that name files, whose content is taken instead.
 const FILE_KEYS: &[&str] = &["file", "includes", "waiting_page", "error_handlers"];
 
-/// It holds no gate and no `env_file`: those are a [`Protection`](super::Protection). Its fields are a stored format.
+/// A service's settings, but for those of its [`Protection`](super::Protection). The fields are a stored format.
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 pub struct Snapshot {
     /// The lists `project` and `service`, each of maps with one key. A later map is laid over an earlier one.
     yaml: String,
     waiting_page: Option<String>,
-    error_pages: Vec<Page>,
+    error_pages: Vec<StoredErrorPage>,
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct Page {
+struct StoredErrorPage {
     code: ErrorCode,
     mime_type: String,
     body: String,
@@ -33,34 +35,36 @@ struct Page {
 impl Snapshot {
     /// Reads one service of a project file or a service file, whatever state the others are in.
     pub fn take(file: &Path, name: &Name) -> Result<(Self, Service)> {
-        project::read_one(file, name, |service, keys, project| {
-            let kept = keys.fields().filter(|field| !FILE_KEYS.contains(&field.key));
-            let mut own: Vec<_> = kept.filter(|field| !protection::KEYS.contains(&field.key)).map(written).collect();
-            // The entrypoint may have come from a Procfile.
-            if let Some(entrypoint) = &service.source.entrypoint {
-                own.push(format!("{{entrypoint: {}}}", yaml::in_quotes(entrypoint)));
-            }
-            let mut waiting_page = None;
-            match &service.traffic.waiting_page {
-                Some(WaitingPage::Own(page)) => waiting_page = Some(text(page)),
-                Some(WaitingPage::Plain) => own.push("{waiting_page: true}".into()),
-                None => {}
-            }
-            let inherited = project.into_iter().flat_map(Section::fields);
-            let inherited: Vec<_> =
-                inherited.filter(|field| placement::KEYS.contains(&field.key)).map(written).collect();
-            let page = |page: &ErrorPage| Page {
-                code: page.code,
-                mime_type: text(page.mime_type.as_bytes()),
-                body: text(&page.body),
-            };
-            let snapshot = Self {
-                yaml: format!("project: [{}]\nservice: [{}]", inherited.join(", "), own.join(", ")),
-                waiting_page,
-                error_pages: service.error_pages.iter().map(page).collect(),
-            };
-            (snapshot, service)
-        })
+        project::read_one(file, name, |service, keys, project| (Self::of(&service, keys, project), service))
+    }
+
+    fn of(service: &Service, keys: &Section<'_>, project: Option<&Section<'_>>) -> Self {
+        let is_kept = |field: &Field<'_>| !FILE_KEYS.contains(&field.key) && !protection::KEYS.contains(&field.key);
+        let mut own: Vec<_> = keys.fields().filter(is_kept).map(as_one_key_map).collect();
+        // The entrypoint may have come from a Procfile.
+        if let Some(entrypoint) = &service.source.entrypoint {
+            own.push(format!("{{entrypoint: {}}}", yaml::in_quotes(entrypoint)));
+        }
+        let mut waiting_page = None;
+        match &service.traffic.waiting_page {
+            Some(WaitingPage::Own(page)) => waiting_page = Some(text(page)),
+            Some(WaitingPage::Plain) => own.push("{waiting_page: true}".into()),
+            None => {}
+        }
+        let mut inherited = Vec::new();
+        if let Some(project) = project {
+            inherited.extend(project.fields().filter(|field| placement::KEYS.contains(&field.key)).map(as_one_key_map));
+        }
+        let stored = |page: &ErrorPage| StoredErrorPage {
+            code: page.code,
+            mime_type: text(page.mime_type.as_bytes()),
+            body: text(&page.body),
+        };
+        Self {
+            yaml: format!("project: [{}]\nservice: [{}]", inherited.join(", "), own.join(", ")),
+            waiting_page,
+            error_pages: service.error_pages.iter().map(stored).collect(),
+        }
     }
 
     /// The service as it runs in `folder`, with no gates yet.
@@ -89,7 +93,7 @@ impl Snapshot {
     }
 }
 
-fn written(field: Field<'_>) -> String {
+fn as_one_key_map(field: Field<'_>) -> String {
     // A copy is built once, so it has no use for `inputs`, which may name a secret that it lacks.
     if field.key == "build"
         && let Ok(entries) = field.entries()

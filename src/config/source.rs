@@ -6,20 +6,21 @@ use std::path::{Path, PathBuf};
 use super::error::{Problem, Result};
 use super::google::{self, Runtime};
 use super::section::{Field, Section};
-use super::{handlers, read_text, variables};
+use super::text::read_text;
+use super::{handlers, variables};
 
 pub(super) const KEYS: &[&str] = &["entrypoint", "build", "build_env_variables"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
     pub runtime: Option<Runtime>,
-    /// From the file, or from a `Procfile`. With none, the runtime's default.
+    /// The command from the service file or a `Procfile`. Without one, the runtime's default is run.
     pub entrypoint: Option<String>,
     pub build: Build,
     pub build_variables: BTreeMap<String, String>,
-    /// It has handlers, and none is for an app. So it may well have none.
+    /// Whether the service has handlers and all of them are static, so that it may have no app at all.
     pub is_static: bool,
-    /// Why it cannot run here, valid as it is.
+    /// Why the service cannot run here, although its file is valid.
     pub obstacle: Option<Problem>,
 }
 
@@ -27,7 +28,7 @@ pub struct Source {
 pub enum Build {
     ByRuntime,
     Never,
-    /// With the files and folders that it reads. None means all.
+    /// `inputs` are the files and folders that the script reads. If none is listed, it may read any.
     Command {
         script: String,
         inputs: Vec<PathBuf>,
@@ -42,7 +43,9 @@ impl Source {
             None => procfile(&folder.join("Procfile"))?,
         };
         let build_variables = variables::listed(keys, "build_env_variables")?;
-        if let Some(field) = keys.get("build_env_variables").filter(|_| build_variables.contains_key("BUILD_DIR")) {
+        if build_variables.contains_key("BUILD_DIR")
+            && let Some(field) = keys.get("build_env_variables")
+        {
             return Err(field.problem("cannot set BUILD_DIR, which is where the build belongs", "use another name"));
         }
         Ok(Self {
@@ -54,16 +57,32 @@ impl Source {
             entrypoint,
         })
     }
+
+    /// Drops what does not apply to a service that runs an image.
+    pub(super) fn adapt_to_image(&mut self, keys: &Section<'_>) {
+        // A Procfile in the same folder belongs to another service.
+        if keys.get("entrypoint").is_none() {
+            self.entrypoint = None;
+        }
+        // An image is what a `custom` runtime's Dockerfile makes.
+        if self.runtime.as_ref().is_some_and(|runtime| runtime.name == "custom") {
+            self.obstacle = None;
+        }
+    }
 }
 
 fn procfile(path: &Path) -> Result<Option<String>> {
     if !path.is_file() {
         return Ok(None);
     }
-    let text = read_text(path)?;
-    let web =
-        text.lines().filter_map(|line| line.split_once(':')).find(|(name, _)| name.trim().eq_ignore_ascii_case("web"));
-    Ok(web.map(|(_, command)| command.trim().to_owned()))
+    for line in read_text(path)?.lines() {
+        if let Some((name, command)) = line.split_once(':')
+            && name.trim().eq_ignore_ascii_case("web")
+        {
+            return Ok(Some(command.trim().to_owned()));
+        }
+    }
+    Ok(None)
 }
 
 fn build(field: Field<'_>, folder: &Path) -> Result<Build> {
@@ -75,11 +94,14 @@ fn build(field: Field<'_>, folder: &Path) -> Result<Build> {
     }
     let keys = field.section(&["command", "inputs"])?;
     // A misspelt input would leave a stale build in use for ever.
-    let input = |item: Field<'_>| match item.text()? {
-        text if folder.join(text).exists() => Ok(text.into()),
-        text => {
-            Err(item.problem(format!("has `{text}`, which is not there"), "name a file or a folder, with no wildcard"))
+    let input = |item: Field<'_>| {
+        let text = item.text()?;
+        if !folder.join(text).exists() {
+            return Err(
+                item.problem(format!("has `{text}`, which is not there"), "name a file or a folder, with no wildcard")
+            );
         }
+        Ok(text.into())
     };
     Ok(Build::Command {
         script: keys.require("command", "the shell command that builds the app")?.command()?.into(),

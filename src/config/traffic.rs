@@ -4,7 +4,8 @@ use std::time::Duration;
 
 use super::error::{Place, Result};
 use super::section::{Field, Section};
-use super::{duration, google, read_text};
+use super::text::read_text;
+use super::{duration, google};
 
 pub(super) const KEYS: &[&str] = &[
     "protocol",
@@ -95,8 +96,10 @@ impl PathPattern {
 
     pub(super) fn parse(text: &str) -> Option<Self> {
         let stem = text.strip_suffix('*').unwrap_or(text);
-        let is_valid = stem.starts_with('/') && !stem.contains(['*', '?']);
-        is_valid.then(|| if stem == text { Self::Exact(stem.into()) } else { Self::Prefix(stem.into()) })
+        if !stem.starts_with('/') || stem.contains(['*', '?']) {
+            return None;
+        }
+        Some(if text.ends_with('*') { Self::Prefix(stem.into()) } else { Self::Exact(stem.into()) })
     }
 
     fn read(field: Field<'_>) -> Result<Self> {
@@ -148,40 +151,48 @@ fn no_wake(field: Field<'_>) -> Result<NoWake> {
 
 fn waiting_page(field: Field<'_>) -> Result<Option<WaitingPage>> {
     match field.flag() {
-        Ok(wanted) => Ok(wanted.then_some(WaitingPage::Plain)),
+        Ok(true) => Ok(Some(WaitingPage::Plain)),
+        Ok(false) => Ok(None),
         Err(_) => Ok(Some(WaitingPage::Own(read_text(&field.file()?)?.into()))),
     }
 }
 
-/// A gate that is named and has no password is an error, never an open door.
+/// An empty password is an error, so that a service that names one is never left open.
 fn password(keys: &Section<'_>) -> Result<Option<String>> {
-    let (place, password): (Place, _) =
-        match (keys.get_even_if_empty("password"), keys.get_even_if_empty("password_file")) {
-            (None, None) => return Ok(None),
-            (Some(_), Some(file)) => return Err(file.problem("cannot stand beside password", "keep one")),
-            (Some(field), None) => (field.place.clone(), field.text()?.to_owned()),
-            (None, Some(field)) => {
-                (Place::file(&field.file()?), read_text(&field.file()?)?.trim_end_matches(['\r', '\n']).to_owned())
-            }
-        };
+    match (keys.get_even_if_empty("password"), keys.get_even_if_empty("password_file")) {
+        (None, None) => Ok(None),
+        (Some(_), Some(file)) => Err(file.problem("cannot stand beside password", "keep one")),
+        (Some(field), None) => nonempty_password(field.text()?, field.place).map(Some),
+        (None, Some(field)) => {
+            let file = field.file()?;
+            nonempty_password(read_text(&file)?.trim_end_matches(['\r', '\n']), &Place::file(&file)).map(Some)
+        }
+    }
+}
+
+fn nonempty_password(password: &str, place: &Place) -> Result<String> {
     if password.is_empty() {
         return Err(
             place.problem("the password is empty", "give one, in quotes if it starts with a symbol, or remove the key")
         );
     }
-    Ok(Some(password))
+    Ok(password.to_owned())
 }
 
 fn rate(field: Field<'_>) -> Result<Rate> {
     let text = field.text()?;
-    let parsed = text.split_once('/').and_then(|(count, period)| {
-        let period = duration::parse(period)
-            .or_else(|_| duration::parse(&format!("1{period}")))
-            .ok()
-            .filter(|period| !period.is_zero())?;
-        Some(Rate { count: count.trim().parse().ok().filter(|count| *count > 0)?, period })
-    });
-    parsed.ok_or_else(|| {
+    parse_rate(text).ok_or_else(|| {
         field.problem(format!("cannot be `{text}`"), "write requests over a period, such as 100/s, 600/m or 20/10s")
     })
+}
+
+fn parse_rate(text: &str) -> Option<Rate> {
+    let (count, period) = text.split_once('/')?;
+    let count: u32 = count.trim().parse().ok()?;
+    // A bare unit, as in `100/s`, means one of it.
+    let period = duration::parse(period).or_else(|_| duration::parse(&format!("1{period}"))).ok()?;
+    if count == 0 || period.is_zero() {
+        return None;
+    }
+    Some(Rate { count, period })
 }

@@ -5,11 +5,11 @@ use std::path::Path;
 
 use super::error::{Place, Problem, Result};
 use super::google;
-use super::section::{Field, Section};
+use super::section::Section;
 
 pub(super) const KEYS: &[&str] = &["env_variables", "env_file", "pass_env"];
 
-/// Set for each instance, so a file cannot set them.
+/// idlewake sets these variables for each instance, so a file cannot set them.
 const RESERVED: &[&str] = &[
     "PORT",
     "GAE_APPLICATION",
@@ -30,9 +30,9 @@ pub struct Variables {
     pub values: BTreeMap<String, String>,
     /// Names to copy from the proxy's own environment.
     pub passed: Vec<String>,
-    /// From `env_file`.
+    /// The variables from `env_file`.
     pub(super) secrets: BTreeMap<String, String>,
-    /// From `env_variables`.
+    /// The variables from `env_variables`.
     listed: BTreeMap<String, String>,
 }
 
@@ -56,7 +56,7 @@ impl Variables {
     }
 }
 
-/// With the values that Google gives them.
+/// The variables under `key`, with the values that Google would give them.
 pub(super) fn listed<'a>(keys: &Section<'a>, key: &'a str) -> Result<BTreeMap<String, String>> {
     let mut values = BTreeMap::new();
     for layer in keys.layers(key) {
@@ -70,17 +70,22 @@ pub(super) fn listed<'a>(keys: &Section<'a>, key: &'a str) -> Result<BTreeMap<St
     Ok(values)
 }
 
-/// For variables that reach the app otherwise than they were written. It quotes no value, as one may be a secret.
+/// Warns of variables that do not reach the app as they were written. No value is quoted, as it may be a secret.
 pub(super) fn warnings(keys: &Section<'_>) -> Vec<Problem> {
-    let layers = keys.layers("env_variables").chain(keys.layers("build_env_variables"));
     let is_altered = |text: &str| text.contains(|c: char| c.is_ascii_digit()) && google::as_variable(text).is_some();
-    let warning = |field: Field<'_>| match RESERVED.contains(&field.key) {
-        true => Some(field.problem("is set by idlewake for each instance, so this has no effect", "remove it")),
-        false => field.plain().is_some_and(is_altered).then(|| {
-            field.problem("is read as a number and written anew, as at Google", "put it in quotes to keep it as it is")
-        }),
-    };
-    layers.flat_map(|layer| layer.entries().unwrap_or_default()).filter_map(warning).collect()
+    let mut warnings = Vec::new();
+    for layer in keys.layers("env_variables").chain(keys.layers("build_env_variables")) {
+        for field in layer.entries().unwrap_or_default() {
+            if RESERVED.contains(&field.key) {
+                warnings
+                    .push(field.problem("is set by idlewake for each instance, so this has no effect", "remove it"));
+            } else if field.plain().is_some_and(is_altered) {
+                let cause = "is read as a number and written anew, as at Google";
+                warnings.push(field.problem(cause, "put it in quotes to keep it as it is"));
+            }
+        }
+    }
+    warnings
 }
 
 fn is_name(name: &str) -> bool {
@@ -102,28 +107,27 @@ fn settable(name: &str, place: &Place) -> Result<String> {
 
 /// Nothing is expanded, so a `$` in a password stays. No error quotes a line, as it may hold a secret.
 fn env_file(path: &Path) -> Result<Vec<(String, String)>> {
-    let (file, text) = (Place::file(path), super::read_text(path)?);
+    let file = Place::file(path);
+    let text = super::text::read_text(path)?;
     let mut lines = text.lines().zip(1..);
     let mut variables = Vec::new();
     while let Some((line, number)) = lines.next() {
-        let (line, place) = (line.trim_start(), file.at_line(number));
+        let line = line.trim_start();
+        let place = file.at_line(number);
         if line.is_empty() || line.starts_with('#') {
             continue;
         }
-        let assignment = line
-            .strip_prefix("export ")
-            .unwrap_or(line)
-            .split_once('=')
-            .filter(|(name, value)| is_name(name.trim()) && !value.contains('\0'));
-        let (name, value) = assignment.ok_or_else(|| place.problem("this is not an assignment", "write NAME=value"))?;
+        let (name, value) = match line.strip_prefix("export ").unwrap_or(line).split_once('=') {
+            Some((name, value)) if is_name(name.trim()) && !value.contains('\0') => (name, value),
+            _ => return Err(place.problem("this is not an assignment", "write NAME=value")),
+        };
         let value = match value.trim_start().chars().next() {
-            Some(quote @ ('"' | '\'')) => quoted(&value.trim_start()[1..], quote, lines.by_ref().map(|(line, _)| line))
-                .ok_or_else(|| {
-                    place.problem(
-                        "this value's quotes do not match",
-                        "close the quote, and put nothing but a comment after it",
-                    )
-                })?,
+            Some(quote @ ('"' | '\'')) => {
+                let later_lines = lines.by_ref().map(|(line, _)| line);
+                let remedy = "close the quote, and put nothing but a comment after it";
+                quoted_value(&value.trim_start()[1..], quote, later_lines)
+                    .ok_or_else(|| place.problem("this value's quotes do not match", remedy))?
+            }
             _ => value.split(" #").next().unwrap_or_default().trim().into(),
         };
         // Such files are shared with other tools, and often name a port for them.
@@ -134,19 +138,22 @@ fn env_file(path: &Path) -> Result<Vec<(String, String)>> {
     Ok(variables)
 }
 
-fn quoted<'a>(first: &'a str, quote: char, more: impl Iterator<Item = &'a str>) -> Option<String> {
+/// Reads from after an opening `quote` to the closing one, which may be on one of the `later_lines`.
+fn quoted_value<'a>(first_line: &'a str, quote: char, later_lines: impl Iterator<Item = &'a str>) -> Option<String> {
     let mut value = String::new();
-    for line in [first].into_iter().chain(more) {
+    for line in [first_line].into_iter().chain(later_lines) {
         let mut rest = line.chars();
         while let Some(c) = rest.next() {
-            match (c, rest.clone().next()) {
-                _ if c == quote => {
-                    return rest.as_str().trim_start().chars().next().is_none_or(|c| c == '#').then_some(value);
-                }
-                ('\\', Some('n' | '"' | '\\')) if quote == '"' => {
-                    value.extend(rest.next().map(|c| if c == 'n' { '\n' } else { c }))
-                }
-                _ => value.push(c),
+            if c == quote {
+                let after = rest.as_str().trim_start();
+                return if after.is_empty() || after.starts_with('#') { Some(value) } else { None };
+            }
+            let is_escape = quote == '"' && c == '\\' && rest.as_str().starts_with(['n', '"', '\\']);
+            if is_escape {
+                let escaped = rest.next()?;
+                value.push(if escaped == 'n' { '\n' } else { escaped });
+            } else {
+                value.push(c);
             }
         }
         value.push('\n');

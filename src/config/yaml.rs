@@ -8,7 +8,7 @@ use granit_parser::{Event, Parser, ScalarStyle, StrInput};
 use super::error::{Place, Problem, Result};
 
 const MAX_DEPTH: usize = 32;
-/// Counted after aliases are expanded, one for each value and for each 64 bytes of text.
+/// A file's weight is one for each value and for each 64 bytes of text, counted after aliases are expanded.
 const MAX_WEIGHT: usize = 500_000;
 
 #[derive(Clone, Debug)]
@@ -20,24 +20,24 @@ pub(super) struct Node {
 #[derive(Clone, Debug)]
 pub(super) enum Value {
     Null,
-    /// Left as text: `version: 1.10` must not pass through a float.
+    /// A scalar is left as text, as `version: 1.10` must not pass through a float. A plain one had no quotes.
     Scalar {
         text: String,
         is_plain: bool,
     },
     List(Vec<Node>),
-    Map(Vec<Entry>),
+    Map(Vec<MapEntry>),
 }
 
 #[derive(Clone, Debug)]
-pub(super) struct Entry {
+pub(super) struct MapEntry {
     pub key: String,
     pub place: Place,
     pub node: Node,
 }
 
 impl Value {
-    /// On one line. Text that could be a number or a flag stays without quotes if it had none.
+    /// Writes the value on one line. Text that could be a number or a flag stays without quotes if it had none.
     pub fn to_yaml(&self) -> String {
         match self {
             Self::Null => "null".into(),
@@ -50,7 +50,7 @@ impl Value {
                 format!("[{}]", items.join(", "))
             }
             Self::Map(entries) => {
-                let entry = |entry: &Entry| format!("{}: {}", in_quotes(&entry.key), entry.node.value.to_yaml());
+                let entry = |entry: &MapEntry| format!("{}: {}", in_quotes(&entry.key), entry.node.value.to_yaml());
                 format!("{{{}}}", entries.iter().map(entry).collect::<Vec<_>>().join(", "))
             }
         }
@@ -66,7 +66,7 @@ impl Value {
     }
 }
 
-/// In double quotes, with an escape for all but printable ASCII.
+/// Puts `text` in double quotes, with an escape for all but printable ASCII.
 pub(super) fn in_quotes(text: &str) -> String {
     let escaped = |c: char| match c {
         '"' | '\\' => format!("\\{c}"),
@@ -77,7 +77,7 @@ pub(super) fn in_quotes(text: &str) -> String {
 }
 
 pub(super) fn read(path: &Path) -> Result<Node> {
-    parse(&super::read_text(path)?, Place::file(path))
+    parse(&super::text::read_text(path)?, Place::file(path))
 }
 
 pub(super) fn parse(text: &str, place: Place) -> Result<Node> {
@@ -85,11 +85,12 @@ pub(super) fn parse(text: &str, place: Place) -> Result<Node> {
     if let Some(index) = text.lines().position(|line| misleads(line.split('#').next().unwrap_or_default())) {
         return Err(no_break_space(&place.at_line(index + 1)));
     }
-    let mut builder = Builder { parser: Parser::new_from_str(text), file: place, anchors: HashMap::new(), weight: 0 };
+    let mut builder =
+        TreeBuilder { parser: Parser::new_from_str(text), file: place, anchors: HashMap::new(), weight: 0 };
     builder.document()
 }
 
-/// As a YAML value that is safe in a list on one line.
+/// Writes `text` as a YAML value that is safe in a list on one line.
 pub fn quoted(text: &str) -> String {
     let is_plain = text.starts_with(|c: char| c.is_ascii_alphanumeric() || c == '.') && !text.ends_with(':');
     if is_plain && text.chars().all(|c| c.is_ascii_alphanumeric() || "._-/:".contains(c)) {
@@ -99,21 +100,22 @@ pub fn quoted(text: &str) -> String {
     }
 }
 
-/// Text copied from a web page has them, and they look just like spaces.
+/// Text copied from a web page has no-break spaces, which look just like plain ones.
 pub(super) const NO_BREAK_SPACE: char = '\u{a0}';
 
 pub(super) fn no_break_space(place: &Place) -> Problem {
     place.problem("this has a no-break space (U+00A0) where a plain space is meant", "type the spaces again")
 }
 
-struct Builder<'a> {
+struct TreeBuilder<'a> {
     parser: Parser<'a, StrInput<'a>>,
     file: Place,
+    /// Each anchor's node and its weight, by the parser's number for it.
     anchors: HashMap<usize, (Node, usize)>,
     weight: usize,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> TreeBuilder<'a> {
     fn document(&mut self) -> Result<Node> {
         let Some(root) = self.node(0)? else {
             return Ok(Node { place: self.file.clone(), value: Value::Null });
@@ -133,25 +135,29 @@ impl<'a> Builder<'a> {
         let weight_before = self.weight;
         let (value, anchor) = match event {
             Event::Scalar { value, style, anchor_id, tag, .. } => {
-                self.spend(1 + value.len() / 64, &place)?;
+                self.add_weight(1 + value.len() / 64, &place)?;
                 let is_plain = matches!(style, ScalarStyle::Plain { .. }) && tag.is_none();
-                let null = is_plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
-                (if null { Value::Null } else { Value::Scalar { text: value.into_owned(), is_plain } }, anchor_id)
+                let is_null = is_plain && matches!(&*value, "" | "~" | "null" | "Null" | "NULL");
+                let value = if is_null { Value::Null } else { Value::Scalar { text: value.into_owned(), is_plain } };
+                (value, anchor_id)
             }
             Event::SequenceStart { anchor_id, .. } => {
-                self.spend(1, &place)?;
-                let items = std::iter::from_fn(|| self.node(depth + 1).transpose());
-                (Value::List(items.collect::<Result<_>>()?), anchor_id)
+                self.add_weight(1, &place)?;
+                let mut items = Vec::new();
+                while let Some(item) = self.node(depth + 1)? {
+                    items.push(item);
+                }
+                (Value::List(items), anchor_id)
             }
             Event::MappingStart { anchor_id, .. } => {
-                self.spend(1, &place)?;
+                self.add_weight(1, &place)?;
                 (Value::Map(self.entries(depth + 1)?), anchor_id)
             }
             Event::Alias { anchor_id, .. } => {
                 let Some((node, weight)) = self.anchors.get(&anchor_id).cloned() else {
                     return Err(place.problem("this alias refers to a value that contains it", "write the value out"));
                 };
-                self.spend(weight, &place)?;
+                self.add_weight(weight, &place)?;
                 if depth + node.value.height() > MAX_DEPTH {
                     let cause = format!("this alias nests values more than {MAX_DEPTH} levels deep");
                     return Err(place.problem(cause, "use fewer aliases within aliases"));
@@ -163,14 +169,16 @@ impl<'a> Builder<'a> {
         let node = Node { place, value };
         if anchor != 0 {
             let weight = self.weight - weight_before;
-            self.spend(weight, &node.place)?;
+            self.add_weight(weight, &node.place)?;
             self.anchors.insert(anchor, (node.clone(), weight));
         }
         Ok(Some(node))
     }
 
-    fn entries(&mut self, depth: usize) -> Result<Vec<Entry>> {
-        let (mut entries, mut merged, mut seen) = (Vec::new(), Vec::new(), HashSet::new());
+    fn entries(&mut self, depth: usize) -> Result<Vec<MapEntry>> {
+        let mut entries = Vec::new();
+        let mut merged = Vec::new();
+        let mut seen = HashSet::new();
         while let Some(Node { place, value }) = self.node(depth)? {
             let (Value::Scalar { text: key, .. }, Some(node)) = (value, self.node(depth)?) else {
                 return Err(
@@ -180,12 +188,17 @@ impl<'a> Builder<'a> {
             if key == "<<" {
                 merge_into(&mut merged, node)?;
             } else if seen.insert(key.clone()) {
-                entries.push(Entry { key, place, node });
+                entries.push(MapEntry { key, place, node });
             } else {
                 return Err(place.problem(format!("`{key}` is given twice"), "remove one"));
             }
         }
-        entries.extend(merged.into_iter().filter(|entry| seen.insert(entry.key.clone())));
+        // A key that is written out wins over one that `<<` brings in.
+        for entry in merged {
+            if seen.insert(entry.key.clone()) {
+                entries.push(entry);
+            }
+        }
         Ok(entries)
     }
 
@@ -203,7 +216,7 @@ impl<'a> Builder<'a> {
         }
     }
 
-    fn spend(&mut self, weight: usize, place: &Place) -> Result<()> {
+    fn add_weight(&mut self, weight: usize, place: &Place) -> Result<()> {
         self.weight += weight;
         if self.weight > MAX_WEIGHT {
             return Err(place.problem(format!("the file expands to over {MAX_WEIGHT} values"), "use fewer aliases"));
@@ -216,10 +229,14 @@ fn is_content(event: &Event<'_>) -> bool {
     event.is_node() || matches!(event, Event::SequenceEnd { .. } | Event::MappingEnd { .. })
 }
 
-fn merge_into(merged: &mut Vec<Entry>, node: Node) -> Result<()> {
+fn merge_into(merged: &mut Vec<MapEntry>, node: Node) -> Result<()> {
     match node.value {
         Value::Map(entries) => merged.extend(entries),
-        Value::List(nodes) => nodes.into_iter().try_for_each(|node| merge_into(merged, node))?,
+        Value::List(nodes) => {
+            for node in nodes {
+                merge_into(merged, node)?;
+            }
+        }
         Value::Null | Value::Scalar { .. } => {
             return Err(node.place.problem("`<<` merges keys, and this has none", "give it an alias of a map"));
         }

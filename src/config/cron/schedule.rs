@@ -23,14 +23,15 @@ const ORDINALS: [[&str; 2]; 5] =
 const FORMS: &str = "write `every 10 minutes`, `every 2 hours from 08:00 to 18:00`, `every 6 hours synchronized`, \
                      `every day 09:00`, `2nd monday of march 09:00` or `1,15 of month 09:00`";
 const TIME: &str = "give a time from 00:00 to 23:59, as in `every day 09:00`";
+const LEAP_YEAR: i16 = 2028;
 
 #[derive(Clone, Debug, PartialEq)]
 pub enum Schedule {
-    /// From the end of one run to the start of the next.
+    /// The job waits this long from the end of one run to the start of the next.
     Interval(SignedDuration),
-    /// Each day, in steps. `to` is included, and may be on the next day.
+    /// The job runs each day, in steps of `period`. `to` is included, and may be on the next day.
     Grid { period: SignedDuration, from: Time, to: Time },
-    /// Months count from 1.
+    /// The job runs once on each of these days. Months count from 1.
     Calendar { months: Vec<i8>, days: Days, time: Time },
 }
 
@@ -54,28 +55,32 @@ pub(super) fn parse(text: &str) -> Parsed<Schedule> {
             periodic(count, unit, rest)
         }
         [.., last] if !last.contains(':') => Err(FORMS),
-        [dates @ .., last] => {
-            let (days, months) = dates.split_at(dates.iter().position(|word| *word == "of").unwrap_or(dates.len()));
-            let (days, months) = (self::days(days).ok_or(FORMS)?, self::months(months).ok_or(FORMS)?);
-            // 2028 is a leap year.
-            let exists = |day: &i8| months.iter().any(|month| Date::new(2028, *month, *day).is_ok());
-            if matches!(&days, Days::OfMonth(days) if !days.iter().any(exists)) {
-                return Err("that date never comes; choose an earlier day");
-            }
-            Ok(Schedule::Calendar { months, days, time: time(last).ok_or(TIME)? })
-        }
+        [dates @ .., last] => calendar(dates, last),
         [] => Err(FORMS),
     }
 }
 
+fn calendar(dates: &[&str], time_of_day: &str) -> Parsed<Schedule> {
+    let months_start = dates.iter().position(|word| *word == "of").unwrap_or(dates.len());
+    let days = days(&dates[..months_start]).ok_or(FORMS)?;
+    let months = months(&dates[months_start..]).ok_or(FORMS)?;
+    let exists = |day: &i8| months.iter().any(|month| Date::new(LEAP_YEAR, *month, *day).is_ok());
+    if let Days::OfMonth(days) = &days
+        && !days.iter().any(exists)
+    {
+        return Err("that date never comes; choose an earlier day");
+    }
+    Ok(Schedule::Calendar { months, days, time: time(time_of_day).ok_or(TIME)? })
+}
+
 fn periodic(count: &str, unit: &str, rest: &[&str]) -> Parsed<Schedule> {
-    let unit = match unit {
+    let minutes_per_unit = match unit {
         "minutes" | "mins" | "minute" => 1,
         "hours" | "hour" => 60,
         _ => return Err("count in minutes or hours, or write `every day 09:00`"),
     };
     let count = count.parse::<i64>().ok().filter(|count| (1..=1_000_000).contains(count));
-    let minutes = count.ok_or("give a whole number from 1 to 1000000")? * unit;
+    let minutes = count.ok_or("give a whole number from 1 to 1000000")? * minutes_per_unit;
     let period = SignedDuration::from_mins(minutes);
     match rest {
         [] => Ok(Schedule::Interval(period)),
@@ -116,16 +121,23 @@ fn list(text: &str, read: impl Fn(&str) -> Option<i8>) -> Option<Vec<i8>> {
     text.split(',').map(read).collect()
 }
 
-/// In full, or by their first three letters.
+/// Reads a list of `names`, each in full or by its first three letters, as numbers from 1.
 fn named(text: &str, names: &[&str]) -> Option<Vec<i8>> {
-    list(text, |item| (1..).zip(names).find(|(_, name)| item == **name || item == &name[..3]).map(|(number, _)| number))
+    list(text, |item| {
+        let index = names.iter().position(|name| item == *name || item == &name[..3])?;
+        Some(index as i8 + 1)
+    })
 }
 
 fn ordinal(text: &str) -> Option<i8> {
-    (1..).zip(ORDINALS).find(|(_, forms)| forms.contains(&text)).map(|(number, _)| number)
+    let index = ORDINALS.iter().position(|forms| forms.contains(&text))?;
+    Some(index as i8 + 1)
 }
 
 fn time(text: &str) -> Option<Time> {
-    let (hour, minute) = text.split_once(':').filter(|(_, minute)| minute.len() == 2)?;
+    let (hour, minute) = text.split_once(':')?;
+    if minute.len() != 2 {
+        return None;
+    }
     Time::new(hour.parse().ok()?, minute.parse().ok()?, 0, 0).ok()
 }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use crate::config::error::Result;
 use crate::config::section::Field;
-use crate::config::yaml::{self, Entry, Node, Value};
+use crate::config::yaml::{self, MapEntry, Node, Value};
 
 const MOST_FILES: usize = 100;
 const ALLOWED: &[&str] = &[
@@ -24,27 +24,33 @@ const ALLOWED: &[&str] = &[
 ];
 
 pub(in crate::config) fn expand(mut root: Node) -> Result<Node> {
-    let (file, mut seen) = (root.place.file.clone(), HashSet::new());
-    seen.extend(file.canonicalize());
+    let file = root.place.file.clone();
+    let mut seen = HashSet::new();
+    if let Ok(real_path) = file.canonicalize() {
+        seen.insert(real_path);
+    }
     fold_into(&mut root, &file, &mut seen)?;
     Ok(root)
 }
 
-fn fold_into(host: &mut Node, app_file: &Path, seen: &mut HashSet<PathBuf>) -> Result<()> {
-    let listed = Field::root(host).entries()?.into_iter().find(|field| field.key == "includes" && !field.is_null());
-    let files = listed.map(|field| field.list(|item| locate(item, app_file))).transpose()?;
+/// Merges into `including` every file that it lists, but for those that have been `seen`.
+fn fold_into(including: &mut Node, app_file: &Path, seen: &mut HashSet<PathBuf>) -> Result<()> {
+    let listed =
+        Field::root(including).entries()?.into_iter().find(|field| field.key == "includes" && !field.is_null());
+    let Some(listed) = listed else { return Ok(()) };
+    let files = listed.list(|item| locate(item, app_file))?;
     let mut handlers_ahead = 0;
-    for file in files.unwrap_or_default() {
+    for file in files {
         if !seen.insert(file.canonicalize().unwrap_or_else(|_| file.clone())) {
             continue;
         }
         if seen.len() > MOST_FILES {
-            return Err(host.place.problem(format!("over {MOST_FILES} files are included"), "join some of them"));
+            return Err(including.place.problem(format!("over {MOST_FILES} files are included"), "join some of them"));
         }
         let mut included = yaml::read(&file)?;
         Field::root(&included).section(ALLOWED)?;
         fold_into(&mut included, app_file, seen)?;
-        if let (Value::Map(own), Value::Map(entries)) = (&mut host.value, included.value) {
+        if let (Value::Map(own), Value::Map(entries)) = (&mut including.value, included.value) {
             for entry in entries.into_iter().filter(|entry| !matches!(&*entry.key, "name" | "includes")) {
                 merge(own, entry, &mut handlers_ahead);
             }
@@ -53,7 +59,7 @@ fn fold_into(host: &mut Node, app_file: &Path, seen: &mut HashSet<PathBuf>) -> R
     Ok(())
 }
 
-/// Beside the including file, or else beside the service file. A folder stands for its `include.yaml`.
+/// Looks beside the including file, and then beside the service file. A folder stands for its `include.yaml`.
 fn locate(item: Field<'_>, app_file: &Path) -> Result<PathBuf> {
     let text = item.text()?;
     let candidates = [&*item.place.file, app_file].map(|beside| beside.with_file_name(text));
@@ -61,11 +67,16 @@ fn locate(item: Field<'_>, app_file: &Path) -> Result<PathBuf> {
     found.ok_or_else(|| item.problem(format!("`{text}`, which is not there"), "create it, or remove the line"))
 }
 
-fn merge(own: &mut Vec<Entry>, entry: Entry, handlers_ahead: &mut usize) {
+/// `handlers_ahead` counts the included handlers that already stand before the file's own.
+fn merge(own: &mut Vec<MapEntry>, entry: MapEntry, handlers_ahead: &mut usize) {
     own.retain(|own| own.key != entry.key || !matches!(own.node.value, Value::Null));
     let Some(index) = own.iter().position(|own| own.key == entry.key) else {
-        let Value::List(_) = entry.node.value else { return own.push(entry) };
-        own.push(Entry {
+        if !matches!(entry.node.value, Value::List(_)) {
+            own.push(entry);
+            return;
+        }
+        // A list is merged into an empty one, so that its handlers are placed and counted like any others.
+        own.push(MapEntry {
             node: Node { place: entry.node.place.clone(), value: Value::List(Vec::new()) },
             ..entry.clone()
         });
@@ -88,7 +99,8 @@ fn merge(own: &mut Vec<Entry>, entry: Entry, handlers_ahead: &mut usize) {
             let (tail, head): (Vec<_>, Vec<_>) = included
                 .into_iter()
                 .partition(|handler| child(handler, "position").is_some_and(|field| field.is("tail")));
-            let at = std::mem::replace(handlers_ahead, *handlers_ahead + head.len());
+            let at = *handlers_ahead;
+            *handlers_ahead += head.len();
             own.splice(at..at, head);
             own.extend(tail);
         }

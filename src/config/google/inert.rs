@@ -1,5 +1,6 @@
 //! Keys that are valid, and have nothing to act on here.
 
+use super::flexible::{INERT_NETWORK_KEYS, INERT_RESOURCE_KEYS};
 use super::runtime::CONFIG_KEYS;
 use crate::config::error::{Problem, Result};
 use crate::config::section::{Field, Section};
@@ -49,12 +50,9 @@ pub(in crate::config) const AUTOMATIC_KEYS: &[&str] = &[
     "target_disk_write_ops_per_sec",
 ];
 
-pub(super) const RESOURCE_KEYS: &[&str] = &["cpu", "disk_size_gb", "volumes"];
-pub(super) const NETWORK_KEYS: &[&str] =
-    &["name", "subnetwork_name", "instance_tag", "instance_ip_mode", "forwarded_ports"];
 const HANDLER_KEYS: &[&str] = &["application_readable", "auth_fail_action"];
 
-/// Only the first does anything.
+/// Of these, only `warmup` does anything.
 pub(in crate::config) const INBOUND_SERVICES: &[&str] = &[
     "warmup",
     "mail",
@@ -67,32 +65,45 @@ pub(in crate::config) const INBOUND_SERVICES: &[&str] = &[
     "rest",
 ];
 
-/// One line that names them all. The keys have been checked.
+/// One warning that names all of a service's inert keys. The keys must have been checked.
 pub(in crate::config) fn warning(service: &Section<'_>) -> Result<Option<Problem>> {
     let mut names: Vec<_> = KEYS.iter().filter(|key| service.get(key).is_some()).map(|key| (*key).to_owned()).collect();
     for parent in ["resources", "network", "automatic_scaling", "runtime_config", "handlers"] {
-        for map in service.read(parent, |field| field.list(Ok))?.unwrap_or_default() {
-            for field in map.entries()? {
-                let is_inert = match parent {
-                    "resources" => RESOURCE_KEYS.contains(&field.key),
-                    "network" => NETWORK_KEYS.contains(&field.key),
-                    "runtime_config" => !CONFIG_KEYS.contains(&field.key),
-                    "handlers" => HANDLER_KEYS.contains(&field.key),
-                    _ => AUTOMATIC_KEYS.contains(&field.key),
-                };
-                names.extend(is_inert.then(|| format!("{parent}.{}", field.key)));
-                if field.key == "cpu_utilization" {
-                    let window = field.entries()?.into_iter().find(|field| field.key != "target_utilization");
-                    names.extend(window.map(|field| format!("cpu_utilization.{}", field.key)));
-                }
-            }
+        for map in service.read(parent, Field::items)?.unwrap_or_default() {
+            names.extend(inert_names_under(parent, map)?);
         }
     }
-    let inbound = service.read("inbound_services", |field| field.list(Field::text))?.unwrap_or_default();
-    let unused = inbound.iter().filter(|name| !name.eq_ignore_ascii_case("warmup"));
-    names.extend(unused.map(|name| format!("inbound_services.{name}")));
+    for name in service.read("inbound_services", |field| field.list(Field::text))?.unwrap_or_default() {
+        if !name.eq_ignore_ascii_case("warmup") {
+            names.push(format!("inbound_services.{name}"));
+        }
+    }
+    if names.is_empty() {
+        return Ok(None);
+    }
     names.sort();
     names.dedup();
-    Ok((!names.is_empty())
-        .then(|| service.place.problem(format!("no effect here: {}", names.join(", ")), "leave as is for Google")))
+    Ok(Some(service.place.problem(format!("no effect here: {}", names.join(", ")), "leave as is for Google")))
+}
+
+fn inert_names_under(parent: &str, map: Field<'_>) -> Result<Vec<String>> {
+    let mut names = Vec::new();
+    for field in map.entries()? {
+        let is_inert = match parent {
+            "resources" => INERT_RESOURCE_KEYS.contains(&field.key),
+            "network" => INERT_NETWORK_KEYS.contains(&field.key),
+            "runtime_config" => !CONFIG_KEYS.contains(&field.key),
+            "handlers" => HANDLER_KEYS.contains(&field.key),
+            _ => AUTOMATIC_KEYS.contains(&field.key),
+        };
+        if is_inert {
+            names.push(format!("{parent}.{}", field.key));
+        }
+        if field.key == "cpu_utilization"
+            && let Some(window) = field.entries()?.into_iter().find(|field| field.key != "target_utilization")
+        {
+            names.push(format!("cpu_utilization.{}", window.key));
+        }
+    }
+    Ok(names)
 }

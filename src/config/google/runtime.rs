@@ -1,24 +1,25 @@
 //! The `runtime` key, and the runtimes that exist only at Google.
 
+use super::flexible::is_flexible;
 use crate::config::error::{Problem, Result};
 use crate::config::section::{Field, Section};
 
-/// Those under `runtime_config` that do something.
+/// The keys under `runtime_config` that have an effect.
 pub(super) const CONFIG_KEYS: [&str; 4] =
     ["runtime_version", "python_version", "document_root", "front_controller_file"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Runtime {
-    /// As written, in lower case.
+    /// The name as written, in lower case.
     pub name: String,
-    /// `None` for one that we have no recipe for.
+    /// A runtime that idlewake cannot build has no language.
     pub language: Option<Language>,
-    /// As the language writes it: `3.12` for `python312`.
+    /// The version as the language writes it: `3.12` for `python312`.
     pub version: Option<String>,
     pub is_flexible: bool,
     /// Go's main package.
     pub main: Option<String>,
-    /// For PHP.
+    /// The folder that PHP serves.
     pub document_root: Option<String>,
     pub front_controller: Option<String>,
 }
@@ -36,32 +37,41 @@ pub enum Language {
 
 impl Runtime {
     pub(in crate::config) fn read(keys: &Section<'_>) -> Result<Option<Self>> {
-        let is_flexible = super::is_flexible(keys)?;
-        let name = keys.read("runtime", Field::text)?.or(is_flexible.then_some("custom"));
-        let Some(name) = name.map(str::to_ascii_lowercase) else { return Ok(None) };
+        let is_flexible = is_flexible(keys)?;
+        let name = match keys.read("runtime", Field::text)? {
+            Some(name) => name.to_ascii_lowercase(),
+            None if is_flexible => "custom".to_owned(),
+            None => return Ok(None),
+        };
         let config = keys.read("runtime_config", Field::entries)?.unwrap_or_default();
-        let [runtime_version, python_version, document_root, front_controller] = CONFIG_KEYS.map(|key| {
-            config.iter().find(|field| field.key == key).map(|field| field.text().map(str::to_owned)).transpose()
-        });
+        let configured = |key: &str| match config.iter().find(|field| field.key == key) {
+            Some(field) => Ok(Some(field.text()?.to_owned())),
+            None => Ok::<_, Problem>(None),
+        };
 
         let (word, digits) = name.split_at(name.find(|c: char| c.is_ascii_digit()).unwrap_or(name.len()));
         let is_first_generation =
             matches!(&*name, "python27" | "php55" | "java7" | "java8") || (digits.is_empty() && !is_flexible);
-        let language = word.parse().ok().filter(|_| !is_first_generation);
-        let in_name = match (language, digits.split_at_checked(1)) {
-            (_, None) => None,
-            (Some(Language::Nodejs | Language::Java), _) => Some(digits.to_owned()),
-            (_, Some((major, minor))) => Some(format!("{major}.{}", minor.trim_start_matches('.'))),
-        };
+        let language = if is_first_generation { None } else { word.parse().ok() };
+        let configured_version = configured("runtime_version")?.or(configured("python_version")?);
         Ok(Some(Self {
             language,
-            version: runtime_version?.or(python_version?).or(in_name),
+            version: configured_version.or(version_in_name(language, digits)),
             is_flexible,
             main: keys.read("main", Field::text)?.map(str::to_owned),
-            document_root: document_root?,
-            front_controller: front_controller?,
+            document_root: configured("document_root")?,
+            front_controller: configured("front_controller_file")?,
             name,
         }))
+    }
+}
+
+/// The version that the digits of a runtime's name stand for: `22` for Node.js and Java, and `3.12` for others.
+fn version_in_name(language: Option<Language>, digits: &str) -> Option<String> {
+    let (major, minor) = digits.split_at_checked(1)?;
+    match language {
+        Some(Language::Nodejs | Language::Java) => Some(digits.to_owned()),
+        _ => Some(format!("{major}.{}", minor.trim_start_matches('.'))),
     }
 }
 
@@ -71,35 +81,44 @@ pub(in crate::config) fn obstacle(
     runtime: Option<&Runtime>,
     has_entrypoint: bool,
 ) -> Result<Option<Problem>> {
-    let listed = keys.get("app_engine_bundled_services");
-    let switch = keys.get("app_engine_apis");
-    if let Some(field) = switch.or(listed).filter(|_| switch.map(Field::flag) != Some(Ok(false))) {
-        switch.map(Field::flag).transpose()?;
+    if let Some(field) = key_asking_for_bundled_apis(keys)? {
         return Ok(Some(field.place.problem(
             "it cannot run here: Google's bundled APIs exist only at Google",
             "to try it without them, lay `app_engine_apis: false` over it in idlewake.yaml",
         )));
     }
-    let Some(runtime) = runtime.filter(|runtime| runtime.language.is_none() && !has_entrypoint) else {
+    let Some(runtime) = runtime else { return Ok(None) };
+    if runtime.language.is_some() || has_entrypoint {
         return Ok(None);
-    };
+    }
     let place = keys.get("runtime").map_or(keys.place, |field| field.place);
-    let (name, word) = (&runtime.name, runtime.name.trim_end_matches(|c: char| c.is_ascii_digit()));
-    let (cause, remedy) = if name == "custom" {
-        (
-            "a custom runtime is a Dockerfile, and instances are plain processes".into(),
+    let cannot_run = |cause: &str, remedy: &str| place.problem(format!("it cannot run here: {cause}"), remedy);
+    let name = &runtime.name;
+    let names_a_language = name.trim_end_matches(|c: char| c.is_ascii_digit()).parse::<Language>().is_ok();
+    let problem = if name == "custom" {
+        cannot_run(
+            "a custom runtime is a Dockerfile, and instances are plain processes",
             "give the Dockerfile's command as `entrypoint`",
         )
-    } else if word.parse::<Language>().is_ok() {
-        (
-            format!("`{name}` is a first-generation runtime, which needs Google's sandbox"),
+    } else if names_a_language {
+        cannot_run(
+            &format!("`{name}` is a first-generation runtime, which needs Google's sandbox"),
             "move to a newer runtime, or give an `entrypoint`",
         )
     } else {
-        (
-            format!("`{name}` is no runtime that idlewake can build"),
+        cannot_run(
+            &format!("`{name}` is no runtime that idlewake can build"),
             "name one such as python312, or give `entrypoint` and `build`",
         )
     };
-    Ok(Some(place.problem(format!("it cannot run here: {cause}"), remedy)))
+    Ok(Some(problem))
+}
+
+/// `app_engine_apis: false` overrules a list of bundled services.
+fn key_asking_for_bundled_apis<'a>(keys: &Section<'a>) -> Result<Option<Field<'a>>> {
+    match keys.get("app_engine_apis") {
+        Some(switch) if switch.flag()? => Ok(Some(switch)),
+        Some(_) => Ok(None),
+        None => Ok(keys.get("app_engine_bundled_services")),
+    }
 }

@@ -6,7 +6,9 @@ use regex::bytes::Regex;
 
 /// The forms that gcloud's YAML library takes for numbers.
 static NUMBER: LazyLock<Option<Regex>> = LazyLock::new(|| {
-    let (digits, sixties, exponent) = ("[0-9][0-9_]*", "(:[0-5]?[0-9])", "[eE][-+]?[0-9]+");
+    let digits = "[0-9][0-9_]*";
+    let sixties = "(:[0-5]?[0-9])";
+    let exponent = "[eE][-+]?[0-9]+";
     let integer = format!("0b[01_]+|0x[0-9a-fA-F_]+|0[0-7_]*|[1-9][0-9_]*{sixties}*");
     let float = format!(r"{digits}(\.[0-9_]*({exponent})?|{exponent}|{sixties}+\.[0-9_]*)");
     Regex::new(&format!(r"^([-+]?({integer}|{float})|\.[0-9_]+([eE][-+][0-9]+)?)$")).ok()
@@ -22,12 +24,12 @@ pub(in crate::config) fn as_variable(text: &str) -> Option<String> {
         }
         _ => number(text)?,
     };
-    (value != text).then_some(value)
+    if value == text { None } else { Some(value) }
 }
 
 fn number(text: &str) -> Option<String> {
-    let (sign, unsigned) =
-        (if text.starts_with('-') { "-" } else { "" }, text.strip_prefix(['-', '+']).unwrap_or(text));
+    let sign = if text.starts_with('-') { "-" } else { "" };
+    let unsigned = text.strip_prefix(['-', '+']).unwrap_or(text);
     let digits = unsigned.replace('_', "");
     if !NUMBER.as_ref()?.is_match(text.as_bytes()) {
         return None;
@@ -51,10 +53,12 @@ fn base_sixty(digits: &str) -> Option<f64> {
 /// Rust's shortest form differs from Python's only in the exponent.
 fn float(value: f64) -> String {
     let text = format!("{value:?}");
-    match text.split_once('e').and_then(|(mantissa, exponent)| Some((mantissa, exponent.parse::<i32>().ok()?))) {
-        Some((mantissa, exponent)) => format!("{mantissa}e{exponent:+03}"),
-        None => text,
+    if let Some((mantissa, exponent)) = text.split_once('e')
+        && let Ok(exponent) = exponent.parse::<i32>()
+    {
+        return format!("{mantissa}e{exponent:+03}");
     }
+    text
 }
 
 #[cfg(test)]

@@ -7,10 +7,10 @@ use http::HeaderValue;
 
 use super::files::header_value;
 use crate::config::error::{Problem, Result};
-use crate::config::read_text;
 use crate::config::section::{Field, Section};
+use crate::config::text::read_text;
 
-/// Each is kept in memory, and there are only four codes.
+/// Each page is kept in memory, and there are only four codes.
 const MOST_PAGES: usize = 16;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -29,7 +29,7 @@ pub enum ErrorCode {
     Default,
     OverQuota,
     Timeout,
-    /// A rate limit.
+    /// The request was refused by a rate limit.
     DosApiDenial,
 }
 

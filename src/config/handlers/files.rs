@@ -14,9 +14,9 @@ pub(super) const KEYS: &[&str] = &["upload", "require_matching_file", "mime_type
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct StaticFiles {
-    /// The deepest folder that the handler names outright. Absolute, with its own links resolved.
+    /// The deepest folder that the handler names outright, as an absolute path with its links resolved.
     pub root: PathBuf,
-    /// The same as written, with a slash after each part. `upload` sees it before a file's path.
+    /// `root` as written, with a slash after each part. `upload` is matched against this followed by a file's path.
     pub written_root: String,
     /// A file's path under `root`.
     pub template: Vec<Piece>,
@@ -24,10 +24,11 @@ pub struct StaticFiles {
     /// Whether a path with no file goes on to the next handler.
     pub falls_through: bool,
     pub expiration: Duration,
-    /// With `Content-Type`, if one was given.
+    /// The headers to add, which include `Content-Type` if one was given.
     pub headers: HeaderMap,
 }
 
+/// A part of a file's path: fixed text, or the group of the handler's `url` with this number.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Piece {
     Text(String),
@@ -41,29 +42,23 @@ impl StaticFiles {
         kind: Field<'_>,
         url: &Pattern,
         folder: &Path,
-        expiration: Duration,
+        default_expiration: Duration,
     ) -> Result<Self> {
-        let (path, upload) = match (kind.key, keys.get("upload")) {
-            ("static_dir", _) if url.group_count() > 1 => {
-                return Err(kind.problem("takes a url without groups", "use static_files and upload"));
-            }
-            ("static_dir", Some(upload)) => return Err(upload.problem("does not apply to static_dir", "remove it")),
-            ("static_dir", None) => (format!("{}/\\1", kind.text()?), None),
-            _ => {
-                let upload = keys.require("upload", "a regular expression for the files that may be served")?;
-                let text = upload.text()?;
-                let source = text.strip_prefix("./").or(text.strip_prefix("\\./")).unwrap_or(text);
-                (
-                    kind.text()?.into(),
-                    Some(Pattern::new(source, false).map_err(|cause| pattern::problem(upload, &cause))?),
-                )
-            }
+        let mut upload = None;
+        let path = if kind.key == "static_dir" {
+            check_static_dir(keys, kind, url)?;
+            format!("{}/\\1", kind.text()?)
+        } else {
+            upload = Some(upload_pattern(keys)?);
+            kind.text()?.to_owned()
         };
         if path.starts_with('/') {
             return Err(kind.problem("cannot be an absolute path", "give one relative to the service file"));
         }
-        let fixed = path[..path.find('\\').unwrap_or(path.len())].rfind('/').map_or(0, |slash| slash + 1);
-        let parts = path[..fixed].split('/').filter(|part| !matches!(*part, "" | "."));
+        // The root ends at the last slash before the first group, such as `\1`.
+        let first_group = path.find('\\').unwrap_or(path.len());
+        let root_length = path[..first_group].rfind('/').map_or(0, |slash| slash + 1);
+        let parts = path[..root_length].split('/').filter(|part| !matches!(*part, "" | "."));
         let written_root: String = parts.flat_map(|part| [part, "/"]).collect();
         let root = folder.join(&written_root);
         Ok(Self {
@@ -74,13 +69,31 @@ impl StaticFiles {
                 )
             })?,
             written_root,
-            template: template(kind, &path[fixed..], url.group_count())?,
+            template: template(kind, &path[root_length..], url.group_count())?,
             upload,
             falls_through: keys.read("require_matching_file", Field::flag)?.unwrap_or(false),
-            expiration: keys.read("expiration", Field::duration)?.unwrap_or(expiration),
+            expiration: keys.read("expiration", Field::duration)?.unwrap_or(default_expiration),
             headers: headers(keys)?,
         })
     }
+}
+
+/// A `static_dir` serves all of its folder, so it takes neither groups nor `upload`.
+fn check_static_dir(keys: &Section<'_>, static_dir: Field<'_>, url: &Pattern) -> Result<()> {
+    if url.group_count() > 1 {
+        return Err(static_dir.problem("takes a url without groups", "use static_files and upload"));
+    }
+    if let Some(upload) = keys.get("upload") {
+        return Err(upload.problem("does not apply to static_dir", "remove it"));
+    }
+    Ok(())
+}
+
+fn upload_pattern(keys: &Section<'_>) -> Result<Pattern> {
+    let upload = keys.require("upload", "a regular expression for the files that may be served")?;
+    let text = upload.text()?;
+    let source = text.strip_prefix("./").or(text.strip_prefix("\\./")).unwrap_or(text);
+    Pattern::new(source, false).map_err(|cause| pattern::problem(upload, &cause))
 }
 
 fn template(field: Field<'_>, text: &str, groups: usize) -> Result<Vec<Piece>> {
@@ -89,14 +102,15 @@ fn template(field: Field<'_>, text: &str, groups: usize) -> Result<Vec<Piece>> {
     for part in parts {
         let (digits, rest) = part.split_at(part.find(|c: char| !c.is_ascii_digit()).unwrap_or(part.len()));
         if !digits.is_empty() {
-            let number = digits.parse().ok().filter(|number| (1..=groups).contains(number));
-            let missing = || {
-                field.problem(
-                    format!("uses \\{digits}, and the url has no such group"),
-                    "put that part of the url in parentheses",
-                )
-            };
-            pieces.push(Piece::Group(number.ok_or_else(missing)?));
+            match digits.parse() {
+                Ok(number) if (1..=groups).contains(&number) => pieces.push(Piece::Group(number)),
+                _ => {
+                    return Err(field.problem(
+                        format!("uses \\{digits}, and the url has no such group"),
+                        "put that part of the url in parentheses",
+                    ));
+                }
+            }
         }
         pieces.push(Piece::Text(rest.into()));
     }
@@ -106,10 +120,11 @@ fn template(field: Field<'_>, text: &str, groups: usize) -> Result<Vec<Piece>> {
 fn headers(keys: &Section<'_>) -> Result<HeaderMap> {
     let mut headers = HeaderMap::new();
     for field in keys.read("http_headers", Field::entries)?.unwrap_or_default() {
-        let ours = [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE, DATE];
-        let name = HeaderName::try_from(field.key).ok();
-        let name = name.filter(|name| !ours.contains(name) && !idlewake_http1::is_hop_by_hop(name));
-        let name = name.ok_or_else(|| field.problem("is no header that a handler may set", "remove it"))?;
+        let set_by_proxy = [CONTENT_LENGTH, CONTENT_ENCODING, CONTENT_RANGE, DATE];
+        let name = match HeaderName::try_from(field.key) {
+            Ok(name) if !set_by_proxy.contains(&name) && !idlewake_http1::is_hop_by_hop(&name) => name,
+            _ => return Err(field.problem("is no header that a handler may set", "remove it")),
+        };
         headers
             .try_append(name, header_value(field)?)
             .map_err(|_| field.problem("is one header too many", "remove some"))?;
@@ -122,7 +137,7 @@ fn headers(keys: &Section<'_>) -> Result<HeaderMap> {
     Ok(headers)
 }
 
-/// A long policy is often folded over several lines.
+/// Joins the value's lines, as a long security policy is often folded over several.
 pub(super) fn header_value(field: Field<'_>) -> Result<HeaderValue> {
     let one_line = field.text()?.lines().map(str::trim).collect::<Vec<_>>().join(" ");
     one_line.trim().try_into().map_err(|_| field.problem("has a character that no header may hold", "remove it"))

@@ -16,8 +16,11 @@ pub enum Pattern {
 
 impl Pattern {
     pub(super) fn new(source: &str, ignores_case: bool) -> Result<Self, regex::Error> {
-        let is_plain = |text: &&str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/_-".contains(&byte));
-        if let Some(prefix) = source.strip_suffix("(.*)").filter(is_plain).filter(|_| !ignores_case) {
+        let is_plain = |text: &str| text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"/_-".contains(&byte));
+        if !ignores_case
+            && let Some(prefix) = source.strip_suffix("(.*)")
+            && is_plain(prefix)
+        {
             return Ok(Self::Prefix(prefix.into()));
         }
         let mut builder = RegexBuilder::new(&format!("^(?:{source})$"));
@@ -34,11 +37,17 @@ impl Pattern {
 
     /// Each group's text by its number, for a path that matches. One that took no part is empty.
     pub fn groups<'a>(&self, path: &'a [u8]) -> impl Fn(usize) -> &'a [u8] {
-        let (rest, captures) = match self {
-            Self::Prefix(prefix) => (path.get(prefix.len()..), None),
-            Self::Regex(regex) => (None, regex.captures(path)),
+        let captures = match self {
+            Self::Prefix(_) => None,
+            Self::Regex(regex) => regex.captures(path),
         };
-        move |number| rest.or_else(|| Some(captures.as_ref()?.get(number)?.as_bytes())).unwrap_or_default()
+        move |number| match self {
+            Self::Prefix(prefix) => path.get(prefix.len()..).unwrap_or_default(),
+            Self::Regex(_) => match captures.as_ref().and_then(|captures| captures.get(number)) {
+                Some(group) => group.as_bytes(),
+                None => &[],
+            },
+        }
     }
 
     pub(super) fn group_count(&self) -> usize {

@@ -4,7 +4,7 @@ use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-/// The kernel's own limit.
+/// The kernel follows no more links than this in one path.
 const MOST_LINKS: usize = 40;
 
 /// Resolves the links in `path`, as far as it exists: a build may make the rest.

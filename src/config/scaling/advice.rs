@@ -1,8 +1,9 @@
 //! Settings that are valid, and will not do what was meant.
 
+use super::automatic::Automatic;
+use super::regime::Regime;
 use super::rules::{Direction, Rule};
-use super::{Automatic, Regime};
-use crate::config::Problem;
+use crate::config::error::Problem;
 use crate::config::section::Section;
 
 pub fn warnings(scaling: &Automatic) -> Vec<Problem> {
@@ -16,7 +17,7 @@ pub fn warnings(scaling: &Automatic) -> Vec<Problem> {
     warnings
 }
 
-/// For a service that has one instance by default.
+/// The warning for a target that can add nothing, in a service that has one instance by default.
 pub(super) fn idle_target(keys: &Section<'_>) -> Option<Problem> {
     let targets = ["target_cpu_utilization", "cpu_utilization", "target_throughput_utilization", "target_latency"];
     let field = targets.into_iter().find_map(|key| keys.get(key))?;
@@ -27,42 +28,58 @@ pub(super) fn idle_target(keys: &Section<'_>) -> Option<Problem> {
 }
 
 fn of_regime(regime: &Regime) -> Vec<Problem> {
-    let (outs, ins): (Vec<_>, Vec<_>) = regime.rules.iter().partition(|rule| rule.direction == Direction::Out);
-    match (outs.first(), ins.first()) {
-        _ if regime.min_instances == regime.max_instances => Vec::new(),
-        (Some(rule), None) => vec![
+    if regime.min_instances == regime.max_instances {
+        return Vec::new();
+    }
+    let (adding, removing): (Vec<_>, Vec<_>) = regime.rules.iter().partition(|rule| rule.direction == Direction::Out);
+    if removing.is_empty()
+        && let Some(rule) = adding.first()
+    {
+        return vec![
             rule.place
                 .problem("these rules only add instances, so the count never falls", "add a rule that removes them"),
-        ],
-        (None, Some(rule)) => vec![
+        ];
+    }
+    if adding.is_empty()
+        && let Some(rule) = removing.first()
+    {
+        return vec![
             rule.place
                 .problem("these rules only remove instances, so load never adds any", "add a rule that adds them"),
-        ],
-        _ => {
-            ins.iter().filter_map(|inward| outs.iter().find_map(|outward| flapping(regime, inward, outward))).collect()
-        }
+        ];
     }
+    let mut warnings = Vec::new();
+    for scale_in in removing {
+        warnings.extend(adding.iter().find_map(|scale_out| flapping(regime, scale_in, scale_out)));
+    }
+    warnings
 }
 
-/// Whether a scale-in, made just as its rule is met, would meet the rule for scaling out.
-fn flapping(regime: &Regime, inward: &Rule, outward: &Rule) -> Option<Problem> {
-    let nudge = inward.threshold.abs().max(1.0) * 1e-6;
-    let value = [0.0, -nudge, nudge]
-        .into_iter()
-        .map(|nudge| inward.threshold + nudge)
-        .find(|value| inward.is_met_by(*value))?;
-    let same_measure = (&inward.metric, inward.per_instance) == (&outward.metric, outward.per_instance);
-    let after = |count: u32| inward.target(count).max(regime.min_instances);
-    let mut counts =
-        (regime.min_instances + 1..=regime.max_instances).filter(|count| same_measure && after(*count) < *count);
-    let count = counts.rfind(|count| outward.is_met_by(outward.projected(value, *count, after(*count))))?;
-    let (metric, projected) = (&inward.metric, outward.projected(value, count, after(count)));
-    let cause = format!(
-        "these thresholds will flap: {metric} at {} with {count} instances is {} with {}, which meets the rule at {}",
-        metric.show(value),
-        metric.show(projected),
-        after(count),
-        outward.place
-    );
-    Some(inward.place.problem(cause, "move them further apart, or such a scale-in is skipped"))
+/// Warns if a scale-in, made just as its rule is met, would meet the rule for scaling out.
+fn flapping(regime: &Regime, scale_in: &Rule, scale_out: &Rule) -> Option<Problem> {
+    if scale_in.metric != scale_out.metric || scale_in.per_instance != scale_out.per_instance {
+        return None;
+    }
+    let value = value_that_just_meets(scale_in)?;
+    for before in (regime.min_instances + 1..=regime.max_instances).rev() {
+        let after = scale_in.target(before).max(regime.min_instances);
+        let projected = scale_out.projected(value, before, after);
+        if after < before && scale_out.is_met_by(projected) {
+            let metric = &scale_in.metric;
+            let cause = format!(
+                "these thresholds will flap: {metric} at {} with {before} instances is {} with {after}, which meets the \
+                 rule at {}",
+                metric.show(value),
+                metric.show(projected),
+                scale_out.place
+            );
+            return Some(scale_in.place.problem(cause, "move them further apart, or such a scale-in is skipped"));
+        }
+    }
+    None
+}
+
+fn value_that_just_meets(rule: &Rule) -> Option<f64> {
+    let margin = rule.threshold.abs().max(1.0) * 1e-6;
+    [rule.threshold, rule.threshold - margin, rule.threshold + margin].into_iter().find(|value| rule.is_met_by(*value))
 }

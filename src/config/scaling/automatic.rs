@@ -2,15 +2,16 @@
 
 use std::time::Duration;
 
+use super::count::{above_limit, check_not_above, count};
+use super::regime::Regime;
 use super::rules::{self, CustomMetric, Direction, Rule};
 use super::schedule::{self, Predictive, Profile};
-use super::{Scaling, count};
 use crate::config::duration::show;
 use crate::config::error::{Problem, Result};
 use crate::config::google;
 use crate::config::section::{Field, Section};
 
-/// These steer the adaptive policy, which rules replace.
+/// These keys steer the adaptive policy, which rules replace.
 const POLICY_KEYS: [&str; 9] = [
     "cpu_utilization",
     "late_request_price",
@@ -43,12 +44,12 @@ pub(super) fn keys() -> Vec<&'static str> {
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Automatic {
-    /// In force while no profile is.
+    /// The regime that is in force while no profile is.
     pub regime: Regime,
     pub profiles: Vec<Profile>,
     pub metrics: Vec<CustomMetric>,
     pub predictive: Option<Predictive>,
-    /// In instance-seconds: what it is worth to spare one request a wait.
+    /// What it is worth to spare one request a wait, in instance-seconds.
     pub late_request_price: f64,
     pub min_idle_instances: u32,
     pub max_idle_instances: Option<u32>,
@@ -58,49 +59,10 @@ pub struct Automatic {
     pub target_latency: Option<Duration>,
     pub min_pending_latency: Duration,
     pub max_pending_latency: Option<Duration>,
-    /// `None` leaves the last instance to the policy.
+    /// With `None`, the policy decides when the last instance stops.
     pub idle_timeout: Option<Duration>,
     /// The warning for a target that can add nothing, as the service has one instance by default.
     pub(super) idle_target: Option<Problem>,
-}
-
-/// Bounds and rules: what a profile replaces.
-#[derive(Clone, Debug, PartialEq)]
-pub struct Regime {
-    pub min_instances: u32,
-    pub max_instances: u32,
-    /// The least to run while a rule's metric cannot be read.
-    pub default_instances: u32,
-    pub rules: Vec<Rule>,
-}
-
-impl Regime {
-    pub(super) fn read(keys: &Section<'_>, inherited: &Self, metrics: &[CustomMetric]) -> Result<Self> {
-        // App Engine spells "no cap" as 0 or as the largest 32-bit number.
-        let (min, max) =
-            (keys.either("min_instances", "min_num_instances")?, keys.either("max_instances", "max_num_instances")?);
-        let written_max = max.map(|field| field.number(0..=i32::MAX.unsigned_abs())).transpose()?;
-        let written_max =
-            written_max.map(|max| if max == 0 { Scaling::MOST_INSTANCES } else { max.min(Scaling::MOST_INSTANCES) });
-        let min_instances =
-            min.map(count).transpose()?.unwrap_or(inherited.min_instances.min(written_max.unwrap_or(u32::MAX)));
-        let max_instances = written_max.unwrap_or(inherited.max_instances.max(min_instances));
-        let default_instances =
-            keys.read("default_instances", count)?.unwrap_or(inherited.default_instances.min(max_instances));
-        let rules = keys
-            .read("rules", |field| field.list(|item| rules::rule(item, metrics)))?
-            .unwrap_or_else(|| inherited.rules.clone());
-        for (key, value) in
-            [(min.map_or("min_instances", |field| field.key), min_instances), ("default_instances", default_instances)]
-        {
-            ordered(keys, (key, value), ("max_instances", Some(max_instances)), |count| count.to_string())?;
-        }
-        if let Some(field) = keys.get("default_instances").filter(|_| rules.is_empty()) {
-            return Err(field
-                .problem("is for when a rule's metric cannot be read, and there are no rules", "use min_instances"));
-        }
-        Ok(Self { min_instances, max_instances, default_instances, rules })
-    }
 }
 
 impl Automatic {
@@ -136,9 +98,8 @@ impl Automatic {
         };
         let regime = Regime::read(keys, &unwritten, &metrics)?;
         let zone = keys.read("timezone", Field::time_zone)?.unwrap_or(jiff::tz::TimeZone::UTC);
-        let cpu = keys
-            .get("target_cpu_utilization")
-            .or(google::cpu_utilization(keys)?.and_then(|cpu| cpu.get("target_utilization")));
+        let flexible_cpu = google::cpu_utilization(keys)?.and_then(|cpu| cpu.get("target_utilization"));
+        let cpu = keys.get("target_cpu_utilization").or(flexible_cpu);
         let scaling = Self {
             profiles: keys
                 .read("profiles", |field| field.list(|item| schedule::profile(item, &regime, &zone, &metrics)))?
@@ -163,37 +124,27 @@ impl Automatic {
             regime,
             metrics,
         };
-
-        let plain = |count: u32| count.to_string();
-        let spares = ("min_idle_instances", min_idle_instances);
-        ordered(keys, spares, ("max_instances", Some(scaling.regime.max_instances)), plain)?;
-        ordered(keys, spares, ("max_idle_instances", scaling.max_idle_instances), plain)?;
-        ordered(
-            keys,
-            ("min_pending_latency", scaling.min_pending_latency),
-            ("max_pending_latency", scaling.max_pending_latency),
-            show,
-        )?;
-        if let Some(field) = POLICY_KEYS
-            .iter()
-            .find_map(|key| keys.get(key))
-            .filter(|_| scaling.regimes().all(|regime| !regime.rules.is_empty()))
-        {
-            return Err(field.problem("has no effect where rules set the count", "remove it, or write it as a rule"));
-        }
+        scaling.check_agreement(keys)?;
         Ok(scaling)
     }
-}
 
-fn ordered<T: PartialOrd + Copy>(
-    keys: &Section<'_>,
-    (low_key, low): (&str, T),
-    (high_key, high): (&str, Option<T>),
-    show: impl Fn(T) -> String,
-) -> Result<()> {
-    match (keys.get(low_key), high) {
-        (Some(field), Some(high)) if low > high => Err(field
-            .problem(format!("({}) is above {high_key} ({})", show(low), show(high)), "lower one or raise the other")),
-        _ => Ok(()),
+    /// Refuses settings that contradict each other.
+    fn check_agreement(&self, keys: &Section<'_>) -> Result<()> {
+        let min_idle = keys.get("min_idle_instances");
+        check_not_above(min_idle, self.min_idle_instances, "max_instances", self.regime.max_instances)?;
+        if let Some(max_idle) = self.max_idle_instances {
+            check_not_above(min_idle, self.min_idle_instances, "max_idle_instances", max_idle)?;
+        }
+        if let Some(field) = keys.get("min_pending_latency")
+            && let Some(max) = self.max_pending_latency
+            && self.min_pending_latency > max
+        {
+            return Err(above_limit(field, &show(self.min_pending_latency), "max_pending_latency", &show(max)));
+        }
+        let always_has_rules = self.regimes().all(|regime| !regime.rules.is_empty());
+        if always_has_rules && let Some(field) = POLICY_KEYS.iter().find_map(|key| keys.get(key)) {
+            return Err(field.problem("has no effect where rules set the count", "remove it, or write it as a rule"));
+        }
+        Ok(())
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use strum::VariantNames;
 
-use super::count;
+use super::count::count;
 use crate::config::duration::show;
 use crate::config::error::{Place, Result};
 use crate::config::section::{Field, Section, suggest};
@@ -87,9 +87,9 @@ pub enum Step {
 #[derive(Clone, Debug, PartialEq)]
 pub struct CustomMetric {
     pub name: String,
-    /// Where to read it. With none, it is pushed.
+    /// Where to read the metric. A metric without a URL is pushed.
     pub url: Option<http::Uri>,
-    /// A JSON pointer to it in the answer.
+    /// A JSON pointer to the value in the URL's answer.
     pub pointer: String,
     pub interval: Duration,
     /// How long a value stands.
@@ -128,7 +128,7 @@ impl Rule {
         }
     }
 
-    /// Where it would take `count`. Percentages round toward more instances, and move by at least one.
+    /// The count to which this rule would take `count`. Percentages round toward more instances, and move by at least one.
     pub fn target(&self, count: u32) -> u32 {
         match (self.direction, self.step) {
             (Direction::Out, Step::By(step)) => count + step,
@@ -142,18 +142,18 @@ impl Rule {
 
     /// What a value seen with `from` instances would be with `to`.
     pub fn projected(&self, value: f64, from: u32, to: u32) -> f64 {
-        match to {
-            _ if !self.per_instance && !self.metric.is_per_instance() => value,
-            // With none, a total counts as one instance's.
-            _ => value * f64::from(from.max(1)) / f64::from(to.max(1)),
+        if !self.per_instance && !self.metric.is_per_instance() {
+            return value;
         }
+        // While there is no instance, a total counts as the value of one.
+        value * f64::from(from.max(1)) / f64::from(to.max(1))
     }
 }
 
 impl fmt::Display for Rule {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (each, comparison) =
-            (if self.per_instance { " per instance" } else { "" }, self.comparison.to_string().replace('_', " "));
+        let each = if self.per_instance { " per instance" } else { "" };
+        let comparison = self.comparison.to_string().replace('_', " ");
         write!(
             f,
             "{} {}{each} over {} {comparison} {}: ",
@@ -173,36 +173,12 @@ impl fmt::Display for Rule {
 
 pub(super) fn rule(field: Field<'_>, custom: &[CustomMetric]) -> Result<Rule> {
     let keys = field.section(&[OTHER_KEYS, &STEP_KEYS, Comparison::VARIANTS].concat())?;
-    let names: Vec<_> = Metric::BUILT_IN.into_iter().chain(custom.iter().map(|metric| metric.name.as_str())).collect();
-    let named = keys.require("metric", "what the rule looks at")?;
-    let name = names.iter().find(|name| named.is(name)).ok_or_else(|| {
-        named
-            .problem("is not built in, nor declared under `metrics`", suggest(named.text().unwrap_or_default(), &names))
-    })?;
-    let metric = Metric::from(*name);
-
+    let metric = metric(keys.require("metric", "what the rule looks at")?, custom)?;
     let limit = exactly_one(&keys, Comparison::VARIANTS)?;
-    let threshold = match metric {
-        Metric::Cpu | Metric::ErrorRate => {
-            percent(limit)?.ok_or_else(|| limit.problem("needs a percentage", "write it as in 70%"))?
-        }
-        Metric::Memory => (limit.size()? / MEGABYTE) as f64,
-        Metric::WaitingTime | Metric::Latency if limit.number(f64::MIN_POSITIVE..=f64::MAX).is_ok() => {
-            return Err(limit.problem("needs a unit", "write it as in 200ms"));
-        }
-        Metric::WaitingTime | Metric::Latency => limit.duration()?.as_secs_f64() * 1e3,
-        _ => limit.number(-1e15..=1e15)?,
-    };
+    let threshold = threshold(limit, &metric)?;
     let action = exactly_one(&keys, &STEP_KEYS)?;
-    let step = match percent(action)? {
-        _ if action.key.ends_with("_to") => Step::To(count(action)?),
-        Some(percent @ 1.0..=10_000.0) if percent.fract() == 0.0 => Step::Percent(percent as u32),
-        _ => Step::By(action.number(1..=1000)?),
-    };
-    let per_instance = keys.read("per_instance", |field| match (field.flag()?, &metric) {
-        (flag, Metric::RequestRate | Metric::Concurrency | Metric::QueueLength | Metric::Custom(_)) => Ok(flag),
-        _ => Err(field.problem(format!("is for totals, and {metric} is a mean"), "remove it")),
-    })?;
+    let step = step(action)?;
+    let per_instance = keys.read("per_instance", |field| per_instance(field, &metric))?;
     let window = keys.read("window", Field::positive_duration)?.unwrap_or(Duration::from_secs(300));
     let grain = keys.read("grain", |field| match field.positive_duration()? {
         grain if (window / MOST_BUCKETS..=window).contains(&grain) => Ok(grain),
@@ -224,6 +200,54 @@ pub(super) fn rule(field: Field<'_>, custom: &[CustomMetric]) -> Result<Rule> {
     })
 }
 
+fn metric(field: Field<'_>, custom: &[CustomMetric]) -> Result<Metric> {
+    let mut names = Vec::from(Metric::BUILT_IN);
+    names.extend(custom.iter().map(|metric| metric.name.as_str()));
+    match names.iter().find(|name| field.is(name)) {
+        Some(name) => Ok(Metric::from(*name)),
+        None => {
+            let remedy = suggest(field.text().unwrap_or_default(), &names);
+            Err(field.problem("is not built in, nor declared under `metrics`", remedy))
+        }
+    }
+}
+
+/// Reads a threshold in the unit of its metric.
+fn threshold(field: Field<'_>, metric: &Metric) -> Result<f64> {
+    match metric {
+        Metric::Cpu | Metric::ErrorRate => {
+            percent(field)?.ok_or_else(|| field.problem("needs a percentage", "write it as in 70%"))
+        }
+        Metric::Memory => Ok((field.size()? / MEGABYTE) as f64),
+        Metric::WaitingTime | Metric::Latency => {
+            let is_bare_number = field.number(f64::MIN_POSITIVE..=f64::MAX).is_ok();
+            if is_bare_number {
+                return Err(field.problem("needs a unit", "write it as in 200ms"));
+            }
+            Ok(field.duration()?.as_secs_f64() * 1e3)
+        }
+        _ => field.number(-1e15..=1e15),
+    }
+}
+
+fn step(action: Field<'_>) -> Result<Step> {
+    if matches!(action.key, "raise_to" | "lower_to") {
+        return Ok(Step::To(count(action)?));
+    }
+    match percent(action)? {
+        Some(percent @ 1.0..=10_000.0) if percent.fract() == 0.0 => Ok(Step::Percent(percent as u32)),
+        _ => Ok(Step::By(action.number(1..=1000)?)),
+    }
+}
+
+fn per_instance(field: Field<'_>, metric: &Metric) -> Result<bool> {
+    let flag = field.flag()?;
+    match metric {
+        Metric::RequestRate | Metric::Concurrency | Metric::QueueLength | Metric::Custom(_) => Ok(flag),
+        _ => Err(field.problem(format!("is for totals, and {metric} is a mean"), "remove it")),
+    }
+}
+
 fn exactly_one<'a>(keys: &Section<'a>, choices: &[&str]) -> Result<Field<'a>> {
     let mut given = choices.iter().filter_map(|key| keys.get(key));
     match (given.next(), given.next()) {
@@ -235,11 +259,8 @@ fn exactly_one<'a>(keys: &Section<'a>, choices: &[&str]) -> Result<Field<'a>> {
 }
 
 fn percent(field: Field<'_>) -> Result<Option<f64>> {
-    Ok(field
-        .text()?
-        .strip_suffix('%')
-        .and_then(|number| number.trim().parse().ok())
-        .filter(|number: &f64| number.is_finite()))
+    let Some(number) = field.text()?.strip_suffix('%') else { return Ok(None) };
+    Ok(number.trim().parse().ok().filter(|number: &f64| number.is_finite()))
 }
 
 pub(super) fn custom_metrics(field: Field<'_>) -> Result<Vec<CustomMetric>> {
@@ -252,21 +273,21 @@ fn custom_metric(entry: Field<'_>) -> Result<CustomMetric> {
     }
     let keys = entry.section(&["url", "field", "every", "stale_after"])?;
     let url = keys.read("url", Field::url)?;
-    if let Some(field) = keys.get("field").or(keys.get("every")).filter(|_| url.is_none()) {
+    if url.is_none()
+        && let Some(field) = keys.get("field").or(keys.get("every"))
+    {
         return Err(field.problem("is for a metric that is read from a URL", "add `url`, or remove it"));
     }
     let interval = keys.read("every", Field::positive_duration)?.unwrap_or(Duration::from_secs(10));
+    let pointer = match keys.read("field", Field::text)? {
+        Some(path) => format!("/{}", path.replace('.', "/")),
+        None => String::new(),
+    };
+    let default_stale_after = if url.is_some() { interval * 3 } else { Duration::from_secs(300) };
     Ok(CustomMetric {
         name: entry.key.into(),
-        pointer: keys
-            .read("field", Field::text)?
-            .map(|path| format!("/{}", path.replace('.', "/")))
-            .unwrap_or_default(),
-        stale_after: keys.read("stale_after", Field::positive_duration)?.unwrap_or(if url.is_some() {
-            interval * 3
-        } else {
-            Duration::from_secs(300)
-        }),
+        pointer,
+        stale_after: keys.read("stale_after", Field::positive_duration)?.unwrap_or(default_stale_after),
         url,
         interval,
     })

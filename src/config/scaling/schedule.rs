@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use jiff::civil::{DateTime, Time, Weekday};
 use jiff::tz::TimeZone;
 
-use super::Regime;
+use super::regime::Regime;
 use super::rules::CustomMetric;
 use crate::config::error::Result;
 use crate::config::section::{Field, Section};
@@ -25,7 +25,7 @@ pub struct Profile {
 #[derive(Clone, Debug, PartialEq)]
 pub enum When {
     Between(Timestamp, Timestamp),
-    /// With no `until`, it lasts until another weekly profile starts.
+    /// A weekly profile without `until` lasts until another weekly profile starts.
     Weekly {
         zone: TimeZone,
         days: Vec<Weekday>,
@@ -38,7 +38,7 @@ pub enum When {
 pub struct Predictive {
     pub mode: PredictiveMode,
     pub look_ahead: Duration,
-    /// Whose days the history repeats in.
+    /// The time zone by whose days the load repeats.
     pub zone: TimeZone,
 }
 
@@ -64,7 +64,7 @@ pub(super) fn profile(field: Field<'_>, base: &Regime, zone: &TimeZone, metrics:
         },
         None => between(&keys, &zone)?,
     };
-    // Google's 0 for "no cap" would read as "off" here.
+    // A profile may not use Google's 0 for "no limit", as its author would more likely mean "off".
     keys.read("max_instances", |field| field.number(1..=i32::MAX.unsigned_abs()))?;
     Ok(Profile {
         name: keys.require("name", "what to call the profile")?.text()?.into(),
@@ -86,7 +86,8 @@ fn between(keys: &Section<'_>, zone: &TimeZone) -> Result<When> {
             )
         })
     };
-    let (from, until) = (instant("from")?, instant("until")?);
+    let from = instant("from")?;
+    let until = instant("until")?;
     if from >= until {
         return Err(keys.place.problem(
             "this profile ends before it begins",
@@ -97,11 +98,12 @@ fn between(keys: &Section<'_>, zone: &TimeZone) -> Result<When> {
 }
 
 fn weekday(field: Field<'_>) -> Result<Weekday> {
-    let mut week = DAYS.iter().zip(Weekday::Monday.cycle_forward());
-    let found = week.find(|(name, _)| field.is(name) || field.is(&name[..3]));
-    found.map(|(_, day)| day).ok_or_else(|| {
-        field.problem(format!("cannot hold `{}`", field.text().unwrap_or_default()), "list days such as [mon, tue]")
-    })
+    for (name, day) in DAYS.iter().zip(Weekday::Monday.cycle_forward()) {
+        if field.is(name) || field.is(&name[..3]) {
+            return Ok(day);
+        }
+    }
+    Err(field.problem(format!("cannot hold `{}`", field.text().unwrap_or_default()), "list days such as [mon, tue]"))
 }
 
 fn time_of_day(field: Field<'_>) -> Result<Time> {

@@ -1,0 +1,102 @@
+//! One job of `cron.yaml`: the request to send, its schedule and its retries.
+
+use std::time::Duration;
+
+use http::uri::PathAndQuery;
+use jiff::tz::TimeZone;
+
+use super::schedule::{self, Schedule};
+use crate::config::error::{Place, Result};
+use crate::config::names::Name;
+use crate::config::section::Field;
+
+const MOST_JOBS: usize = 1000;
+const RETRY_KEYS: &[&str] =
+    &["job_retry_limit", "job_age_limit", "min_backoff_seconds", "max_backoff_seconds", "max_doublings"];
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct CronJob {
+    pub place: Place,
+    pub url: PathAndQuery,
+    pub description: Option<String>,
+    pub schedule: Schedule,
+    /// The schedule as written, in lower case and with single spaces.
+    pub schedule_text: String,
+    pub zone: TimeZone,
+    /// The names of a service, a version, or a version and its service. There are none for `default`.
+    pub target: Vec<Name>,
+    pub retry: Retry,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Retry {
+    pub limit: u32,
+    /// The time since the first try. Retries go on until both this and `limit` are reached.
+    pub age_limit: Duration,
+    pub min_backoff: Duration,
+    pub max_backoff: Duration,
+    pub max_doublings: u32,
+}
+
+impl Default for Retry {
+    fn default() -> Self {
+        Self {
+            limit: 0,
+            age_limit: Duration::ZERO,
+            min_backoff: Duration::from_millis(100),
+            max_backoff: Duration::from_secs(3600),
+            max_doublings: 16,
+        }
+    }
+}
+
+pub(in crate::config) fn read(field: Field<'_>) -> Result<Vec<CronJob>> {
+    let jobs = field.list(job)?;
+    if jobs.len() > MOST_JOBS {
+        return Err(field.problem(format!("has over {MOST_JOBS} jobs"), "have one job start several"));
+    }
+    Ok(jobs)
+}
+
+fn job(item: Field<'_>) -> Result<CronJob> {
+    let keys = item.section(&["url", "schedule", "description", "timezone", "target", "retry_parameters"])?;
+    let field = keys.require("schedule", "a schedule such as `every 10 minutes` or `every monday 09:00`")?;
+    let text = field.text()?.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
+    Ok(CronJob {
+        place: item.place.clone(),
+        url: keys.require("url", "the path to request")?.url_path()?,
+        description: keys.read("description", Field::text)?.map(|text| text.trim().into()),
+        schedule: schedule::parse(&text).map_err(|remedy| field.problem(format!("cannot be `{text}`"), remedy))?,
+        schedule_text: text,
+        zone: keys.read("timezone", Field::time_zone)?.unwrap_or(TimeZone::UTC),
+        target: keys.read("target", target)?.unwrap_or_default(),
+        retry: keys.read("retry_parameters", retry)?.unwrap_or_default(),
+    })
+}
+
+fn target(field: Field<'_>) -> Result<Vec<Name>> {
+    let text = field.text()?.replace("-dot-", ".");
+    let name = |part: &str| part.parse().map_err(|remedy| field.problem("must name a service", format!("{remedy}")));
+    text.split([':', '.']).map(name).collect()
+}
+
+fn retry(field: Field<'_>) -> Result<Retry> {
+    let keys = field.section(RETRY_KEYS)?;
+    let default = Retry::default();
+    let max_backoff = keys.read("max_backoff_seconds", Field::duration)?;
+    let min_backoff = keys.read("min_backoff_seconds", Field::duration)?;
+    if let (Some(min), Some(max)) = (min_backoff, max_backoff)
+        && min > max
+    {
+        return Err(field.problem("has min_backoff_seconds above max_backoff_seconds", "lower one or raise the other"));
+    }
+    // With no pause at all, retries would flood the app until the age limit.
+    let min_backoff = min_backoff.unwrap_or_default().max(default.min_backoff);
+    Ok(Retry {
+        limit: keys.read("job_retry_limit", |field| field.number(0..=1000))?.unwrap_or(default.limit),
+        age_limit: keys.read("job_age_limit", Field::duration)?.unwrap_or(default.age_limit),
+        max_backoff: max_backoff.unwrap_or(default.max_backoff).max(min_backoff),
+        min_backoff,
+        max_doublings: keys.read("max_doublings", |field| field.number(0..=1000))?.unwrap_or(default.max_doublings),
+    })
+}

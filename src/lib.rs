@@ -1,5 +1,6 @@
 //! A reverse proxy with a scaler built in. `docs/architecture.md` says how the parts fit.
 
+pub mod accept;
 pub mod admin;
 pub mod build;
 pub mod cli;

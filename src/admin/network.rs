@@ -16,19 +16,20 @@ use http::header::{
     X_CONTENT_TYPE_OPTIONS,
 };
 use http::{HeaderMap, HeaderValue, Method, StatusCode};
-use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::service::TowerToHyperService;
-use tokio::sync::Semaphore;
 
 use super::Admin;
+use crate::accept::{ServerBounds, serve_routes};
 use crate::config::normalize_host;
 use crate::digest::random_secret;
 use crate::files::write_whole;
 
-const MOST_CONNECTIONS: usize = 256;
-/// For a request's head, and between requests.
-const HEADER_TIMEOUT: Duration = Duration::from_secs(10);
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// A connection may last for any time, since a client can follow the logs on it.
+const BOUNDS: ServerBounds = ServerBounds {
+    connections: 256,
+    head_bytes: 400 * 1024,
+    head_timeout: Duration::from_secs(10),
+    lifetime: Duration::MAX,
+};
 const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; frame-ancestors 'none'; base-uri 'none'; form-action 'none'";
 
 /// The dashboard's files hold nothing of the project, and need no token.
@@ -124,18 +125,6 @@ pub(super) fn serve(admin: &Arc<Admin>, guard: Arc<Guard>, address: SocketAddr) 
         .into_iter()
         .fold(admin.routes(), |routes, (path, kind, text)| routes.route(path, get(([(CONTENT_TYPE, kind)], text))));
     let (routes, bound) = (with_page.layer(from_fn_with_state(guard, check)), listener.local_addr()?);
-    tokio::spawn(async move {
-        let room = Arc::new(Semaphore::new(MOST_CONNECTIONS));
-        while let Ok(place) = room.clone().acquire_owned().await {
-            let Ok((stream, _)) = listener.accept().await else {
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-                continue;
-            };
-            let mut builder = hyper::server::conn::http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(HEADER_TIMEOUT);
-            let connection = builder.serve_connection(TokioIo::new(stream), TowerToHyperService::new(routes.clone()));
-            tokio::spawn(async move { (connection.await, drop(place)) });
-        }
-    });
+    tokio::spawn(serve_routes(listener, routes, BOUNDS));
     Ok(bound)
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use serde::de::DeserializeOwned;
 
 use super::runtimes;
-use crate::config::{Build, Nomad, Service, read_text};
+use crate::config::{Build, Service, read_text};
+use crate::launcher::Capabilities;
 use crate::supervisor::Program;
 use crate::version::Unavailable;
 
@@ -51,7 +52,7 @@ impl Recipe {
         if let Some(problem) = &service.source.obstacle {
             return Err(Unavailable::Broken(format!("{}; {}", problem.cause, problem.remedy)));
         }
-        if service.nomad.as_ref().and_then(Nomad::image).is_some() {
+        if !Capabilities::of(service).runs_files {
             let entrypoint = service.source.entrypoint.clone().unwrap_or_default();
             return Ok(Self { program: Program { entrypoint, ..Program::default() }, ..Self::default() });
         }
@@ -91,8 +92,10 @@ impl Recipe {
 
     /// The entrypoint's program, if it plainly is not there and no build will make it.
     pub fn missing_program(self, service: &Service) -> Option<String> {
-        let words =
-            shlex::split(&self.program.entrypoint).filter(|_| self.script.is_none() && service.nomad.is_none())?;
+        if self.script.is_some() || !Capabilities::of(service).runs_here {
+            return None;
+        }
+        let words = shlex::split(&self.program.entrypoint)?;
         let program = words.into_iter().find(|word| word != "exec" && !word.contains('='))?;
         let bin_folders = self.program.variables.get("PATH").map(|path| std::env::split_paths(path).collect());
         let draft = Draft {
@@ -116,7 +119,7 @@ impl Draft<'_> {
 
     /// What a command that we supply binds.
     pub fn host(&self) -> &'static str {
-        if self.service.nomad.is_some() { "$HOST" } else { "127.0.0.1" }
+        Capabilities::of(self.service).host_to_bind
     }
 
     pub fn has(&self, name: &str) -> bool {

@@ -59,5 +59,5 @@ fn is_anothers_way_out(entry: &DirEntry) -> bool {
         return false;
     }
     let (Ok(link), Ok(target)) = (entry.path().symlink_metadata(), entry.metadata()) else { return true };
-    target.is_dir() && ![0, rustix::process::geteuid().as_raw(), target.uid()].contains(&link.uid())
+    target.is_dir() && ![0, crate::sys::user::own_uid(), target.uid()].contains(&link.uid())
 }

@@ -73,7 +73,7 @@ impl Findings {
             scaling: service.scaling.kind(),
             max_instances: service.scaling.max_instances(),
             slots: service.slots,
-            on_nomad: service.nomad.is_some(),
+            on_nomad: !crate::launcher::Capabilities::of(service).runs_here,
         });
     }
 }

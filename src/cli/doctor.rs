@@ -6,8 +6,6 @@ use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
-use rustix::process::{Resource, getrlimit};
-
 use crate::admin::AdminClient;
 use crate::build::Recipe;
 use crate::config::duration::show;
@@ -117,11 +115,8 @@ fn limits() -> [Finding; 2] {
     let judge = |value: u64, enough, text: String, remedy| {
         if value >= enough { (Grade::Ok, text) } else { (Grade::Warning, format!("{text}; {remedy}")) }
     };
-    let descriptors = getrlimit(Resource::Nofile).maximum.unwrap_or(u64::MAX);
-    let backlog = std::fs::read_to_string("/proc/sys/net/core/somaxconn")
-        .ok()
-        .and_then(|text| text.trim().parse().ok())
-        .unwrap_or(0);
+    let descriptors = crate::sys::limits::most_descriptors().unwrap_or(u64::MAX);
+    let backlog = crate::sys::limits::listen_backlog();
     [
         judge(
             descriptors,

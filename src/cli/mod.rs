@@ -202,7 +202,7 @@ impl Cli {
         if matches!(self.verb, Verb::Demo(_) | Verb::Serve(_) | Verb::Run(_) | Verb::Host(_)) {
             crate::sys::runtime::reserve_blocking_thread(&tokio::runtime::Handle::current());
             // A log that reaches `ulimit -f` is then a failed write, like one on a full disk.
-            crate::sys::signals::survive(libc::SIGXFSZ);
+            crate::sys::signals::survive_file_size_limit();
         }
         match self.verb {
             Verb::Demo(args) => demo::run(args, state).await?,

@@ -49,7 +49,7 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     socket.bind((args.host, args.port).into())?;
     let listener = socket.listen(4096)?;
     loop {
-        let (stream, _) = listener.accept().await?;
+        let (stream, _) = crate::accept::next_connection(|| listener.accept()).await;
         let body = body.clone();
         let service = service_fn(move |request| answer(request, args.service_time, body.clone()));
         tokio::spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));

@@ -109,8 +109,7 @@ impl Service {
 
     /// Stands in for a deployed version whose file can no longer be read.
     pub fn unreadable(id: VersionId, file: &Path, cause: String) -> Result<Self> {
-        let mut service =
-            Self::from_text(&format!("{{entrypoint: none, user: {}}}", rustix::process::geteuid().as_raw()))?;
+        let mut service = Self::from_text(&format!("{{entrypoint: none, user: {}}}", crate::sys::user::own_uid()))?;
         service.source.obstacle = Some(Place::file(file).problem(cause, "correct that and restart, or deploy again"));
         Ok(Self { id, folder: files::parent(file).into(), ..service })
     }

@@ -163,7 +163,7 @@ pub(super) fn copy_file(file: File, folder: &Folder, inner: &Path, owner: Option
 
 /// Only root can give a file away.
 pub(super) fn owner_like(file: &Metadata) -> Option<Owner> {
-    rustix::process::geteuid().is_root().then(|| Owner { uid: file.uid(), gid: file.gid() })
+    crate::sys::user::is_root().then(|| Owner { uid: file.uid(), gid: file.gid() })
 }
 
 /// So that the database never names a copy that a power cut has left in part.

@@ -205,7 +205,7 @@ impl Fleet {
 
     /// A pool that differs from `old` only in gates and secrets runs the same program, with no build.
     fn provide(&self, new: &Arc<Version>, old: Option<&Version>) {
-        let same = old.filter(|old| crate::config::differ_only_in_protection(old.service, &new.service));
+        let same = old.filter(|old| crate::config::differ_only_in_protection(&old.service, &new.service));
         match same.and_then(|same| same.build.program()) {
             Some(program @ (Ok(_) | Err(Unavailable::OnlyStatic))) => new.open(program.clone()),
             _ => self.builder.provide(new),

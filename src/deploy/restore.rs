@@ -58,7 +58,7 @@ pub(super) fn import(settings: &mut Settings, id: &VersionId, deployed: &Deploye
     let (snapshot, service) = Snapshot::take(&copy.join(&deployed.file), &id.service)?;
     // The app owns such a copy, and may have rewritten the settings in it.
     let app = copy.symlink_metadata()?.uid();
-    if app != rustix::process::geteuid().as_raw() {
+    if app != crate::sys::user::own_uid() {
         ensure!(owner_of(&service)?.is_some_and(|owner| owner.uid == app), "its `user` is not the owner of its copy");
         let mut is_edited = false;
         let mut reads_others_files = false;

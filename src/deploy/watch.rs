@@ -1,24 +1,18 @@
 //! `serve --watch`: a reload whenever a file changes, and new instances when it is source.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
-use std::ffi::OsStr;
-use std::mem::MaybeUninit;
-use std::os::fd::OwnedFd;
-use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::Context as _;
-use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
-use tokio::io::Interest;
-use tokio::io::unix::AsyncFd;
 
 use super::Fleet;
 use super::handover::Standard;
 use crate::config::{Ignored, Name, Project, Service};
 use crate::data::{is_database, is_tool_folder};
 use crate::files::{Folder, Step, open_parent, walk};
+use crate::sys::inotify::{FolderEvent, WatchedFolders};
 
 /// An editor's save, or a checkout, is several events.
 const QUIET: Duration = Duration::from_millis(60);
@@ -34,8 +28,7 @@ const BUILD_FOLDERS: [(&str, &[&str]); 3] = [
 ];
 
 struct Watcher {
-    events: AsyncFd<OwnedFd>,
-    folders: HashMap<i32, PathBuf>,
+    folders: WatchedFolders,
     project: Arc<Project>,
     state_folder: PathBuf,
     ignored: Ignored,
@@ -45,11 +38,7 @@ impl Fleet {
     /// The future never ends, and gives `tell` what each change did.
     pub fn watch(self: Arc<Self>, tell: impl Fn(&str)) -> anyhow::Result<impl Future<Output = ()>> {
         let mut watcher = Watcher {
-            events: crate::sys::sockets::watch(
-                inotify::init(CreateFlags::CLOEXEC | CreateFlags::NONBLOCK)?,
-                Interest::READABLE,
-            )?,
-            folders: HashMap::new(),
+            folders: WatchedFolders::new()?,
             project: self.project(),
             state_folder: self.places.state.clone(),
             ignored: Ignored::default(),
@@ -136,16 +125,9 @@ impl Watcher {
 
     /// Folders, since editors replace a file and a watch would stay on the old one.
     fn add(&mut self, folder: &Path) -> anyhow::Result<()> {
-        let flags = WatchFlags::CLOSE_WRITE | WatchFlags::CREATE | WatchFlags::DELETE | WatchFlags::MOVE;
-        match inotify::add_watch(self.events.get_ref(), folder, flags | WatchFlags::DONT_FOLLOW) {
-            Ok(watch) => drop(self.folders.insert(watch, folder.into())),
-            Err(error @ rustix::io::Errno::NOSPC) => Err(error).context(
-                "too many folders to watch; list some in .gcloudignore, or raise fs.inotify.max_user_watches",
-            )?,
-            // It has gone again, or is not ours to read.
-            Err(_) => {}
-        }
-        Ok(())
+        self.folders
+            .add(folder)
+            .context("too many folders to watch; list some in .gcloudignore, or raise fs.inotify.max_user_watches")
     }
 
     /// Returns when something has changed, and things have gone quiet.
@@ -160,25 +142,21 @@ impl Watcher {
     /// Returns when a file that matters has changed.
     async fn next(&mut self, changed: &mut BTreeSet<PathBuf>) {
         while !self.read(changed) {
-            self.events.readable().await.iter_mut().for_each(|ready| ready.clear_ready());
+            self.folders.wait().await;
         }
     }
 
     fn read(&mut self, changed: &mut BTreeSet<PathBuf>) -> bool {
-        let (mut buffer, mut events) = ([MaybeUninit::uninit(); 4096], Vec::new());
-        let mut reader = inotify::Reader::new(self.events.get_ref(), &mut buffer);
-        while let Ok(event) = reader.next() {
-            match (self.folders.get(&event.wd()), event.file_name()) {
-                (Some(folder), Some(name)) => {
-                    events.push((folder.join(OsStr::from_bytes(name.to_bytes())), event.events()))
+        let mut events = Vec::new();
+        for event in self.folders.take_events() {
+            match event {
+                FolderEvent::Changed { path, is_folder } => events.push((path, is_folder)),
+                FolderEvent::Overflowed => {
+                    events.extend(self.project.services.iter().map(|service| (service.folder.clone(), true)))
                 }
-                // We do not know what changed.
-                _ if event.events().contains(ReadFlags::QUEUE_OVERFLOW) => events
-                    .extend(self.project.services.iter().map(|service| (service.folder.clone(), ReadFlags::ISDIR))),
-                _ => drop(self.folders.remove(&event.wd())),
             }
         }
-        events.retain(|(path, flags)| self.is_setting(path) || self.is_source(path, flags.contains(ReadFlags::ISDIR)));
+        events.retain(|(path, is_folder)| self.is_setting(path) || self.is_source(path, *is_folder));
         changed.extend(events.iter().map(|(path, _)| path.clone()));
         !events.is_empty()
     }

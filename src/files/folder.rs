@@ -231,7 +231,7 @@ fn is_planted(file: &Metadata, folder: &Metadata) -> bool {
     let is_open_to_all = folder.mode() & 0o002 != 0;
     let is_out_of_place =
         if folder.uid() == 0 { is_open_to_all && file.uid() == 0 } else { file.uid() != folder.uid() };
-    file.nlink() > 1 && is_private && is_out_of_place && rustix::process::geteuid().is_root()
+    file.nlink() > 1 && is_private && is_out_of_place && crate::sys::user::is_root()
 }
 
 fn give(file: &File, owner: Option<Owner>) -> io::Result<()> {

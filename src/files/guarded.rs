@@ -39,7 +39,7 @@ pub fn open_guarded(path: &Path) -> io::Result<File> {
             if links > MOST_LINKS {
                 return Err(Errno::LOOP.into());
             }
-            if metadata.uid() != 0 && metadata.uid() != rustix::process::geteuid().as_raw() {
+            if metadata.uid() != 0 && metadata.uid() != crate::sys::user::own_uid() {
                 link_owners.push(metadata.uid());
             }
             let target = rustix::fs::readlinkat(&handle, "", Vec::new())?;

@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use std::pin::Pin;
 use std::sync::Arc;
 
+use super::capabilities::Capabilities;
 use super::process::{Process, StandardStreams};
 use crate::config::Service;
 
@@ -18,19 +19,6 @@ pub trait Launcher: Send + Sync {
 
     /// Starts an instance, and returns at once. Whatever happens next, failure included, comes as an event.
     fn launch(&self, launch: Launch) -> Process;
-}
-
-#[derive(Clone, Copy, Debug)]
-pub struct Capabilities {
-    /// Whether instances run on this machine, and so use its memory.
-    pub runs_here: bool,
-    /// Whether instances go on running when the proxy ends, so that the next proxy can adopt them.
-    pub outlives_proxy: bool,
-}
-
-impl Capabilities {
-    /// Those of a launcher whose instances are processes on this machine that end with the proxy.
-    pub const LOCAL: Self = Self { runs_here: true, outlives_proxy: false };
 }
 
 /// A launcher's preparation, which ends with the instances that it found running.

@@ -3,6 +3,7 @@
 //! A new launcher is a folder here that implements [`Launcher`]. `server::launchers` picks one for each service, and
 //! all other code asks only for its [`Capabilities`].
 
+mod capabilities;
 pub mod guest;
 mod interface;
 pub mod local;
@@ -10,5 +11,6 @@ pub mod nomad;
 mod process;
 pub mod wire;
 
-pub use interface::{AdoptableInstance, Capabilities, Launch, LaunchTemplate, Launcher, PrepareFuture};
+pub use capabilities::Capabilities;
+pub use interface::{AdoptableInstance, Launch, LaunchTemplate, Launcher, PrepareFuture};
 pub use process::{Ending, Process, ProcessEvent, Signal, StandardStreams};

@@ -29,7 +29,7 @@ pub(super) struct Launchers {
 pub fn refuse_root(service: &Service) -> Result<(), Problem> {
     let runs_as_root = match &service.nomad {
         Some(nomad) => nomad.user.is_none() && nomad.task == Task::Files(Driver::RawExec),
-        None => service.containment.user.is_none() && rustix::process::geteuid().is_root(),
+        None => service.containment.user.is_none() && crate::sys::user::is_root(),
     };
     if runs_as_root {
         let cause = format!("service `{}` would face the network as root", service.id.service);
@@ -69,7 +69,9 @@ impl Launchers {
         if Cluster::was_used(&self.state_folder) {
             let (cluster, versions) = (self.cluster()?, registry.versions());
             tokio::spawn(async move {
-                for version in versions.into_iter().filter(|version| version.service.nomad.is_some()) {
+                for version in
+                    versions.into_iter().filter(|version| version.context.launcher.capabilities().outlives_proxy)
+                {
                     let _ = version.build.wait().await;
                 }
                 cluster.abandon_survivors();

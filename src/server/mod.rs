@@ -194,8 +194,10 @@ async fn drain(workers: Workers, front: &Front, registry: &Registry, stop: Stop)
         registry.versions().iter().map(|version| version.service.lifecycle.drain_timeout).max().unwrap_or_default();
     workers.drain(limit).await;
     front.drain_inner(limit).await;
-    let ending =
-        registry.versions().into_iter().filter(|version| stop == Stop::ForGood || version.service.nomad.is_none());
+    let ending = registry
+        .versions()
+        .into_iter()
+        .filter(|version| stop == Stop::ForGood || !version.context.launcher.capabilities().outlives_proxy);
     ending.map(|version| version.commands.shut_down()).collect::<JoinSet<_>>().join_all().await;
 }
 

@@ -11,7 +11,8 @@ use std::sync::{Arc, Weak};
 
 use bytes::Bytes;
 use parking_lot::Mutex;
-use rustix::fs::FallocateFlags;
+
+use crate::sys;
 
 pub(super) const BLOCK_BYTES: usize = 128 * 1024;
 /// Bodies leave this much of the disk free, for the database and for apps' data.
@@ -54,8 +55,7 @@ impl Disk {
     /// Returns `None` if the disk is nearly full, or the file cannot be made.
     pub fn take_block(self: &Arc<Self>) -> Option<Block> {
         let file = self.open().ok()?;
-        let usage = rustix::fs::fstatvfs(&file.file).ok()?;
-        if usage.f_bavail.saturating_mul(usage.f_frsize) < SPARED_DISK_BYTES {
+        if sys::files::free_bytes_beside(&file.file).ok()? < SPARED_DISK_BYTES {
             return None;
         }
         let offset = file.offsets.lock().take();
@@ -108,8 +108,7 @@ impl Block {
 impl Drop for Block {
     fn drop(&mut self) {
         // A file system that has no holes gets the room back when the file is closed.
-        let flags = FallocateFlags::PUNCH_HOLE | FallocateFlags::KEEP_SIZE;
-        let _ = rustix::fs::fallocate(&self.file.file, flags, self.offset, BLOCK_BYTES as u64);
+        let _ = sys::files::punch_hole(&self.file.file, self.offset, BLOCK_BYTES as u64);
         self.file.offsets.lock().given_back.push(self.offset);
         self.disk.held.fetch_sub(BLOCK_BYTES as u64, Relaxed);
     }

@@ -2,7 +2,6 @@
 
 use std::fs::{self, File, Permissions, TryLockError};
 use std::io;
-use std::os::fd::AsRawFd;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
@@ -11,8 +10,10 @@ use socket2::{Domain, SockAddr, Type};
 
 use crate::config::Name;
 
-/// How the refusal of a second proxy begins.
-pub const IN_USE: &str = "another proxy is using";
+/// The refusal of a second proxy in one state folder.
+#[derive(Debug, thiserror::Error)]
+#[error("another proxy is using {}; stop it, or give this one its own --state", .0.display())]
+pub struct FolderInUse(PathBuf);
 
 #[derive(Clone, Copy, strum::Display)]
 #[strum(serialize_all = "lowercase")]
@@ -42,7 +43,7 @@ impl StateFolder {
         match folder.handle.try_lock() {
             Ok(()) => Ok(folder),
             Err(TryLockError::WouldBlock) => {
-                bail!("{IN_USE} {}; stop it, or give this one its own --state", path.display())
+                bail!(FolderInUse(path.into()))
             }
             Err(TryLockError::Error(error)) => Err(error).context("cannot lock the state folder"),
         }
@@ -96,7 +97,7 @@ impl StateFolder {
 
     /// By way of the open folder, since a socket's path can hold only 107 bytes.
     pub fn socket(&self, socket: Socket) -> PathBuf {
-        format!("/proc/self/fd/{}/{socket}.sock", self.handle.as_raw_fd()).into()
+        crate::sys::files::path_for_self(&self.handle).join(format!("{socket}.sock"))
     }
 
     pub fn bind(&self, name: Socket) -> anyhow::Result<tokio::net::UnixListener> {
@@ -119,7 +120,7 @@ impl StateFolder {
 fn root() -> anyhow::Result<PathBuf> {
     let configured = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
     // Apps that drop privileges could not reach their data under root's home.
-    let configured = configured.or_else(|| rustix::process::geteuid().is_root().then(|| "/var/lib".into()));
+    let configured = configured.or_else(|| crate::sys::user::is_root().then(|| "/var/lib".into()));
     let home = configured.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
     Ok(home.context("there is no home folder to keep state in; name a folder with --state")?.join("idlewake"))
 }

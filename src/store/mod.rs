@@ -5,4 +5,4 @@ mod folder;
 mod recovery;
 
 pub use database::{Database, OpenError, Row, Table};
-pub use folder::{IN_USE, Socket, StateFolder};
+pub use folder::{FolderInUse, Socket, StateFolder};

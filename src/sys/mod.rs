@@ -1,7 +1,12 @@
-//! System calls. The only `unsafe` in the project.
+//! Every call that is particular to Linux, and the only `unsafe` in the project. A port has this one place to change.
 #![allow(unsafe_code)]
 
+pub mod errors;
+pub mod files;
+pub mod folders;
+pub mod inotify;
 pub mod lifeline;
+pub mod limits;
 pub mod listeners;
 pub mod pipes;
 pub mod process;
@@ -11,8 +16,4 @@ pub mod signals;
 pub mod sockets;
 pub mod tcp;
 pub mod usage;
-
-/// A field of one of the kernel's structs. Zeros, if the bytes end before it.
-fn bytes_at<const N: usize>(bytes: &[u8], offset: usize) -> [u8; N] {
-    bytes.get(offset..).and_then(<[u8]>::first_chunk).copied().unwrap_or([0; N])
-}
+pub mod user;

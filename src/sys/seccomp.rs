@@ -123,10 +123,12 @@ impl Call {
         let mut raw = [0; size_of::<libc::sockaddr_in6>()];
         let length = raw.len().min(self.0.data.args[2] as u32 as usize);
         File::open(format!("/proc/{}/mem", self.0.pid))?.read_exact_at(&mut raw[..length], self.0.data.args[1])?;
-        let port = u16::from_be_bytes([raw[2], raw[3]]);
-        Ok(match i32::from(u16::from_ne_bytes([raw[0], raw[1]])) {
-            libc::AF_INET => Some((super::bytes_at::<4>(&raw, 4), port).into()),
-            libc::AF_INET6 => Some((super::bytes_at::<16>(&raw, 8), port).into()),
+        // Both families' addresses begin with the family and the port. IPv6 has four bytes of flow label after those.
+        let [family_0, family_1, port_0, port_1, rest @ ..] = raw;
+        let port = u16::from_be_bytes([port_0, port_1]);
+        Ok(match i32::from(u16::from_ne_bytes([family_0, family_1])) {
+            libc::AF_INET => rest.first_chunk::<4>().map(|ip| (*ip, port).into()),
+            libc::AF_INET6 => rest[4..].first_chunk::<16>().map(|ip| (*ip, port).into()),
             _ => None,
         })
     }

@@ -33,10 +33,15 @@ impl AsFd for ChildSignals {
 }
 
 /// Makes a signal do nothing to this process. Unlike an ignored signal, it has its usual effect on programs that we run.
-pub fn survive(signal: libc::c_int) {
+fn survive(signal: libc::c_int) {
     extern "C" fn do_nothing(_: libc::c_int) {}
     // SAFETY: the handler touches nothing, so it may run at any moment.
     unsafe { libc::signal(signal, do_nothing as extern "C" fn(libc::c_int) as libc::sighandler_t) };
+}
+
+/// Makes a write past `ulimit -f` fail, where it would have ended this process.
+pub fn survive_file_size_limit() {
+    survive(libc::SIGXFSZ);
 }
 
 /// For the moment in which a keeper holds back no signal, as it starts its app. A fault must still end it.

@@ -2,17 +2,26 @@
 
 use std::io::{self, IoSlice};
 use std::net::SocketAddr;
+use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
 
 use bytes::{Buf, Bytes};
-use rustix::net::SendFlags;
+use rustix::net::{SendFlags, SocketFlags};
 use socket2::{Domain, Socket, Type};
 use tokio::io::{AsyncWrite, Interest};
 use tokio::net::TcpStream;
 
 /// Up to this size, a copy and `send` cost less than `writev`, which goes through the file layer.
 const GATHER_BYTES: usize = 8 * 1024;
+
+/// When the bytes of a write leave the machine.
+#[derive(Clone, Copy)]
+pub enum Departure {
+    Now,
+    /// The bytes wait for the next write or for the close, to share a packet with it.
+    WithNext,
+}
 
 /// A non-blocking socket, to bind or connect to `address`. Accepted sockets inherit its options.
 pub fn socket(address: SocketAddr) -> io::Result<Socket> {
@@ -22,6 +31,13 @@ pub fn socket(address: SocketAddr) -> io::Result<Socket> {
         tune_for_loopback(&socket);
     }
     Ok(socket)
+}
+
+/// Returns a connection and its client's address. The socket is non-blocking from the start, which saves a system call.
+pub fn accept(listener: impl AsFd) -> io::Result<(std::net::TcpStream, SocketAddr)> {
+    let (socket, address) = rustix::net::acceptfrom_with(listener, SocketFlags::NONBLOCK | SocketFlags::CLOEXEC)?;
+    let address = address.ok_or(io::ErrorKind::ConnectionAborted)?;
+    Ok((socket.into(), address.try_into()?))
 }
 
 /// Loopback has no congestion, and BBR's model and pacing cost CPU. A machine may forbid the choice.
@@ -34,9 +50,13 @@ pub fn poll_send(
     stream: &mut TcpStream,
     cx: &mut Context<'_>,
     bytes: &[u8],
-    flags: SendFlags,
+    departure: Departure,
 ) -> Poll<io::Result<usize>> {
-    match rustix::net::send(&*stream, bytes, SendFlags::NOSIGNAL | flags) {
+    let flags = match departure {
+        Departure::Now => SendFlags::NOSIGNAL,
+        Departure::WithNext => SendFlags::NOSIGNAL | SendFlags::MORE,
+    };
+    match rustix::net::send(&*stream, bytes, flags) {
         Err(rustix::io::Errno::AGAIN) => Pin::new(stream).poll_write(cx, bytes),
         result => Poll::Ready(Ok(result?)),
     }
@@ -71,7 +91,8 @@ pub struct Parcel {
 impl Parcel {
     pub fn add(&mut self, piece: Bytes, ending: &'static [u8]) {
         if piece.len() > GATHER_BYTES {
-            (self.piece, self.ending) = (piece, ending);
+            self.piece = piece;
+            self.ending = ending;
         } else {
             self.front.extend_from_slice(&piece);
             self.front.extend_from_slice(ending);
@@ -102,23 +123,25 @@ impl Parcel {
             self.sent = 0;
         }
         if self.piece.is_empty() {
-            // Lets go of the buffer that it was cut from.
+            // An empty piece would still keep alive the buffer that it was cut from.
             self.piece = Bytes::new();
         }
         Poll::Ready(if count == 0 { Err(io::ErrorKind::WriteZero.into()) } else { Ok(count) })
     }
 }
 
+/// Writes several parts with one call.
 pub fn poll_write_parts(
     stream: &mut TcpStream,
     cx: &mut Context<'_>,
     parts: &[IoSlice<'_>],
-    flags: SendFlags,
+    departure: Departure,
 ) -> Poll<io::Result<usize>> {
     match parts {
-        [only] => poll_send(stream, cx, only, flags),
+        [only] => poll_send(stream, cx, only, departure),
         _ if parts.iter().map(|part| part.len()).sum::<usize>() <= GATHER_BYTES => {
-            poll_send(stream, cx, &parts.iter().map(|part| &**part).collect::<Vec<_>>().concat(), flags)
+            let slices: Vec<&[u8]> = parts.iter().map(|part| &**part).collect();
+            poll_send(stream, cx, &slices.concat(), departure)
         }
         _ => Pin::new(stream).poll_write_vectored(cx, parts),
     }

@@ -13,7 +13,7 @@ use tokio::time::Instant;
 
 use crate::launcher::guest::{Hello, Welcome};
 use crate::launcher::{ProcessEvent, Signal, wire};
-use crate::store::{IN_USE, Socket, StateFolder};
+use crate::store::{Socket, StateFolder};
 
 /// A proxy that is ending has the state folder until its last requests are done.
 const PATIENCE: Duration = Duration::from_secs(45);
@@ -46,12 +46,15 @@ impl Link {
                 let mut complaint = String::new();
                 ended.stderr.map(|mut errors| errors.read_to_string(&mut complaint));
                 // Otherwise another `run` was quicker.
-                if !complaint.is_empty() && !complaint.contains(IN_USE) {
+                if !complaint.is_empty() {
                     bail!("{}", complaint.trim().trim_start_matches("error: "));
                 }
             }
             if Instant::now() > deadline {
-                bail!("{IN_USE} {}, and takes no commands to run; give another --state", self.state.display());
+                bail!(
+                    "another proxy is using {}, and takes no commands to run; give another --state",
+                    self.state.display()
+                );
             }
             if started.is_none() {
                 started = Some(self.start_proxy().context("cannot start the proxy")?);

@@ -16,7 +16,7 @@ use crate::launcher::guest::Hello;
 use crate::launcher::local::{LocalLauncher, Settings};
 use crate::launcher::{Ending, Launch, Launcher, Process, ProcessEvent, Signal, StandardStreams};
 use crate::server::{self, Supply};
-use crate::store::StateFolder;
+use crate::store::{FolderInUse, StateFolder};
 use link::Link;
 
 const STOP_GRACE: Duration = Duration::from_secs(10);
@@ -102,7 +102,12 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
 pub async fn host(args: ListenArgs, state: Option<&Path>) -> anyhow::Result<()> {
     // It is to outlast the terminal of the `run` that happened to be first.
     rustix::process::setsid()?;
-    let (options, state) = (args.options(state)?, StateFolder::claim(state.context("give --state")?)?);
+    let options = args.options(state)?;
+    let state = match StateFolder::claim(state.context("give --state")?) {
+        // Another `run` was quicker. The one that started us takes our silence as a reason to try again.
+        Err(error) if error.is::<FolderInUse>() => return Ok(()),
+        claimed => claimed?,
+    };
     server::run(Project::empty(state.path().into()), Supply::Guests, state, options).await
 }
 

@@ -24,9 +24,9 @@ pub(super) fn resolve(path: &Path) -> io::Result<PathBuf> {
         let Some(link) = resolved.symlink_metadata().ok().filter(|found| found.is_symlink()) else { continue };
         links += 1;
         if links > MOST_LINKS {
-            return Err(rustix::io::Errno::LOOP.into());
+            return Err(crate::sys::errors::too_many_links());
         }
-        if link.uid() != 0 && rustix::process::geteuid().is_root() {
+        if link.uid() != 0 && crate::sys::user::is_root() {
             link_owners.push(link.uid());
         }
         ahead.extend(resolved.read_link()?.iter().rev().map(Into::into));

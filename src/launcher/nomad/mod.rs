@@ -61,7 +61,7 @@ impl NomadLauncher {
 
 impl Launcher for NomadLauncher {
     fn capabilities(&self) -> crate::launcher::Capabilities {
-        crate::launcher::Capabilities { runs_here: false, outlives_proxy: true }
+        crate::launcher::Capabilities::on_nomad(&self.settings)
     }
 
     fn prepare(self: Arc<Self>, template: &dyn Fn() -> LaunchTemplate) -> Option<PrepareFuture> {

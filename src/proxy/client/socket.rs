@@ -6,27 +6,26 @@ use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
-use rustix::net::SendFlags;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
 use super::activity::Activity;
-use crate::sys::tcp::{self, Parcel};
+use crate::sys::tcp::{self, Departure, Parcel};
 
 pub(in crate::proxy) struct WatchedSocket {
     stream: TcpStream,
     activity: Rc<Activity>,
-    flags: SendFlags,
+    departure: Departure,
 }
 
 impl WatchedSocket {
     pub fn new(stream: TcpStream, activity: Rc<Activity>) -> Self {
-        Self { stream, activity, flags: SendFlags::empty() }
+        Self { stream, activity, departure: Departure::Now }
     }
 
     /// Says that the socket is closed right after the next write, so that the two can share a packet.
     pub fn expect_close(&mut self) {
-        self.flags = SendFlags::MORE;
+        self.departure = Departure::WithNext;
     }
 
     /// Use this where an orderly close would be taken for the end of the response.
@@ -42,7 +41,7 @@ impl WatchedSocket {
         mut write: impl FnMut(&TcpStream) -> io::Result<usize>,
     ) -> Poll<io::Result<usize>> {
         while !head.is_empty() {
-            let result = head.poll_write(|parts| tcp::poll_send(&mut self.stream, cx, &parts[0], SendFlags::MORE));
+            let result = head.poll_write(|parts| tcp::poll_send(&mut self.stream, cx, &parts[0], Departure::WithNext));
             ready!(self.note_write(result))?;
         }
         self.note_write(tcp::poll_io(&self.stream, cx, Interest::WRITABLE, || write(&self.stream)))
@@ -64,7 +63,7 @@ impl AsyncRead for WatchedSocket {
 
 impl AsyncWrite for WatchedSocket {
     fn poll_write(mut self: Pin<&mut Self>, cx: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
-        let result = tcp::poll_send(&mut self.stream, cx, bytes, SendFlags::empty());
+        let result = tcp::poll_send(&mut self.stream, cx, bytes, Departure::Now);
         self.note_write(result)
     }
 
@@ -73,8 +72,8 @@ impl AsyncWrite for WatchedSocket {
         cx: &mut Context<'_>,
         parts: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let flags = self.flags;
-        let result = tcp::poll_write_parts(&mut self.stream, cx, parts, flags);
+        let departure = self.departure;
+        let result = tcp::poll_write_parts(&mut self.stream, cx, parts, departure);
         self.note_write(result)
     }
 

@@ -31,9 +31,7 @@ impl FileBody {
         let reservation = self.space.reserve_memory(self.remaining().min(PIECE_BYTES) as usize);
         let most = if reservation.is_some() { PIECE_BYTES } else { SMALL_PIECE_BYTES };
         let wanted = self.remaining().min(most) as usize;
-        let mut piece = Vec::with_capacity(wanted);
-        rustix::io::pread(&self.file, rustix::buffer::spare_capacity(&mut piece), self.left.start).ok()?;
-        piece.truncate(wanted);
+        let piece = crate::sys::files::read_piece(&self.file, self.left.start, wanted).ok()?;
         if piece.is_empty() {
             return None;
         }
@@ -47,6 +45,6 @@ impl FileBody {
     /// Returns zero if the file has been cut short.
     pub(super) fn send_to(&mut self, socket: impl AsFd) -> io::Result<usize> {
         let wanted = self.remaining().min(1 << 30) as usize;
-        Ok(rustix::fs::sendfile(socket, &self.file, Some(&mut self.left.start), wanted)?)
+        crate::sys::files::send_to_socket(&self.file, socket, &mut self.left.start, wanted)
     }
 }

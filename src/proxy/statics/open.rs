@@ -2,17 +2,17 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::rc::Rc;
-
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags};
-use rustix::io::Errno;
 
 use super::cache;
 use super::opened::{Content, Opened};
 use crate::config::{Handler, StaticFiles};
 use crate::routing;
+use crate::sys::errors;
+use crate::sys::files::open_without_links;
 use crate::telemetry::Reason;
 
 pub(in crate::proxy) fn open(
@@ -30,13 +30,8 @@ pub(in crate::proxy) fn open(
         return Ok(kept);
     }
     let direct = open_without_links(&path);
-    let is_link = matches!(direct, Err(Errno::LOOP));
-    let file = if is_link { open_through_link(&path, files, state_folder) } else { direct };
-    let file = file.map_err(|error| match error {
-        Errno::NOENT | Errno::NOTDIR | Errno::NAMETOOLONG | Errno::LOOP | Errno::NXIO => Reason::NoSuchFile,
-        Errno::MFILE | Errno::NFILE => Reason::ProxyExhausted,
-        _ => Reason::UnreadableFile,
-    })?;
+    let is_link = direct.as_ref().is_err_and(errors::met_link);
+    let file = if is_link { open_through_link(&path, files, state_folder)? } else { direct.map_err(reason_for)? };
     let metadata = file.metadata().ok().filter(|metadata| metadata.is_file()).ok_or(Reason::NoSuchFile)?;
     let opened = Rc::new(Opened::new(file, &metadata, &path).ok_or(Reason::UnreadableFile)?);
     // The cache is shared by all handlers, and whether a link may be followed depends on the handler.
@@ -53,17 +48,21 @@ fn is_hidden(path: &Path, files: &StaticFiles, state_folder: &Path) -> bool {
 }
 
 /// A link is followed only to what could have been asked for by name.
-fn open_through_link(path: &Path, files: &StaticFiles, state_folder: &Path) -> Result<File, Errno> {
-    let real = path.canonicalize().map_err(|_| Errno::NOENT)?;
-    let name = real.strip_prefix(&files.root).map_err(|_| Errno::NOENT)?;
+fn open_through_link(path: &Path, files: &StaticFiles, state_folder: &Path) -> Result<File, Reason> {
+    let real = path.canonicalize().map_err(|_| Reason::NoSuchFile)?;
+    let name = real.strip_prefix(&files.root).map_err(|_| Reason::NoSuchFile)?;
     if !routing::is_published(files, name.as_os_str().as_bytes()) || is_hidden(&real, files, state_folder) {
-        return Err(Errno::NOENT);
+        return Err(Reason::NoSuchFile);
     }
-    open_without_links(&real)
+    open_without_links(&real).map_err(reason_for)
 }
 
-fn open_without_links(path: &Path) -> Result<File, Errno> {
-    // Without NONBLOCK, a named pipe would hang the worker.
-    let flags = OFlags::RDONLY | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    rustix::fs::openat2(CWD, path, flags, Mode::empty(), ResolveFlags::NO_SYMLINKS).map(File::from)
+fn reason_for(error: io::Error) -> Reason {
+    if errors::names_no_file(&error) {
+        Reason::NoSuchFile
+    } else if errors::lacks_descriptors(&error) {
+        Reason::ProxyExhausted
+    } else {
+        Reason::UnreadableFile
+    }
 }

@@ -10,7 +10,7 @@ use tokio::sync::{mpsc, watch};
 use tokio::task::spawn_local;
 use tokio::time::Instant;
 
-use super::accept::{Acceptor, Colleague, Listener};
+use super::accept::{Acceptor, Listener, WorkerHandle};
 use super::connections::{Accepted, Connections, Count};
 use crate::proxy::client::{CLOSING_GRACE, Worker};
 use crate::proxy::listener::Listeners;
@@ -38,19 +38,19 @@ struct Thread {
 /// One worker accepts for all. Sharing the socket would spread connections by luck.
 struct Intake {
     listeners: mpsc::UnboundedReceiver<Listener>,
-    team: Vec<Colleague>,
+    workers: Vec<WorkerHandle>,
 }
 
 impl Workers {
     /// `indices` are theirs among all of the proxy's workers.
     pub fn start(indices: Range<usize>, site: &watch::Sender<Site>) -> io::Result<Self> {
         let cutoff = watch::Sender::new(None);
-        let mut team = Vec::new();
+        let mut workers = Vec::new();
         let mut threads = Vec::new();
         for index in indices {
             let (sender, inbox) = mpsc::channel(HANDOVER_QUEUE);
             let count = Arc::new(Count::default());
-            team.push(Colleague { inbox: sender, count: count.clone() });
+            workers.push(WorkerHandle { inbox: sender, count: count.clone() });
             threads.push(Thread {
                 index,
                 site: site.subscribe(),
@@ -62,7 +62,7 @@ impl Workers {
         }
         let (listeners, new_listeners) = mpsc::unbounded_channel();
         if let Some(first) = threads.first_mut() {
-            first.intake = Some(Intake { listeners: new_listeners, team });
+            first.intake = Some(Intake { listeners: new_listeners, workers });
         }
         for thread in threads {
             thread.spawn()?;
@@ -117,8 +117,8 @@ impl Thread {
 
     async fn run(mut self) {
         let connections = Rc::new(Connections::new(Worker::new(self.index, self.site), self.count));
-        if let Some(Intake { mut listeners, team }) = self.intake {
-            let acceptor = Acceptor { own: connections.clone(), team, cutoff: self.cutoff.clone() };
+        if let Some(Intake { mut listeners, workers }) = self.intake {
+            let acceptor = Acceptor { own: connections.clone(), workers, cutoff: self.cutoff.clone() };
             spawn_local(async move {
                 while let Some(listener) = listeners.recv().await {
                     spawn_local(acceptor.clone().run(listener));

@@ -89,7 +89,7 @@ impl Writer {
                 stream,
                 cx,
                 parts,
-                rustix::net::SendFlags::empty()
+                crate::sys::tcp::Departure::Now
             )))? as u64;
             self.progress = Progress::WaitingForApp;
         }

@@ -14,7 +14,7 @@ use crate::config::Listen;
 use crate::launcher::ProcessEvent;
 use crate::launcher::local::job::Job;
 use crate::launcher::wire::tell;
-use crate::sys::listeners::{self, Listener};
+use crate::sys::listeners::{self, ListeningSocket};
 use crate::sys::process::descendants;
 use crate::upstream::Address;
 
@@ -97,12 +97,12 @@ impl<'a> Search<'a> {
         Ok(self.next_look)
     }
 
-    fn examine(&mut self, listeners: &[Listener], proxy: &UnixStream) -> io::Result<()> {
+    fn examine(&mut self, listeners: &[ListeningSocket], proxy: &UnixStream) -> io::Result<()> {
         let wanted = [self.findings.port(), Some(self.job.port), self.job.fixed_port, Some(USUAL_PORT)];
         let (inodes, is_complete) = sockets_of_tree();
         let uid = self.job.account.as_ref().map_or(geteuid().as_raw(), |account| account.uid);
         // If a process hides its descriptors, its user and the port that we chose are all there is to go by.
-        let is_own = |listener: &&Listener| {
+        let is_own = |listener: &&ListeningSocket| {
             inodes.contains(&listener.inode)
                 || (!is_complete && listener.uid == uid && listener.address.port() == self.job.port)
         };

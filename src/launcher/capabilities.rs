@@ -1,0 +1,33 @@
+//! What a launcher can do, which is all that other code may know of it.
+
+use crate::config::{Nomad, Service};
+
+#[derive(Clone, Copy, Debug)]
+pub struct Capabilities {
+    /// Whether instances run on this machine, and so use its memory and its programs.
+    pub runs_here: bool,
+    /// Whether instances go on running when the proxy ends, so that the next proxy can adopt them.
+    pub outlives_proxy: bool,
+    /// Whether instances run the service's own files. Otherwise they run an image, which needs no build.
+    pub runs_files: bool,
+    /// The address that an app must bind for the proxy to reach it, as a word of a shell command.
+    pub host_to_bind: &'static str,
+}
+
+impl Capabilities {
+    /// Those of a launcher whose instances are processes on this machine that end with the proxy.
+    pub const LOCAL: Self =
+        Self { runs_here: true, outlives_proxy: false, runs_files: true, host_to_bind: "127.0.0.1" };
+
+    /// Those of the launcher that a service's file asks for. They are known before any launcher has started.
+    pub fn of(service: &Service) -> Self {
+        match &service.nomad {
+            Some(settings) => Self::on_nomad(settings),
+            None => Self::LOCAL,
+        }
+    }
+
+    pub(super) fn on_nomad(settings: &Nomad) -> Self {
+        Self { runs_here: false, outlives_proxy: true, runs_files: settings.image().is_none(), host_to_bind: "$HOST" }
+    }
+}

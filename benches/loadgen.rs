@@ -6,7 +6,9 @@ use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, Result};
-use common::{IDLEWAKE, Program, figure, free_address, is_selected, median, on_cores, output, wait_for_listener};
+use common::{
+    IDLEWAKE, Program, figure, free_address, is_selected, median, on_cores, output, turns, wait_for_listener,
+};
 use rustix::process::{Signal, kill_process};
 use serde_json::Value;
 
@@ -44,8 +46,9 @@ fn cost() -> Result<()> {
         ("h2load", "--h1 -t1 -c64 -D2", " succeeded"),
     ];
     let mut rates = tools.map(|_| Vec::new());
-    for index in (0..ROUNDS).flat_map(|round| (0..3).map(move |turn| (round + turn) % 3)) {
-        let ((program, flags, marker), before) = (tools[index], spent_by_children()?);
+    for index in turns(ROUNDS, tools.len()) {
+        let (program, flags, marker) = tools[index];
+        let before = spent_by_children()?;
         let report = output(on_cores("0", program).args(flags.split(' ')).arg(&url))?;
         let count =
             report.split_once(marker).and_then(|(before, _)| before.split_whitespace().last()).context("no count")?;

@@ -27,7 +27,8 @@ fn nomad(line: &str, body: &str) -> Value {
 /// The floor: the very same job, submitted by hand, and asked every half millisecond.
 fn by_hand(job: &Value, id: &str) {
     let mut job = job.clone();
-    (job["ID"], job["Name"]) = (id.into(), id.into());
+    job["ID"] = id.into();
+    job["Name"] = id.into();
     let submitted = nomad("PUT /v1/jobs", &json!({"Job": job}).to_string());
     let placed = std::iter::repeat_with(|| {
         nomad(&format!("GET /v1/job/{id}/allocations?index={}&wait=1s", submitted["Index"]), "")
@@ -56,7 +57,10 @@ fn main() {
         began.elapsed().as_secs_f64() * 1e3
     };
     let round = |round| {
-        let (ours, id) = (time(&|| drop(proxy.get("/").ok())), format!("floor-{round}"));
+        let ours = time(&|| {
+            proxy.get("/").ok();
+        });
+        let id = format!("floor-{round}");
         let floor = time(&|| by_hand(&job, &id));
         nomad(&format!("DELETE /v1/job/{id}?purge=true"), "");
         [floor, ours, ours - floor]

@@ -1,7 +1,6 @@
 //! Fifty services waking together, beside warm traffic.
 
 use std::net::TcpStream;
-use std::process::Command;
 use std::sync::Barrier;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::{Duration, Instant};
@@ -20,7 +19,7 @@ pub fn fifty_at_once() -> Result<()> {
         .map(|index| format!("  s{index}: {{entrypoint: {IDLEWAKE} sample-app --boot 300ms}}\n"))
         .collect();
     let proxy = Idlewake::serve(
-        Command::new(IDLEWAKE),
+        IDLEWAKE,
         folder.path(),
         &format!("services:\n{sleepers}  default: {{entrypoint: {IDLEWAKE} sample-app}}"),
     )?;
@@ -30,12 +29,16 @@ pub fn fifty_at_once() -> Result<()> {
         "ms", "cold p50", "cold max", "warm p50", "warm p99"
     );
     for count in [1, SERVICES] {
-        let (mut cold, mut warm) = (Vec::new(), Vec::new());
+        let mut cold = Vec::new();
+        let mut warm = Vec::new();
         for _ in 0..ROUNDS {
             wake_together(&proxy, count, &mut cold, &mut warm)?;
-            (0..count).try_for_each(|index| proxy.cli(&["sleep", &format!("s{index}")]).map(drop))?;
+            for index in 0..count {
+                proxy.cli(&["sleep", &format!("s{index}")])?;
+            }
         }
-        let (cold_median, warm_median) = (median(cold.clone()), median(warm.clone()));
+        let cold_median = median(cold.clone());
+        let warm_median = median(warm.clone());
         println!(
             "{:18} {cold_median:9.1} {:9.1} {warm_median:10.2} {:10.2}",
             format!("{count} waking"),
@@ -47,7 +50,8 @@ pub fn fifty_at_once() -> Result<()> {
 }
 
 fn wake_together(proxy: &Idlewake, count: usize, cold: &mut Vec<f64>, warm: &mut Vec<f64>) -> Result<()> {
-    let (gate, done) = (&Barrier::new(count + 1), &AtomicBool::new(false));
+    let gate = &Barrier::new(count + 1);
+    let done = &AtomicBool::new(false);
     let streams = (0..=count).map(|_| TcpStream::connect(proxy.address)).collect::<Result<Vec<_>, _>>()?;
     std::thread::scope(|scope| {
         let steady = scope.spawn(|| {

@@ -6,13 +6,12 @@ use std::process::{Command, Stdio};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
-use idlewake::version::Phase;
 use tempfile::TempDir;
 
 use crate::apps::App;
-use crate::common::{IDLEWAKE, Idlewake, Program, free_address, output, wait_for_listener, wait_until};
+use crate::common::{Idlewake, Program, free_address, output, wait_for_listener, wait_until};
 
-/// In milliseconds.
+/// The times of one request, in milliseconds.
 #[derive(Clone, Copy)]
 pub struct Timing {
     pub total: f64,
@@ -28,15 +27,23 @@ pub trait Way {
     fn measure(&self) -> Result<Timing>;
 }
 
-/// From `began` to the first bytes of the response.
+/// Times a request, from `began` to the first bytes of the response.
 pub fn ask(mut stream: &TcpStream, host: &str, began: Instant) -> Result<Timing> {
     stream.write_all(format!("GET / HTTP/1.1\r\nHost: {host}\r\n\r\n").as_bytes())?;
     let mut response = [0; 2048];
     let length = stream.read(&mut response)?;
-    let (total, response) = (began.elapsed().as_secs_f64() * 1e3, String::from_utf8_lossy(&response[..length]));
+    let total = began.elapsed().as_secs_f64() * 1e3;
+    let response = String::from_utf8_lossy(&response[..length]);
     ensure!(response.starts_with("HTTP/1.1 200"), "the answer was {response}");
-    let phase = |name| response.split_once(name)?.1.split([',', '\r']).next()?.parse::<f64>().ok();
-    Ok(Timing { total, outside: phase("boot;dur=").zip(phase("app;dur=")).map(|(boot, app)| total - boot - app) })
+    let phase = |name| {
+        let (_, rest) = response.split_once(name)?;
+        rest.split([',', '\r']).next()?.parse::<f64>().ok()
+    };
+    let outside = match (phase("boot;dur="), phase("app;dur=")) {
+        (Some(boot), Some(app)) => Some(total - boot - app),
+        _ => None,
+    };
+    Ok(Timing { total, outside })
 }
 
 fn connect_and_ask(address: SocketAddr, host: &str) -> Result<Timing> {
@@ -46,7 +53,7 @@ fn connect_and_ask(address: SocketAddr, host: &str) -> Result<Timing> {
     ask(&stream, host, Instant::now())
 }
 
-/// With the small environment that idlewake gives, since a larger one slows some programs.
+/// A command with the small environment that idlewake gives, since a larger one slows some programs.
 fn bare(program: &str, app: &App) -> Command {
     let mut command = Command::new(program);
     command
@@ -64,7 +71,7 @@ impl Way for Direct<'_> {
     fn measure(&self) -> Result<Timing> {
         let address = free_address()?;
         let words = self.0.words(address.port());
-        // By its whole path, which lets the standard library use vfork.
+        // A whole path lets the standard library use vfork.
         let program = output(Command::new("sh").args(["-c", "command -v \"$0\"", &words[0]]))?;
         let mut command = bare(program.trim(), self.0);
         command.args(&words[1..]).env("PORT", address.port().to_string());
@@ -87,10 +94,11 @@ pub struct Proxied {
 }
 
 impl Proxied {
-    pub fn start(app: &App, settings: &str) -> Result<Self> {
+    pub fn start(binary: &str, app: &App, settings: &str) -> Result<Self> {
         let folder = tempfile::tempdir()?;
-        let (file, entrypoint) = (app.folder.join("app.yaml"), &app.entrypoint);
-        // Only to run in the example's folder: its build, scaling and warmup are taken back.
+        let file = app.folder.join("app.yaml");
+        let entrypoint = &app.entrypoint;
+        // The example's file is named only so that the app runs in its folder. Its build, scaling and warmup are turned off.
         let base = if file.exists() {
             format!(
                 "file: {}, build: false, inbound_services: [], automatic_scaling: {{max_instances: 1}},",
@@ -100,10 +108,10 @@ impl Proxied {
             String::new()
         };
         let project = format!("services:\n  default: {{{base} entrypoint: '{entrypoint}', {settings}}}");
-        Ok(Self { proxy: Idlewake::serve(Command::new(IDLEWAKE), folder.path(), &project)?, _folder: folder })
+        Ok(Self { proxy: Idlewake::serve(binary, folder.path(), &project)?, _folder: folder })
     }
 
-    /// In another process, since so many descriptors would slow our own direct spawns.
+    /// Opens idle connections from another process, since so many descriptors would slow our own direct spawns.
     pub fn hold_connections(&self, count: usize) -> Result<Program> {
         let script = "import resource, socket, sys, time
 resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
@@ -130,11 +138,8 @@ impl Way for Proxied {
     fn prepare(&self) -> Result<()> {
         self.proxy.cli(&["sleep", "default"])?;
         wait_until("it is at rest", || {
-            self.proxy.status().ok()?.versions[0]
-                .instances
-                .iter()
-                .all(|instance| instance.state == Phase::Frozen)
-                .then_some(())
+            let instances: Vec<serde_json::Value> = self.proxy.status_at("/versions/0/instances").ok()?;
+            instances.iter().all(|instance| instance["state"] == "frozen").then_some(())
         })
     }
 
@@ -181,8 +186,9 @@ pub struct Passenger {
 
 impl Passenger {
     pub fn start(app: &App) -> Result<Self> {
-        let (folder, address, (kind, file)) =
-            (tempfile::tempdir()?, free_address()?, app.passenger.context("not for Passenger")?);
+        let folder = tempfile::tempdir()?;
+        let address = free_address()?;
+        let (kind, file) = app.passenger.context("not for Passenger")?;
         output(Command::new("cp").arg("-rT").arg(&app.folder).arg(folder.path()))?;
         std::fs::write(folder.path().join("passenger_wsgi.py"), "from main import app as application")?;
         let gunicorn = output(Command::new("sh").args(["-c", "command -v gunicorn"]))?;
@@ -215,7 +221,9 @@ impl Passenger {
                 "--instance-registry-dir",
             ])
             .arg(folder.path());
-        command.args(rustix::process::geteuid().is_root().then_some(["--user", "root"]).into_iter().flatten());
+        if rustix::process::geteuid().is_root() {
+            command.args(["--user", "root"]);
+        }
         let passenger = Self { address, _program: Program::start(&mut command)?, folder };
         wait_for_listener(address)?;
         connect_and_ask(address, "localhost")?;

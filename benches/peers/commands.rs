@@ -1,6 +1,5 @@
 //! The commands, and a proxy at rest, with a thousand services.
 
-use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::Result;
@@ -17,7 +16,7 @@ pub fn with_many_services() -> Result<()> {
         format!("services:\n{}", (0..1000).map(service).collect::<String>())
     };
     let began = Instant::now();
-    let proxy = Idlewake::serve(Command::new(IDLEWAKE), folder.path(), &project(0))?;
+    let proxy = Idlewake::serve(IDLEWAKE, folder.path(), &project(0))?;
     println!("\nwith 1,000 services, in ms\n{:22} {:6.1}", "start, to a status", began.elapsed().as_secs_f64() * 1e3);
     report_rest(&proxy)?;
     let path = folder.path().display().to_string();

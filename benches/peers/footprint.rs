@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 use idlewake::sys::process::children;
 use tempfile::TempDir;
 
-use crate::common::{IDLEWAKE, Idlewake, Program, figure, median, output, wait_until};
+use crate::common::{IDLEWAKE, Idlewake, Program, figure, median, output, thread_folders, wait_until};
+use crate::contenders::Contenders;
 use crate::helper::{self, TRANSFER_BYTES};
-use crate::lineup::Lineup;
 use crate::scenarios::SMALL;
 
 type Part = (&'static str, fn() -> Result<()>);
@@ -27,11 +27,8 @@ pub const PARTS: [Part; 7] = [
 
 fn alone(entrypoint: &str) -> Result<(Idlewake, TempDir)> {
     let folder = tempfile::tempdir()?;
-    let proxy = Idlewake::serve(
-        Command::new(IDLEWAKE),
-        folder.path(),
-        &format!("services:\n  default: {{entrypoint: {entrypoint}}}"),
-    )?;
+    let proxy =
+        Idlewake::serve(IDLEWAKE, folder.path(), &format!("services:\n  default: {{entrypoint: {entrypoint}}}"))?;
     proxy.cli(&["wake", "default"])?;
     Ok((proxy, folder))
 }
@@ -78,11 +75,16 @@ fn kept_connections() -> Result<()> {
 
 fn stalled_connections() -> Result<()> {
     let (proxy, _folder) = alone(&format!("{IDLEWAKE} sample-app"))?;
+    let counts = [0, 5000];
     let mut runs = [Vec::new(), Vec::new()];
-    for stalled in [0, 1].repeat(5) {
-        let _in_heads = open(&proxy, stalled * 2500, "GET / HTTP/1.1\r\nho", false)?;
-        let _in_bodies =
-            open(&proxy, stalled * 2500, "POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n\r\nx", false)?;
+    for index in [0, 1].repeat(5) {
+        let _in_heads = open(&proxy, counts[index] / 2, "GET / HTTP/1.1\r\nho", false)?;
+        let _in_bodies = open(
+            &proxy,
+            counts[index] / 2,
+            "POST / HTTP/1.1\r\nhost: localhost\r\ncontent-length: 99\r\n\r\nx",
+            false,
+        )?;
         std::thread::sleep(Duration::from_millis(300));
         let run = output(Command::new(IDLEWAKE).args([
             "load",
@@ -93,30 +95,32 @@ fn stalled_connections() -> Result<()> {
             "2s",
             "--json",
         ]))?;
-        runs[stalled].push(serde_json::from_str::<serde_json::Value>(&run)?["latency_ms"].take());
+        runs[index].push(serde_json::from_str::<serde_json::Value>(&run)?["latency_ms"].take());
     }
     println!();
-    for (name, runs) in ["no", "5,000"].into_iter().zip(runs) {
+    for (count, runs) in counts.into_iter().zip(runs) {
         let at = |key| median(runs.iter().filter_map(|run| run[key].as_f64()));
-        println!("with {name} stalled connections: p50 {:.3} ms, p99 {:.3} ms", at("p50"), at("p99"));
+        println!("with {count} stalled connections: p50 {:.3} ms, p99 {:.3} ms", at("p50"), at("p99"));
     }
     Ok(())
 }
 
 fn system_calls() -> Result<()> {
-    let lineup = Lineup::start(&SMALL)?;
-    let (pid, summary) = (lineup.proxies[0].pid.as_raw_pid(), tempfile::NamedTempFile::new()?);
+    let contenders = Contenders::start(&SMALL)?;
+    let pid = contenders.proxies[0].pid.as_raw_pid();
+    let summary = tempfile::NamedTempFile::new()?;
     let mut strace = Command::new("strace");
     let strace =
         Program::start(strace.args(["-qfc", "-U", "calls,name", "-p", &pid.to_string(), "-o"]).arg(summary.path()))?;
     wait_until("strace attaches", || {
         figure(&format!("/proc/{pid}/status"), "TracerPid").ok().filter(|pid| *pid > 0.0)
     })?;
-    let requests = SMALL.load(&lineup.proxies[0], 10)?;
+    let requests = SMALL.load(&contenders.proxies[0], 10)?;
     drop(strace);
     println!("\nsystem calls a request, over {requests} requests");
     for line in std::fs::read_to_string(summary)?.lines() {
-        if let Some((Ok(calls), name)) = line.trim().split_once(' ').map(|(calls, name)| (calls.parse::<f64>(), name))
+        if let Some((calls, name)) = line.trim().split_once(' ')
+            && let Ok(calls) = calls.parse::<f64>()
             && calls / requests >= 0.005
         {
             println!("{name:14} {:6.3}", calls / requests);
@@ -135,8 +139,8 @@ pub fn report_rest(proxy: &Idlewake) -> Result<()> {
     let pids: Vec<_> =
         children(proxy.program.pid()).into_iter().chain([proxy.program.pid()]).map(|pid| pid.as_raw_pid()).collect();
     let wake_ups = || -> Result<f64> {
-        let threads = pids.iter().flat_map(|pid| std::fs::read_dir(format!("/proc/{pid}/task"))).flatten().flatten();
-        threads.map(|thread| figure(&format!("{}/status", thread.path().display()), "voluntary_ctxt_switches")).sum()
+        let threads = thread_folders(proxy.program.pid())?;
+        threads.iter().map(|thread| figure(&format!("{}/status", thread.display()), "voluntary_ctxt_switches")).sum()
     };
     // The timer that was set for the instance's stop_grace still fires, once.
     std::thread::sleep(Duration::from_secs(11));
@@ -145,7 +149,8 @@ pub fn report_rest(proxy: &Idlewake) -> Result<()> {
     let megabytes = |file, field| {
         pids.iter().map(|pid| Ok(figure(&format!("/proc/{pid}/{file}"), field)? / 1024.0)).collect::<Result<Vec<f64>>>()
     };
-    let (resident, own) = (megabytes("status", "VmRSS")?, megabytes("status", "RssAnon")?);
+    let resident = megabytes("status", "VmRSS")?;
+    let own = megabytes("status", "RssAnon")?;
     println!(
         "\nidle, the spawner and the proxy: {resident:.1?} MB resident, {own:.1?} of it not shared files; {} wake-ups in 10 s",
         wake_ups()? - before

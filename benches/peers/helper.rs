@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::common::{on_cores, output};
-use crate::lineup::LOAD_CORE;
+use crate::contenders::LOAD_CORE;
 
 pub const TRANSFER_BYTES: u64 = 5 << 30;
 /// A WebSocket text frame of 32 bytes, masked with zeros.
@@ -18,9 +18,7 @@ pub fn run_if_asked() -> Option<Result<()>> {
     let words: Vec<_> = std::env::args().skip(1).collect();
     match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["helper-app"] => Some(app()),
-        ["helper-echo", address, connections, seconds] => {
-            Some((|| echo(address.parse()?, connections.parse()?, seconds.parse()?))())
-        }
+        ["helper-echo", address, connections, seconds] => Some(echo(address, connections, seconds)),
         _ => None,
     }
 }
@@ -45,9 +43,10 @@ pub fn read_head(reader: &mut impl BufRead) -> io::Result<String> {
     Ok(head)
 }
 
-/// Slower than the writer, so that every buffer on the way stays full.
+/// Reads more slowly than the writer writes, so that every buffer on the way stays full.
 pub fn read_slowly(reader: impl Read) -> io::Result<u64> {
-    let (mut reader, mut total) = (reader.take(TRANSFER_BYTES), 0);
+    let mut reader = reader.take(TRANSFER_BYTES);
+    let mut total = 0;
     while let count @ 1.. = io::copy(&mut reader.by_ref().take(1 << 20), &mut io::sink())? {
         total += count;
         std::thread::sleep(Duration::from_millis(1));
@@ -98,8 +97,10 @@ fn app() -> Result<()> {
     Ok(())
 }
 
-fn echo(address: SocketAddr, connections: usize, seconds: u64) -> Result<()> {
-    let end = Instant::now() + Duration::from_secs(seconds);
+fn echo(address: &str, connections: &str, seconds: &str) -> Result<()> {
+    let address: SocketAddr = address.parse()?;
+    let connections: usize = connections.parse()?;
+    let end = Instant::now() + Duration::from_secs(seconds.parse()?);
     let talk = move || async move {
         let mut stream = TcpStream::connect(address)?;
         let key = "sec-websocket-version: 13\r\nsec-websocket-key: dGhlIHNhbXBsZSBub25jZQ==";
@@ -111,7 +112,9 @@ fn echo(address: SocketAddr, connections: usize, seconds: u64) -> Result<()> {
         )?;
         ensure!(read_head(&mut BufReader::new(&stream))?.contains(" 101 "), "no upgrade");
         stream.set_nonblocking(true)?;
-        let (mut stream, mut frame, mut count) = (tokio::net::TcpStream::from_std(stream)?, [0; 256], 0u64);
+        let mut stream = tokio::net::TcpStream::from_std(stream)?;
+        let mut frame = [0; 256];
+        let mut count = 0u64;
         while Instant::now() < end {
             stream.write_all(FRAME).await?;
             ensure!(stream.read(&mut frame).await? == FRAME.len(), "a frame came back in pieces");

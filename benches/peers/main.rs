@@ -3,16 +3,16 @@
 mod commands;
 #[path = "../common/mod.rs"]
 mod common;
+mod contenders;
 mod footprint;
 mod helper;
-mod lineup;
 mod queueing;
 mod scenarios;
 mod settings;
 
 use anyhow::Result;
-use common::{cpu, is_selected, median};
-use lineup::{Lineup, Proxy};
+use common::{cpu, is_selected, median, turns};
+use contenders::{Contenders, Proxy};
 use scenarios::Scenario;
 
 fn main() -> Result<()> {
@@ -32,48 +32,48 @@ fn main() -> Result<()> {
 }
 
 struct Round {
-    requests: f64,
-    /// Microseconds of CPU for each.
+    requests_per_second: f64,
+    /// Microseconds of CPU for each request.
     cost: f64,
 }
 
-/// For the latency at half load.
+/// How often the latency at half load is measured.
 const LATENCY_ROUNDS: usize = 5;
 
 fn compare(scenario: &Scenario) -> Result<()> {
-    let lineup = Lineup::start(scenario)?;
-    let proxies = &lineup.proxies;
+    let contenders = Contenders::start(scenario)?;
+    let proxies = &contenders.proxies;
     for proxy in proxies {
         scenario.load(proxy, 1)?;
     }
-    let runs = interleave(proxies, scenario.rounds, |proxy| {
+    let rounds = interleave(proxies, scenario.rounds, |proxy| {
         let before = cpu(proxy.pid)?;
         let requests = scenario.load(proxy, scenario.seconds)?;
         let cost = (cpu(proxy.pid)? - before) / requests * 1e6;
-        Ok(Round { requests: requests / f64::from(scenario.seconds), cost })
+        Ok(Round { requests_per_second: requests / f64::from(scenario.seconds), cost })
     })?;
-    let rates: Vec<_> = runs.iter().map(|own| median(own.iter().map(|round| round.requests))).collect();
+    let rates: Vec<_> = rounds.iter().map(|own| median(own.iter().map(|round| round.requests_per_second))).collect();
     let half_load = rates.iter().copied().fold(f64::MAX, f64::min) / 2.0;
     let p99s = interleave(proxies, LATENCY_ROUNDS, |proxy| scenario.p99_ms(proxy, half_load))?;
+
     println!("{}", scenario.name);
-    for (((proxy, own), rate), p99s) in proxies.iter().zip(&runs).zip(rates).zip(p99s) {
-        let ratio = median(own.iter().zip(&runs[0]).map(|(theirs, ours)| theirs.cost / ours.cost));
-        let p99 = p99s.into_iter().collect::<Option<Vec<_>>>().map(median);
-        let p99 = p99.map(|p99| format!("; p99 {p99:.2} ms at {half_load:.0} a second"));
-        let cost = median(own.iter().map(|round| round.cost));
-        println!(
-            "  {:22} {cost:7.1} µs, {ratio:.2} of ours, {rate:.0} a second{}",
-            proxy.name,
-            p99.unwrap_or_default()
-        );
+    for (index, proxy) in proxies.iter().enumerate() {
+        let cost = median(rounds[index].iter().map(|round| round.cost));
+        let ratio = median(rounds[index].iter().zip(&rounds[0]).map(|(theirs, ours)| theirs.cost / ours.cost));
+        print!("  {:22} {cost:7.1} µs, {ratio:.2} of ours, {:.0} a second", proxy.name, rates[index]);
+        let measured: Vec<f64> = p99s[index].iter().flatten().copied().collect();
+        if !measured.is_empty() {
+            print!("; p99 {:.2} ms at {half_load:.0} a second", median(measured));
+        }
+        println!();
     }
     Ok(())
 }
 
-/// Each proxy's results. Rounds are short, and each starts with another proxy: a shared machine drifts by a fifth within seconds.
+/// Each proxy's results, a round at a time.
 fn interleave<T>(proxies: &[Proxy], rounds: usize, measure: impl Fn(&Proxy) -> Result<T>) -> Result<Vec<Vec<T>>> {
     let mut results: Vec<_> = proxies.iter().map(|_| Vec::new()).collect();
-    for index in (0..rounds).flat_map(|round| (0..proxies.len()).map(move |turn| (turn + round) % proxies.len())) {
+    for index in turns(rounds, proxies.len()) {
         results[index].push(measure(&proxies[index])?);
     }
     Ok(results)

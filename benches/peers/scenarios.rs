@@ -3,16 +3,15 @@
 use anyhow::{Context, Result, ensure};
 
 use crate::common::{IDLEWAKE, on_cores, output};
+use crate::contenders::{LOAD_CORE, PROXY_CORE, Proxy};
 use crate::helper;
-use crate::lineup::{LOAD_CORE, PROXY_CORE, Proxy};
 
 pub struct Scenario {
     pub name: &'static str,
     pub body_size: usize,
     pub rounds: usize,
     pub seconds: u32,
-    /// Ours: each with its name, its cores and more project keys.
-    pub variants: &'static [(&'static str, &'static str, &'static str)],
+    pub variants: &'static [Variant],
     /// How many of the peers take part, from the first.
     pub peers: usize,
     pub instances: u32,
@@ -20,19 +19,27 @@ pub struct Scenario {
     services: usize,
     upload_size: usize,
     client: Client,
-    /// A file, and no app.
+    /// Whether the proxy serves a file, and asks no app.
     pub is_static: bool,
     tls: bool,
     connections: usize,
     headers: &'static [&'static str],
 }
 
+/// One way to run idlewake.
+#[derive(Clone, Copy)]
+pub struct Variant {
+    pub name: &'static str,
+    pub cores: &'static str,
+    pub project_keys: &'static str,
+}
+
 #[derive(Clone, Copy, PartialEq)]
 enum Client {
     Wrk,
-    /// With 16 streams on each connection.
+    /// h2load opens 16 streams on each connection.
     H2load,
-    /// With the helper as its app.
+    /// The helper is both the client and the app.
     Own,
 }
 
@@ -49,12 +56,14 @@ const BROWSER_HEADERS: &[&str] = &[
     "Cookie: session=0123456789abcdef0123456789abcdef0123456789abcdef; theme=dark; consent=1",
 ];
 
+const PLAIN: Variant = Variant { name: "idlewake", cores: PROXY_CORE, project_keys: "" };
+
 pub const SMALL: Scenario = Scenario {
     name: "small",
     body_size: 13,
     rounds: 21,
     seconds: 1,
-    variants: &[("idlewake", PROXY_CORE, "")],
+    variants: &[PLAIN],
     peers: 2,
     instances: 1,
     logs: false,
@@ -68,11 +77,13 @@ pub const SMALL: Scenario = Scenario {
 };
 
 pub const QUEUEING: Scenario = Scenario { instances: 8, client: Client::Own, ..SMALL };
-const LOGGING: [(&str, &str, &str); 3] = [
-    ("idlewake", PROXY_CORE, "access_log: true"),
-    ("idlewake, JSON", PROXY_CORE, "access_log: {format: json}"),
-    ("idlewake, no log", PROXY_CORE, ""),
+const LOGGING: [Variant; 3] = [
+    Variant { project_keys: "access_log: true", ..PLAIN },
+    Variant { name: "idlewake, JSON", project_keys: "access_log: {format: json}", ..PLAIN },
+    Variant { name: "idlewake, no log", ..PLAIN },
 ];
+const WORKERS: [Variant; 2] =
+    [Variant { name: "one worker", ..PLAIN }, Variant { name: "two workers", cores: "0,1", ..PLAIN }];
 
 pub fn all() -> Vec<Scenario> {
     vec![
@@ -92,12 +103,7 @@ pub fn all() -> Vec<Scenario> {
         Scenario { name: "access-log", logs: true, variants: &LOGGING, ..SMALL },
         Scenario { name: "5000-connections", connections: 5000, rounds: 7, seconds: 3, ..SMALL },
         Scenario { name: "1000-services", services: 1000, ..SMALL },
-        Scenario {
-            name: "workers",
-            peers: 0,
-            variants: &[("one worker", PROXY_CORE, ""), ("two workers", "0,1", "")],
-            ..SMALL
-        },
+        Scenario { name: "workers", peers: 0, variants: &WORKERS, ..SMALL },
     ]
 }
 
@@ -109,12 +115,12 @@ impl Scenario {
         })
     }
 
-    /// They are configured, and get no requests.
+    /// The names of the services that are configured but get no requests.
     pub fn other_services(&self) -> impl Iterator<Item = String> {
         (1..self.services).map(|index| format!("s{index}"))
     }
 
-    /// In an open loop. `None` where the load generator cannot send this kind of traffic.
+    /// The p99 of an open loop, or `None` where the load generator cannot send this kind of traffic.
     pub fn p99_ms(&self, proxy: &Proxy, rate: f64) -> Result<Option<f64>> {
         if self.client == Client::Own {
             return Ok(None);
@@ -136,8 +142,11 @@ impl Scenario {
         ]);
         load.arg(if self.client == Client::H2load { "--http2" } else { "--http1" });
         load.args(self.headers.iter().flat_map(|header| ["-H", header]));
-        load.args((self.upload_size > 0).then(|| format!("--body={}", "x".repeat(self.upload_size))));
-        Ok(serde_json::from_str::<serde_json::Value>(&output(&mut load)?)?["latency_ms"]["p99"].as_f64())
+        if self.upload_size > 0 {
+            load.arg(format!("--body={}", "x".repeat(self.upload_size)));
+        }
+        let summary: serde_json::Value = serde_json::from_str(&output(&mut load)?)?;
+        Ok(summary["latency_ms"]["p99"].as_f64())
     }
 
     fn url(&self, proxy: &Proxy) -> String {

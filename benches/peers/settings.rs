@@ -13,7 +13,7 @@ pub struct Setting<'a> {
 
 pub struct Peer {
     pub name: &'static str,
-    /// For the shell. Its configuration is in the file `NAME.conf`.
+    /// A shell command. The peer's configuration is in the file `NAME.conf`.
     pub command: &'static str,
     pub configure: fn(&Setting<'_>) -> String,
 }
@@ -79,13 +79,12 @@ fn nginx(Setting { plain, tls, apps, scenario }: &Setting<'_>) -> String {
 }
 
 fn haproxy(Setting { plain, tls, apps, scenario }: &Setting<'_>) -> String {
-    let (buffers, splice) = if scenario.body_size > 50_000 {
-        ("tune.bufsize 131072\ntune.pipesize 1048576", "option splice-response")
-    } else {
-        ("", "")
-    };
+    let is_large = scenario.body_size > 50_000;
+    let buffers = if is_large { "tune.bufsize 131072\ntune.pipesize 1048576" } else { "" };
+    let splice = if is_large { "option splice-response" } else { "" };
     let log = if scenario.logs { "log stdout format raw local0\noption httplog" } else { "" };
-    let (balance, limit) = if apps.len() > 1 { ("balance leastconn", "maxconn 1") } else { ("", "") };
+    let balance = if apps.len() > 1 { "balance leastconn" } else { "" };
+    let limit = if apps.len() > 1 { "maxconn 1" } else { "" };
     let servers: String =
         apps.iter().enumerate().map(|(index, app)| format!("server app{index} {app} {limit}\n")).collect();
     let others: String = scenario.other_services().map(|name| format!("backend {name}.localhost\n{servers}")).collect();
@@ -118,14 +117,16 @@ fn haproxy(Setting { plain, tls, apps, scenario }: &Setting<'_>) -> String {
 }
 
 fn caddy(Setting { plain, apps, .. }: &Setting<'_>) -> String {
-    let (ip, port, app) = (plain.ip(), plain.port(), apps[0]);
+    let ip = plain.ip();
+    let port = plain.port();
+    let app = apps[0];
     format!(
         "{{\n admin off\n auto_https off\n persist_config off\n}}
          http://app.localhost:{port} {{\n bind {ip}\n reverse_proxy {app} {{\n transport http {{\n keepalive_idle_conns_per_host 128\n}}\n}}\n}}\n"
     )
 }
 
-/// One file holds both its own settings and its routes.
+/// One file holds both Traefik's settings and its routes.
 fn traefik(Setting { plain, apps, .. }: &Setting<'_>) -> String {
     serde_json::json!({
         "global": {"checkNewVersion": false, "sendAnonymousUsage": false},

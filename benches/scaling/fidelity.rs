@@ -29,7 +29,7 @@ pub fn compare() -> Result<()> {
     let project = format!(
         "services:\n  default: {{entrypoint: {IDLEWAKE} sample-app --boot 1s --service-time {SERVICE_MS}ms, {scaling}}}"
     );
-    let proxy = Idlewake::serve(Command::new(IDLEWAKE), folder.path(), &project)?;
+    let proxy = Idlewake::serve(IDLEWAKE, folder.path(), &project)?;
 
     output(
         Command::new(IDLEWAKE)

@@ -7,7 +7,7 @@ use crate::mishaps::{SERVICES, UNHARMED};
 
 pub struct Fate {
     pub service: &'static str,
-    /// As the app notes it.
+    /// The request's line, as the app notes it.
     pub line: String,
     pub ending: Ending,
 }
@@ -15,7 +15,7 @@ pub struct Fate {
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Ending {
     Answered,
-    /// By the proxy, with this reason.
+    /// The proxy refused it, with this reason.
     Refused(String),
     /// Its instance died during the response, and the client could tell.
     CutShort,
@@ -33,15 +33,20 @@ impl Fate {
             Ending::ClientLeft => deliveries <= most,
             Ending::Wrong(_) => false,
         };
-        (!is_sound)
-            .then(|| format!("{} to {}: {:?}, delivered {deliveries} times", self.line, self.service, self.ending))
+        if is_sound {
+            return None;
+        }
+        Some(format!("{} to {}: {:?}, delivered {deliveries} times", self.line, self.service, self.ending))
     }
 }
 
 pub fn send_until(proxy: &Proxy, name: &str, seed: u64, end: Instant) -> Vec<Fate> {
-    let (mut random, mut client, mut fates) = (fastrand::Rng::with_seed(seed), proxy.connect(), Vec::new());
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut client = proxy.connect();
+    let mut fates = Vec::new();
     while Instant::now() < end {
-        let (service, id) = (SERVICES[random.usize(..SERVICES.len())], format!("/{name}-{}", fates.len()));
+        let service = SERVICES[random.usize(..SERVICES.len())];
+        let id = format!("/{name}-{}", fates.len());
         let (line, size) = match random.u32(..100) {
             0..50 => (format!("GET {id}"), 0),
             50..60 => (format!("GET {id}?sleep={}", random.u32(..50)), 0),
@@ -70,9 +75,10 @@ pub fn send_until(proxy: &Proxy, name: &str, seed: u64, end: Instant) -> Vec<Fat
 fn judge(client: &mut Client, service: &str, line: &str, body: &[u8]) -> Ending {
     let mut reply = client.head();
     let is_whole = client.read_body(&mut reply).is_ok();
-    let is_own = match line.contains("stream") {
-        true => reply.body == b"tick\n".repeat(3),
-        false => reply.body.starts_with(format!("{line} ").as_bytes()) && reply.body.ends_with(body),
+    let is_own = if line.contains("stream") {
+        reply.body == b"tick\n".repeat(3)
+    } else {
+        reply.body.starts_with(format!("{line} ").as_bytes()) && reply.body.ends_with(body)
     };
     match reply.header("idlewake-reason") {
         Some(reason) => Ending::Refused(reason.into()),

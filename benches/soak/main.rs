@@ -17,7 +17,7 @@ use clients::Fate;
 use harness::{Proxy, eventually, in_parallel, process_figure};
 
 const CLIENTS: usize = 12;
-/// For what the allocator keeps, and for the versions that are kept by then.
+/// Memory may grow this much, for what the allocator keeps and for the versions that are kept by then.
 const MEMORY_ALLOWANCE_KB: u32 = 4 * 1024;
 
 #[derive(Debug)]
@@ -49,13 +49,16 @@ fn soak(minutes: f64) {
     for (_, event) in proxy.journal() {
         *deliveries.entry(event).or_default() += 1;
     }
-    let (mut endings, mut faults) = (BTreeMap::<_, u32>::new(), Vec::new());
+    let mut endings = BTreeMap::<_, u32>::new();
+    let mut faults = Vec::new();
     for fate in &fates {
         *endings.entry((fate.service, &fate.ending)).or_default() += 1;
         faults.extend(fate.fault(deliveries.get(&fate.line).copied().unwrap_or(0)));
     }
     println!("{} requests in {minutes} minutes", fates.len());
-    endings.iter().for_each(|((service, ending), count)| println!("  {service:8} {count:8} {ending:?}"));
+    for ((service, ending), count) in &endings {
+        println!("  {service:8} {count:8} {ending:?}");
+    }
     println!("before: {before:?}\nafter:  {after:?}");
     assert!(faults.is_empty(), "{} faults, such as {:#?}", faults.len(), &faults[..faults.len().min(10)]);
     assert_eq!((after.descriptors, after.processes), (before.descriptors, before.processes));
@@ -91,10 +94,12 @@ fn at_rest(proxy: &Proxy) -> Holdings {
     eventually("nothing runs", || {
         let awake: Vec<_> =
             proxy.status().versions.into_iter().filter(|version| !version.instances.is_empty()).collect();
-        awake.iter().for_each(|version| drop(proxy.try_cli(&format!("sleep {}", version.id))));
+        for version in &awake {
+            proxy.try_cli(&format!("sleep {}", version.id));
+        }
         awake.is_empty()
     });
-    // For lingering closes to end.
+    // Lingering closes need time to end.
     std::thread::sleep(Duration::from_secs(3));
     let open = std::fs::read_dir(format!("/proc/{}/fd", proxy.pid()))
         .unwrap()

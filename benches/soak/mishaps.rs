@@ -8,7 +8,7 @@ use rustix::process::{Pid, Signal, kill_process};
 
 use crate::harness::{Proxy, pace};
 
-/// It is deployed and reloaded like the rest, but its instances are left alone. So it may fail no request.
+/// This service is deployed and reloaded like the rest, but its instances are left alone. So it may fail no request.
 pub const UNHARMED: &str = "calm";
 pub const SERVICES: [&str; 4] = [UNHARMED, "scaled", "basic", "single"];
 
@@ -40,10 +40,13 @@ services:
 
 pub fn cause_until(proxy: &Proxy, end: Instant) -> BTreeMap<Mishap, u32> {
     use Mishap::*;
-    let (mut random, mut counts, mut hung) = (fastrand::Rng::with_seed(11), BTreeMap::new(), None);
+    let mut random = fastrand::Rng::with_seed(11);
+    let mut counts = BTreeMap::new();
+    let mut hung = None;
     while Instant::now() < end {
         let mishap = random.choice([Kill, Kill, Freeze, Hang, Deploy, BrokenDeploy, Rollback, Reload]).unwrap();
-        let (service, victim) = (random.choice(SERVICES).unwrap(), random.choice(&SERVICES[1..]).unwrap());
+        let service = random.choice(SERVICES).unwrap();
+        let victim = random.choice(&SERVICES[1..]).unwrap();
         let versions = proxy.status().versions.into_iter().filter(|version| version.id.service.as_str() == *victim);
         let pids: Vec<_> = versions
             .flat_map(|version| version.instances)
@@ -51,7 +54,7 @@ pub fn cause_until(proxy: &Proxy, end: Instant) -> BTreeMap<Mishap, u32> {
             .filter_map(|instance| Pid::from_raw(instance.pid?.cast_signed()))
             .collect();
         let pid = random.choice(pids);
-        // It may have ended meanwhile, and a change may fail on an instance that an earlier mishap struck.
+        // The instance may have ended meanwhile, and a change may fail on an instance that an earlier mishap struck.
         let took_effect = match mishap {
             Kill => pid.is_some_and(|pid| kill_process(pid, Signal::KILL).is_ok()),
             Freeze => pid.is_some_and(|pid| kill_process(pid, Signal::STOP).is_ok()),
@@ -70,7 +73,9 @@ pub fn cause_until(proxy: &Proxy, end: Instant) -> BTreeMap<Mishap, u32> {
                 proxy.try_cli("reload").status.success()
             }
         };
-        *counts.entry(mishap).or_default() += u32::from(took_effect);
+        if took_effect {
+            *counts.entry(mishap).or_default() += 1;
+        }
         pace(random.u64(..2000));
     }
     counts

@@ -97,7 +97,8 @@ fn answer(
     fields.extend(query.get("headers").map(|lines| lines.replace('|', "\r\n") + "\r\n"));
     let chunked_head = format!("{fields}transfer-encoding: chunked\r\n\r\n");
     if let Some(key) = header("sec-websocket-key")
-        .filter(|_| header("upgrade") == Some("websocket") && header("connection") == Some("upgrade"))
+        && header("upgrade") == Some("websocket")
+        && header("connection") == Some("upgrade")
     {
         drop(busy);
         let digest = aws_lc_rs::digest::digest(
@@ -161,7 +162,7 @@ fn answer(
     gate("gate");
     std::hint::black_box(vec![1u8; (number("grow").unwrap_or(0) << 20) as usize].leak());
     while query.get("burn_until").is_some_and(|file| !Path::new(file).exists()) {}
-    // As gunicorn does, it may listen before it has loaded.
+    // The app may listen before it has loaded, as gunicorn does.
     LOADED.call_once(|| pause(FLAGS.load));
     if query.contains_key("crash") {
         std::process::exit(9);
@@ -192,10 +193,13 @@ fn answer(
     drop(busy);
     let sized_head = format!("{fields}content-length: {}\r\n\r\n", body.len());
     let parts = [sized_head.as_bytes(), if method == "HEAD" { b"" } else { &body }];
-    match FLAGS.one_write {
-        true => out.write_all(&parts.concat())?,
-        // As many servers send them.
-        false => parts.iter().try_for_each(|part| out.write_all(part))?,
+    if FLAGS.one_write {
+        out.write_all(&parts.concat())?;
+    } else {
+        // Many servers send the head and the body apart.
+        for part in parts {
+            out.write_all(part)?;
+        }
     }
     Ok(header("connection") != Some("close"))
 }

@@ -34,16 +34,16 @@ struct Flags {
     /// Milliseconds that its first request takes.
     #[arg(long, default_value_t = 0)]
     load: u64,
-    /// It does not listen until this file exists.
+    /// The app does not listen until this file exists.
     #[arg(long)]
     boot_gate: Option<PathBuf>,
-    /// It exits with status 3 unless this file exists.
+    /// The app exits with status 3 unless this file exists.
     #[arg(long)]
     needs: Option<PathBuf>,
     /// Milliseconds for which it refuses connections, after it first looked ready.
     #[arg(long)]
     flap: Option<u64>,
-    /// It listens on this port too, first, and never answers there.
+    /// The app listens on this port too, first, and never answers there.
     #[arg(long)]
     decoy: Option<u16>,
     /// Its keeper cannot see into it, unless that is root.
@@ -109,9 +109,11 @@ fn wait_for(file: &Path) {
 }
 
 fn main() {
-    // Before anything else can take descriptor 3.
+    // The inherited listener is claimed before anything else can take descriptor 3.
     LazyLock::force(&INHERITED);
-    FLAGS.folder.iter().for_each(|folder| std::env::set_current_dir(folder).unwrap());
+    if let Some(folder) = &FLAGS.folder {
+        std::env::set_current_dir(folder).unwrap();
+    }
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
     let mut terminated = runtime.block_on(async { signal(SignalKind::terminate()) }).unwrap();
     note(&format!("port {}", FLAGS.port));
@@ -142,7 +144,9 @@ fn main() {
     FLAGS.boot_gate.as_deref().map(wait_for);
 
     let decoy = FLAGS.decoy.map(|port| TcpListener::bind(("127.0.0.1", port)).unwrap());
-    decoy.iter().for_each(|decoy| note(&format!("decoy {}", decoy.local_addr().unwrap().port())));
+    if let Some(decoy) = &decoy {
+        note(&format!("decoy {}", decoy.local_addr().unwrap().port()));
+    }
     if let Some(millis) = FLAGS.flap {
         http::look_ready(listen().into());
         pause(millis);

@@ -96,7 +96,7 @@ fn the_authority_says_when_to_renew_and_is_told_what_is_replaced() {
     proxy.wait_for_log("as its authority suggests");
     let first = authority.leaf("example.org").unwrap();
 
-    // As after a revocation.
+    // An authority suggests a window in the past after a revocation.
     authority.front().window = Some(["2020-01-01T00:00:00Z", "2020-01-02T00:00:00Z"]);
     restart(&mut proxy);
     eventually("the new one was asked about", || authority.front().asked_about.len() == 3);

@@ -31,8 +31,9 @@ fn on_tcp_it_needs_a_token_and_refuses_other_sites() {
     let api = Api::of(&proxy);
     let scraper =
         format!("Authorization: Bearer {}", std::fs::read_to_string(proxy.path("state/metrics.token")).unwrap());
-    let (admin, json, stop) =
-        (&*api.authorization, "Content-Type: application/json", r#"{"target": "default", "command": "stop"}"#);
+    let admin = &*api.authorization;
+    let json = "Content-Type: application/json";
+    let stop = r#"{"target": "default", "command": "stop"}"#;
     assert!(api.address.ip().is_loopback());
     for (line, headers, status) in [
         ("GET /", &[][..], 200),
@@ -53,7 +54,7 @@ fn on_tcp_it_needs_a_token_and_refuses_other_sites() {
     proxy.get("/").ok();
 }
 
-/// For the few keywords that the description uses.
+/// Checks a value against a schema, for the few keywords that the API's description uses.
 fn conforms(value: &Value, schema: &Value, root: &Value) -> bool {
     if let Some(reference) = schema["$ref"].as_str() {
         return conforms(value, root.pointer(&reference[1..]).unwrap(), root);

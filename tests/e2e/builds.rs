@@ -83,7 +83,7 @@ handlers: [{url: /s, static_dir: s}]\nrate_limit: 1/h";
         std::thread::spawn(move || replies.send(client.reply()));
     }
     drop(replies);
-    // So the other has been admitted, and waits.
+    // The refusal shows that the other request has been admitted, and waits.
     assert_eq!(arrived.recv().unwrap().refusal(), (429, "rate_limit"));
     proxy.open("go");
     assert_eq!(arrived.recv().unwrap().ok().text(), "made\n");

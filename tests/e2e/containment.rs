@@ -180,7 +180,9 @@ services:
     assert_eq!((evictions, proxy.count(Phase::Serving)), (vec![true, false], 3));
     proxy.get_from("idle.localhost", "/").ok();
     proxy.open("go");
-    clients.into_iter().for_each(|mut client| drop(client.reply().ok()));
+    for mut client in clients {
+        client.reply().ok();
+    }
 }
 
 #[test]

@@ -18,7 +18,9 @@ const CONTRACT: [fn(Serve<'_>); 5] = [
 
 #[test]
 fn local_processes_keep_it() {
-    CONTRACT.iter().for_each(|clause| clause(&|yaml| Setup::new("app.yaml", yaml).start()));
+    for clause in CONTRACT.iter() {
+        clause(&|yaml| Setup::new("app.yaml", yaml).start());
+    }
 }
 
 #[test]
@@ -42,7 +44,9 @@ fn variables_and_files_arrive_and_output_and_usage_come_back(serve: Serve<'_>) {
     );
     let variables = proxy.get("/env").ok().text();
     assert!(variables.contains("ODD=it's ${PATH} $(x)\n") && variables.contains("GAE_INSTANCE=1\n"), "{variables}");
-    ["#1 | build: echo", "#1 | built it", "#1 | listening"].into_iter().for_each(|line| proxy.wait_for_log(line));
+    for line in ["#1 | build: echo", "#1 | built it", "#1 | listening"] {
+        proxy.wait_for_log(line);
+    }
     eventually("its memory is known", || proxy.version().instances[0].memory_bytes > Some(100_000));
     stop(proxy);
 }

@@ -7,7 +7,7 @@ fn jobs(proxy: &Proxy) -> Vec<JobStatus> {
     serde_json::from_str(&proxy.cli("cron list --json")).unwrap()
 }
 
-/// As if the proxy had been down when every job fell due.
+/// Leaves the state as if the proxy had been down when every job fell due.
 fn restart_overdue(proxy: &mut Proxy) {
     eventually("the schedule is stored", || {
         let database = rusqlite::Connection::open(proxy.path("state/state.db")).unwrap();

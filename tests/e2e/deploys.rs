@@ -84,7 +84,9 @@ fn a_new_version_is_warmed_for_the_load_and_running_requests_finish_on_the_old()
     assert_eq!(proxy.count(Phase::Serving), 3);
     assert!(queued.reply().ok().text().contains("GAE_VERSION=v2"));
     proxy.open("done");
-    running.iter_mut().for_each(|client| drop(client.reply().ok()));
+    for client in &mut running {
+        client.reply().ok();
+    }
 }
 
 #[test]
@@ -116,7 +118,8 @@ fn an_exclusive_app_is_not_run_twice_just_because_it_has_written_nothing_yet() {
 #[test]
 fn fifty_changes_under_load_fail_no_request() {
     let proxy = Proxy::app("", SCALED);
-    let (load, mut random) = (SteadyLoad::start(proxy.address, "/"), fastrand::Rng::with_seed(8));
+    let load = SteadyLoad::start(proxy.address, "/");
+    let mut random = fastrand::Rng::with_seed(8);
     proxy.cli("deploy");
     for round in 0..50 {
         let (flags, is_broken) =
@@ -150,8 +153,9 @@ fn a_proxy_killed_during_a_deploy_comes_back_on_one_version_whole() {
     proxy.cli("deploy");
     let began = std::time::Instant::now();
     proxy.cli("deploy");
-    let (span, mut random, mut serving) =
-        (began.elapsed().as_millis() as u64, fastrand::Rng::with_seed(8), "0".to_owned());
+    let span = began.elapsed().as_millis() as u64;
+    let mut random = fastrand::Rng::with_seed(8);
+    let mut serving = "0".to_owned();
     for round in 1..=20 {
         proxy.write("page", &round.to_string());
         let mut deploy = proxy.command("deploy").stdout(Stdio::null()).stderr(Stdio::null()).spawn().unwrap();

@@ -21,7 +21,8 @@ impl Run {
         let mut process = Outsider::start(
             command.args(words).env("WORD", "the caller's").stdin(Stdio::piped()).stdout(Stdio::piped()),
         );
-        let (mut output, mut url) = (BufReader::new(process.0.stdout.take().unwrap()), String::new());
+        let mut output = BufReader::new(process.0.stdout.take().unwrap());
+        let mut url = String::new();
         output.read_line(&mut url).unwrap();
         let (host, port) = url.trim().strip_prefix("http://").unwrap().split_once(':').unwrap();
         Self { process, output, host: host.into(), address: ([127, 0, 0, 1], port.parse().unwrap()).into() }

@@ -51,9 +51,10 @@ fn with_the_process_limit_used_up_the_proxy_takes_commands_and_stops_the_culprit
     fs::copy(binary_path(), folder.join("idlewake")).unwrap();
     fs::set_permissions(&folder, PermissionsExt::from_mode(0o777)).unwrap();
     let uid = 2_000_000 + std::process::id();
-    let apart = match is_root() {
-        true => format!("setpriv --reuid {uid} --regid {uid} --clear-groups"),
-        false => "unshare --user --map-current-user".into(),
+    let apart = if is_root() {
+        format!("setpriv --reuid {uid} --regid {uid} --clear-groups")
+    } else {
+        "unshare --user --map-current-user".into()
     };
     let mut proxy = setup.wrapped(&format!("shift; exec {apart} prlimit --nproc=40 ./idlewake")).start();
     let app = proxy.get("/").pid();

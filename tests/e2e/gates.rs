@@ -24,7 +24,8 @@ fn monitors_and_bots_neither_wake_an_app_nor_keep_it_up() {
 #[test]
 fn the_waiting_page_is_opt_in_and_only_for_navigations() {
     let navigation = ["Accept: text/html,*/*", "Sec-Fetch-Mode: navigate"];
-    let (plain, paged) = (Proxy::app("--boot-gate go", ""), Proxy::app("--boot-gate go", "waiting_page: true"));
+    let plain = Proxy::app("--boot-gate go", "");
+    let paged = Proxy::app("--boot-gate go", "waiting_page: true");
     let mut held = [plain.connect(), paged.begin("/app.js"), paged.connect(), paged.connect()];
     held[0].send("GET /", &navigation);
     held[2].send("POST /", &navigation);
@@ -37,7 +38,9 @@ fn the_waiting_page_is_opt_in_and_only_for_navigations() {
     assert!(page.header("content-type").unwrap().starts_with("text/html") && page.header("refresh").is_some());
     plain.open("go");
     paged.open("go");
-    held.iter_mut().for_each(|client| drop(client.reply().ok()));
+    for client in &mut held {
+        client.reply().ok();
+    }
 }
 
 #[test]
@@ -62,7 +65,8 @@ fn affinity_keeps_a_client_on_its_instance_while_that_lasts() {
 #[test]
 fn the_password_is_checked_before_any_wake_and_cannot_be_guessed_at() {
     let proxy = Setup::app("", "password_file: secret").file("secret", "open:sesame\r\n").start();
-    let (right, wrong) = (["Authorization: Basic YW55Om9wZW46c2VzYW1l"], ["Authorization: Basic YW55Om9wZW4="]);
+    let right = ["Authorization: Basic YW55Om9wZW46c2VzYW1l"];
+    let wrong = ["Authorization: Basic YW55Om9wZW4="];
     assert!(proxy.get("/").header("www-authenticate").unwrap().starts_with("Basic"));
     assert_eq!((get(&proxy, "/", &wrong).refusal(), proxy.noted("booting")), ((401, "password"), 0));
     assert!(!get(&proxy, "/", &right).ok().text().contains("authorization"));

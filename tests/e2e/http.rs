@@ -175,7 +175,8 @@ fn large_responses_reach_slow_and_leaving_clients_unmixed_and_a_short_one_never_
     let proxy = Proxy::app("", "");
     // More than there are pipes, so that some are copied.
     in_parallel(16, |index| {
-        let (mut client, body) = (proxy.connect(), vec![index as u8; 12_000_000]);
+        let mut client = proxy.connect();
+        let body = vec![index as u8; 12_000_000];
         let mut reply = client.send("POST /body", &["Content-Length: 12000000"]).write(&body).head().ok();
         pace(200);
         if index % 4 > 0 {

@@ -126,7 +126,9 @@ fn a_stream_that_is_not_read_loses_its_slot_and_spares_its_connection() {
 #[test]
 fn shutdown_says_goodbye_and_finishes_what_is_running() {
     let mut proxy = Setup::app("", "drain_timeout: 1h").with_tls().start();
-    let (mut busy, idle, mut just_shaken) = (Http2::connect(&proxy), Http2::connect(&proxy), proxy.connect_securely());
+    let mut busy = Http2::connect(&proxy);
+    let idle = Http2::connect(&proxy);
+    let mut just_shaken = proxy.connect_securely();
     let mut websocket = proxy.connect();
     websocket.open_websocket();
     let running = busy.begin("/?gate=go");
@@ -143,7 +145,8 @@ fn shutdown_says_goodbye_and_finishes_what_is_running() {
 #[test]
 fn shutdown_sends_the_last_piece_of_a_response_that_waits_for_its_window() {
     let mut proxy = Setup::app("", "drain_timeout: 1h").start();
-    let (mut client, idle) = (Http2::connect(&proxy), Http2::connect(&proxy));
+    let mut client = Http2::connect(&proxy);
+    let idle = Http2::connect(&proxy);
     let mut quiet = proxy.connect();
     quiet.get("/").ok();
     let running = client.begin("/?stream=1&ticks=40000&gate=go");
@@ -167,14 +170,17 @@ fn our_own_answer_to_head_has_no_body() {
 #[test]
 fn queued_uploads_do_not_starve_the_one_that_has_the_slot() {
     let proxy = Proxy::app("", "max_concurrent_requests: 1");
-    let (mut client, body) = (Http2::connect(&proxy), bytes::Bytes::from(vec![0; 1 << 20]));
+    let mut client = Http2::connect(&proxy);
+    let body = bytes::Bytes::from(vec![0; 1 << 20]);
     let (first, mut upload) =
         client.send(Request::post("http://localhost/env").header("content-length", body.len()), false);
     eventually("it has the slot", || proxy.in_flight() == 1);
     let mut others: Vec<_> = (0..12)
         .map(|_| client.send(Request::post("http://localhost/env").header("content-length", body.len()), false))
         .collect();
-    others.iter_mut().for_each(|(_, upload)| upload.send_data(body.clone(), true).unwrap());
+    for (_, upload) in &mut others {
+        upload.send_data(body.clone(), true).unwrap();
+    }
     proxy.wait_for_pending(12);
     upload.send_data(body, true).unwrap();
     for response in std::iter::once(first).chain(others.into_iter().map(|(response, _)| response)) {

@@ -13,7 +13,9 @@ fn limited(limits: &str) -> Proxy {
 #[test]
 fn a_slow_head_handshake_or_small_body_is_cut_off() {
     let proxy = limited("header_timeout: 200ms, idle_timeout: 1h");
-    let (head, mut body, mut handshake) = (proxy.connect(), proxy.connect(), Client::connect(proxy.tls_address()));
+    let head = proxy.connect();
+    let mut body = proxy.connect();
+    let mut handshake = Client::connect(proxy.tls_address());
     body.send("POST /", &["Content-Length: 9"]).write("x");
     eventually("a trickle does not put the limit off", || std::io::Write::write(&mut head.socket(), b"G").is_err());
     assert!(body.is_closed() && handshake.is_closed() && proxy.noted("booting") == 0);
@@ -22,7 +24,8 @@ fn a_slow_head_handshake_or_small_body_is_cut_off() {
 #[test]
 fn an_idle_connection_is_closed() {
     let proxy = limited("idle_timeout: 500ms, header_timeout: 1h");
-    let (mut first, mut second) = (proxy.connect(), Http2::connect(&proxy));
+    let mut first = proxy.connect();
+    let mut second = Http2::connect(&proxy);
     assert_eq!(second.get("/").status(), 200);
     first.get("/").ok();
     assert!(first.is_closed());
@@ -105,7 +108,8 @@ fn on_a_full_disk_requests_go_on_and_changes_are_refused_until_there_is_room() {
             .unwrap()
             .success()
     );
-    let (proxy, _disk) = (setup.start(), Disk(state.clone()));
+    let proxy = setup.start();
+    let _disk = Disk(state.clone());
     proxy.cli("deploy");
     assert!(std::fs::write(state.join("filler"), vec![0; 2 << 20]).is_err());
 

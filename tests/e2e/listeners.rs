@@ -143,8 +143,9 @@ fn an_unconfined_wildcard_gets_a_notice_or_behind_a_public_proxy_an_error() {
         proxy.wait_for_log("clients can go round the proxy");
     }
     let get = |proxy: &Proxy| proxy.get_from("127.0.0.1", "/").status;
-    let (private, allowed, public) =
-        (nested("", ""), nested("--listen 0.0.0.0:0", "confine: false"), nested("--listen 0.0.0.0:0", ""));
+    let private = nested("", "");
+    let allowed = nested("--listen 0.0.0.0:0", "confine: false");
+    let public = nested("--listen 0.0.0.0:0", "");
     assert_eq!([get(&private), get(&allowed), get(&public)], [200, 200, 503]);
     private.wait_for_log("clients can go round the proxy; have it bind");
     public.wait_for_log("or set `confine: false`");

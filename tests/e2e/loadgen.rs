@@ -128,8 +128,8 @@ fn an_interrupted_run_still_reports_and_plots_the_pool() {
 /// Answers with a status that tells the protocol: 201 for HTTP/1.1, 202 for HTTP/2.
 fn other_server(tls: Option<rustls::ServerConfig>) -> SocketAddr {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
-    let (address, tls) =
-        (listener.local_addr().unwrap(), tls.map(|config| tokio_rustls::TlsAcceptor::from(Arc::new(config))));
+    let address = listener.local_addr().unwrap();
+    let tls = tls.map(|config| tokio_rustls::TlsAcceptor::from(Arc::new(config)));
     let answer = |status| {
         hyper::service::service_fn(move |_| async move {
             Ok::<_, Infallible>(http::Response::builder().status(status).body(Full::new(&b"hi"[..])).unwrap())
@@ -139,7 +139,8 @@ fn other_server(tls: Option<rustls::ServerConfig>) -> SocketAddr {
     let serve = async move {
         let listener = tokio::net::TcpListener::from_std(listener).unwrap();
         while let Ok((socket, _)) = listener.accept().await {
-            let (tls, http2) = (tls.clone(), http2::Builder::new(TokioExecutor::new()));
+            let tls = tls.clone();
+            let http2 = http2::Builder::new(TokioExecutor::new());
             tokio::spawn(async move {
                 let Some(tls) = tls else {
                     return http2.serve_connection(TokioIo::new(socket), answer(202)).await.ok();
@@ -169,8 +170,8 @@ fn it_speaks_http2_and_https() {
         .with_single_cert(vec![identity.cert.der().clone()], key)
         .unwrap();
     config.alpn_protocols = vec![b"h2".into(), b"http/1.1".into()];
-    let (plain, secure) =
-        (format!("http://{}", other_server(None)), format!("https://localhost:{}", other_server(Some(config)).port()));
+    let plain = format!("http://{}", other_server(None));
+    let secure = format!("https://localhost:{}", other_server(Some(config)).port());
     let load = |arguments: &str| {
         binary().args(["load", "--rate", "100", "-d", "100ms", "--json"]).args(arguments.split(' ')).output().unwrap()
     };

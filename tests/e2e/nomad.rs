@@ -160,7 +160,7 @@ fn isolated_tasks_and_images_run_behind_tls_and_a_token_in_a_namespace() {
         "nomad: {image: 'test-app:1'}\nport: 81\nentrypoint: test-app --bind ${HOST} --boot 2000",
     ] {
         let proxy = serve(task);
-        // It is never sent twice, so it fails if the instance only looks ready.
+        // This request is never sent twice, so it fails if the instance only looks ready.
         let variables = proxy.connect().post("/env", b"").ok().text();
         assert!(variables.contains(&format!("ODD={ODD}\n")), "{variables}");
         proxy.wait_for_log("#1 | listening");
@@ -217,8 +217,9 @@ fn without_log_streams() -> SocketAddr {
     std::thread::spawn(move || {
         for mut client in listener.incoming().flatten() {
             let Ok(mut nomad) = TcpStream::connect(ADDRESS) else { return };
-            let mut back = (nomad.try_clone().unwrap(), client.try_clone().unwrap());
-            std::thread::spawn(move || std::io::copy(&mut back.0, &mut back.1));
+            let mut from_nomad = nomad.try_clone().unwrap();
+            let mut to_client = client.try_clone().unwrap();
+            std::thread::spawn(move || std::io::copy(&mut from_nomad, &mut to_client));
             std::thread::spawn(move || {
                 let mut bytes = vec![0; 1 << 16];
                 while let Ok(count @ 1..) = client.read(&mut bytes) {

@@ -43,7 +43,9 @@ fn metrics_count_what_the_load_generator_saw_and_no_client_adds_a_series() {
     assert!(metric(&text, &["certificate_expiry"]) > 1.8e9);
 
     let series = |count| {
-        (0..count).for_each(|number| drop(proxy.get_from(&format!("x{number}.localhost"), &format!("/{number}"))));
+        for number in 0..count {
+            proxy.get_from(&format!("x{number}.localhost"), &format!("/{number}"));
+        }
         proxy.cli("metrics").lines().count()
     };
     assert_eq!(series(1), series(20));
@@ -106,9 +108,12 @@ fn an_access_log_that_nobody_reads_blocks_no_request() {
     let setup = Setup::new("idlewake.yaml", "access_log: {file: pipe}\nservices:\n  default: {entrypoint: ./app}");
     rustix::fs::mkfifoat(rustix::fs::CWD, setup.folder().join("pipe"), 0o600.into()).unwrap();
     let proxy = setup.start();
-    let (mut client, agent) = (proxy.connect(), format!("User-Agent: {}", "é".repeat(500)));
+    let mut client = proxy.connect();
+    let agent = format!("User-Agent: {}", "é".repeat(500));
     eventually("lines are dropped", || {
-        (0..500).for_each(|_| assert_eq!(client.send("GET /", &["Host: nope", &agent]).reply().status, 404));
+        for _ in 0..500 {
+            assert_eq!(client.send("GET /", &["Host: nope", &agent]).reply().status, 404);
+        }
         metric(&proxy.cli("metrics"), &["dropped", "access"]) > 0.0
     });
     client.get("/").ok();
@@ -128,7 +133,8 @@ fn logs_are_filtered_by_instance_and_kept_in_a_file_and_status_can_be_watched() 
 
 /// Its URL, and a function that waits for the next alert. It refuses the first post.
 fn webhook() -> (String, impl Fn() -> String) {
-    let (listener, (sender, alerts)) = (TcpListener::bind("127.0.0.1:0").unwrap(), mpsc::channel());
+    let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+    let (sender, alerts) = mpsc::channel();
     let url = format!("http://{}/hook", listener.local_addr().unwrap());
     std::thread::spawn(move || {
         for (count, mut stream) in listener.incoming().flatten().enumerate() {
@@ -138,7 +144,9 @@ fn webhook() -> (String, impl Fn() -> String) {
                 serde_json::Deserializer::from_reader(reader.by_ref()).into_iter().next().unwrap().unwrap();
             write!(stream, "HTTP/1.1 {} X\r\nconnection: close\r\n\r\n", if count == 0 { 500 } else { 204 }).unwrap();
             let words = ["status", "condition", "subject"].map(|key| alert[key].as_str().unwrap().to_owned());
-            let _ = (count > 0).then(|| sender.send(words.join(" ")));
+            if count > 0 {
+                let _ = sender.send(words.join(" "));
+            }
         }
     });
     (url, move || alerts.recv_timeout(PATIENCE).unwrap())
@@ -149,7 +157,9 @@ fn failed_starts_and_a_crash_loop_are_told_once_and_cleared() {
     let (url, next) = webhook();
     let proxy =
         Proxy::project(&format!("alert_webhook: {url}\nservices:\n  default: {{entrypoint: ./app --needs sauce}}"));
-    (0..5).for_each(|_| drop(proxy.cli_error("wake default")));
+    for _ in 0..5 {
+        proxy.cli_error("wake default");
+    }
     assert_eq!([next(), next()], ["firing start_failed default/v1", "firing crash_loop default/v1"]);
     assert!(proxy.cli("status").contains("alert crash_loop"));
     proxy.open("sauce");
@@ -174,8 +184,8 @@ fn a_lasting_queue_at_the_maximum_is_told_and_cleared() {
 #[test]
 fn a_missing_metric_and_an_expired_certificate_are_told() {
     let (url, next) = webhook();
-    let (key, mut params) =
-        (rcgen::KeyPair::generate().unwrap(), rcgen::CertificateParams::new(["example.org".into()]).unwrap());
+    let key = rcgen::KeyPair::generate().unwrap();
+    let mut params = rcgen::CertificateParams::new(["example.org".into()]).unwrap();
     params.not_after = rcgen::date_time_ymd(2020, 1, 1);
     let scaling = "{metrics: {jobs: }, rules: [{metric: jobs, above: 5, add: 1, window: 200ms, grain: 100ms}]}";
     let yaml = format!(

@@ -86,7 +86,8 @@ fn by_default_a_trace_is_passed_on_and_none_is_started() {
 
 /// Sends on what the app saw, as an app that proxies would.
 fn pass_on(proxy: &Proxy, reply: &Reply, host: &str) -> Reply {
-    let (text, host) = (reply.text(), format!("Host: {host}"));
+    let text = reply.text();
+    let host = format!("Host: {host}");
     let headers: Vec<_> = text.lines().skip(2).filter(|line| !line.is_empty()).chain([&*host]).collect();
     proxy.connect().send("GET /", &headers).reply()
 }

@@ -38,7 +38,7 @@ impl Vault {
     }
 }
 
-/// With v2 deployed. Under root, the app runs as `nobody` and owns the served folder.
+/// A proxy with v2 deployed. Under root, the app runs as `nobody` and owns the served folder.
 fn deployed(persist: &str) -> Proxy {
     let user = if is_root() { "user: nobody" } else { "" };
     let setup = Setup::app("", &format!("{user}\nper_version: journal\npersist: [{persist}]")).file("data.json", "");

@@ -65,7 +65,7 @@ fn a_killed_spawner_is_replaced_and_harms_no_instance() {
 fn kill_together(proxy: &Proxy, chosen: [bool; 3]) {
     let keeper = process_figure(proxy.version().instances[0].pid.unwrap(), "PPid");
     let all = [proxy.pid(), process_figure(keeper, "PPid"), keeper];
-    // From the top, since each continues its stopped children.
+    // The processes are stopped from the top, since each continues its stopped children.
     for pid in all {
         signal(pid, Signal::STOP);
         eventually("it stops", || {

@@ -11,9 +11,11 @@ use crate::harness::{Client, PATIENCE, Proxy, Setup, SteadyLoad, eventually, exi
 #[test]
 fn a_reload_touches_only_what_changed_and_a_bad_file_nothing() {
     let proxy = Proxy::project("services:\n  default: {entrypoint: ./app}\n  old: {entrypoint: ./app}");
-    let (mut socket, mut kept) = (proxy.connect(), proxy.connect());
+    let mut socket = proxy.connect();
+    let mut kept = proxy.connect();
     assert_eq!(socket.open_websocket().status, 101);
-    let (pid, old) = (kept.get("/").pid(), proxy.get_from("old.localhost", "/").pid());
+    let pid = kept.get("/").pid();
+    let old = proxy.get_from("old.localhost", "/").pid();
 
     proxy.write("idlewake.yaml", "cron: [{url: /job, schedule: every 1 hours}]\nservices:\n  new: {entrypoint: ./app}\n\n  default:\n    entrypoint: ./app");
     signal(proxy.pid(), Signal::HUP);
@@ -177,8 +179,11 @@ fn watching_replaces_instances_for_source_alone_and_shows_a_failure_to_its_devel
     for scaling in ["", "automatic_scaling: {max_instances: 2}"] {
         let setup = Setup::app("--needs src/sauce", &format!("persist: [journal]\n{scaling}")).arguments("--watch");
         let proxy = setup.file("src/sauce", "").file(".gitignore", "console\nbuild/").file("build/a", "").start();
-        let (first, load) = (proxy.get("/").pid(), SteadyLoad::start(proxy.address, "/"));
-        ["build/a", "src/.sauce.swp", "a.sqlite3"].into_iter().for_each(|name| proxy.write(name, "x"));
+        let first = proxy.get("/").pid();
+        let load = SteadyLoad::start(proxy.address, "/");
+        for name in ["build/a", "src/.sauce.swp", "a.sqlite3"] {
+            proxy.write(name, "x");
+        }
         holds_for(300, "the instance stays", || proxy.get("/").pid() == first);
         proxy.write("src/new/code", "x");
         eventually("it is replaced", || {
@@ -195,7 +200,8 @@ fn watching_replaces_instances_for_source_alone_and_shows_a_failure_to_its_devel
         proxy.write("src/sauce", "");
         eventually("it has recovered", || page(&[]).status == 200);
 
-        let (settings, before) = (std::fs::read_to_string(proxy.path("app.yaml")).unwrap(), proxy.get("/").pid());
+        let settings = std::fs::read_to_string(proxy.path("app.yaml")).unwrap();
+        let before = proxy.get("/").pid();
         proxy.write("app.yaml", "oops: 1");
         proxy.write("src/new/code", "y");
         proxy.wait_for_log("nothing has changed");

@@ -53,6 +53,8 @@ fn a_single_threaded_app_with_one_slot_serves_both_workers() {
     }
     in_parallel(8, |_| {
         let mut client = proxy.connect();
-        (0..100).for_each(|turn| drop(if turn % 2 == 0 { client.get("/") } else { client.post("/", b"x") }.ok()));
+        for turn in 0..100 {
+            if turn % 2 == 0 { client.get("/") } else { client.post("/", b"x") }.ok();
+        }
     });
 }

@@ -97,7 +97,9 @@ fn history_from_an_earlier_run_starts_instances_ahead_of_need() {
     std::fs::create_dir(setup.folder().join("state")).unwrap();
     let database = idlewake::store::Database::open(&setup.folder().join("state/state.db")).unwrap();
     let yesterday = (jiff::Timestamp::now().as_second() - 86_400) / 300;
-    (-1..3).for_each(|slot| database.remember_load(&"default".parse().unwrap(), yesterday + slot, 1.5, 0).unwrap());
+    for slot in -1..3 {
+        database.remember_load(&"default".parse().unwrap(), yesterday + slot, 1.5, 0).unwrap();
+    }
     let proxy = setup.start();
     eventually("three serve", || proxy.count(Phase::Serving) == 3);
     let explained = proxy.cli("explain default --forecast");

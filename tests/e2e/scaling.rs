@@ -21,10 +21,12 @@ fn zero_to_eight_and_back_twenty_times_loses_nothing() {
                 proxy.open(&format!("round{round}"));
             }
             // Traffic that runs through the growth, and thins out through the shrinking.
-            1..4 => (0..12).for_each(|step| {
-                post("/");
-                pace(step * 5);
-            }),
+            1..4 => {
+                for step in 0..12 {
+                    post("/");
+                    pace(step * 5);
+                }
+            }
             _ => post(&held),
         });
         proxy.wait_for_zero();

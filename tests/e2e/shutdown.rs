@@ -33,7 +33,9 @@ fn a_signal_drains_running_and_queued_requests_and_leaves_no_process() {
 #[test]
 fn quiet_clients_get_a_short_grace_and_cannot_hold_up_the_exit() {
     let mut proxy = Proxy::app("", "drain_timeout: 1h");
-    let (mut silent, mut halfway, mut late) = (proxy.connect(), proxy.connect(), proxy.connect());
+    let mut silent = proxy.connect();
+    let mut halfway = proxy.connect();
+    let mut late = proxy.connect();
     halfway.write("GET / HTTP/1.1\r\nHo");
     signal(proxy.pid(), Signal::TERM);
     wait_until_closing(&proxy);

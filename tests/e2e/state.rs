@@ -156,7 +156,8 @@ fn deployed() -> Proxy {
 #[test]
 fn a_lost_database_beside_deployed_versions_is_refused_and_the_advice_works() {
     let mut proxy = deployed();
-    let (state, path) = (proxy.path("state"), proxy.path("state/state.db"));
+    let state = proxy.path("state");
+    let path = proxy.path("state/state.db");
     let losses: [fn(&Path); 5] = [
         |path| fs::remove_file(path).unwrap(),
         |path| fs::write(path, "").unwrap(),

@@ -41,7 +41,8 @@ fn localhost_names_at_any_depth_are_signed_by_the_local_authority_and_sessions_r
 
 #[test]
 fn a_renewed_pair_is_picked_up_only_once_both_files_match() {
-    let (old, new) = (identity("*.example.org"), identity("*.example.org"));
+    let old = identity("*.example.org");
+    let new = identity("*.example.org");
     let proxy = with_files(&old, "").with_tls().start();
     let leaf = || {
         Client::secure(

@@ -5,7 +5,11 @@ use crate::harness::*;
 
 #[test]
 fn a_handshake_keeps_its_subprotocol_and_the_apps_first_bytes() {
-    for bind in ["127.0.0.1", "0.0.0.0"].into_iter().chain(["::1", "::"].into_iter().filter(|_| has_ipv6())) {
+    let mut binds = vec!["127.0.0.1", "0.0.0.0"];
+    if has_ipv6() {
+        binds.extend(["::1", "::"]);
+    }
+    for bind in binds {
         let proxy = Setup::app(&format!("--bind '{bind}'"), "").with_tls().start();
         for mut client in [proxy.connect(), proxy.connect_securely()] {
             let reply = client.open_websocket();
@@ -35,7 +39,8 @@ fn websockets_take_no_slot_and_have_a_limit_of_their_own() {
 fn a_silent_websocket_or_event_stream_outlasts_idle_and_request_timeouts() {
     let services = "default: {entrypoint: ./app, idle_timeout: 100ms, request_timeout: 1s}, events: {entrypoint: ./app, idle_timeout: 100ms, request_timeout: 1s}";
     let proxy = Proxy::project(&format!("limits: {{idle_timeout: 1s, header_timeout: 1s}}\nservices: {{{services}}}"));
-    let (mut socket, mut events) = (proxy.connect(), proxy.connect());
+    let mut socket = proxy.connect();
+    let mut events = proxy.connect();
     socket.open_websocket();
     events.send("GET /?stream=1&end_gate=go", &["Host: events.localhost"]).head().ok();
     holds_for(1500, "both stay up", || proxy.noted("terminated") == 0);

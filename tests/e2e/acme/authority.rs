@@ -17,11 +17,11 @@ const BINDING_KEY: &str = "dGhlIGtleSBvZiBhIHRlc3QsIHdoaWNoIG9wZW5zIG5vdGhpbmc";
 /// What the front does, and what it has seen.
 #[derive(Default)]
 pub struct Front {
-    /// With none, renewal information is left to Pebble.
+    /// The renewal window to suggest. With none, renewal information is left to Pebble.
     pub window: Option<[&'static str; 2]>,
     /// The answer to each new order.
     pub refusal: Option<&'static str>,
-    /// Until then, no order is shown as ready.
+    /// No order is shown as ready before this time.
     pub pending_until: Option<Instant>,
     /// What each order said that it replaces.
     pub orders: Vec<Value>,
@@ -33,10 +33,10 @@ pub struct Front {
 pub struct Authority {
     front: Arc<Mutex<Front>>,
     port: u16,
-    /// Of its own HTTPS.
+    /// The root certificate of the authority's own HTTPS.
     identity: String,
     root: String,
-    /// The proxy's.
+    /// The ports on which the proxy listens.
     plain: u16,
     secure: u16,
     _programs: [Outsider; 2],

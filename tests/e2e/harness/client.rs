@@ -15,7 +15,11 @@ pub struct Session {
 trait Stream: Read + Write + Send + Sync {}
 impl<T: Read + Write + Send + Sync> Stream for T {}
 
-pub struct Client(BufReader<Box<dyn Stream>>, TcpStream);
+pub struct Client {
+    stream: BufReader<Box<dyn Stream>>,
+    /// The socket under `stream`, which may speak TLS.
+    socket: TcpStream,
+}
 
 #[derive(Debug)]
 pub struct Reply {
@@ -56,12 +60,12 @@ impl Client {
         let stream = TcpStream::connect(address).unwrap();
         stream.set_nodelay(true).unwrap();
         stream.set_read_timeout(Some(PATIENCE)).unwrap();
-        Self(BufReader::new(Box::new(stream.try_clone().unwrap())), stream)
+        Self { stream: BufReader::new(Box::new(stream.try_clone().unwrap())), socket: stream }
     }
 
     /// Also returns the session as it stood after the handshake.
     pub fn secure(address: SocketAddr, name: &str, config: &Arc<rustls::ClientConfig>) -> io::Result<(Self, Session)> {
-        let Self(_, mut socket) = Self::connect(address);
+        let mut socket = Self::connect(address).socket;
         let mut tls = rustls::ClientConnection::new(config.clone(), name.to_owned().try_into().unwrap()).unwrap();
         while tls.is_handshaking() {
             tls.complete_io(&mut socket)?;
@@ -70,7 +74,8 @@ impl Client {
             leaf: tls.peer_certificates().unwrap()[0].to_vec(),
             resumed: tls.handshake_kind() == Some(rustls::HandshakeKind::Resumed),
         };
-        Ok((Self(BufReader::new(Box::new(rustls::StreamOwned::new(tls, socket.try_clone()?))), socket), session))
+        let stream = Box::new(rustls::StreamOwned::new(tls, socket.try_clone()?));
+        Ok((Self { stream: BufReader::new(stream), socket }, session))
     }
 
     /// Sends a WebSocket handshake as Firefox does, and reads up to the end of the app's first bytes.
@@ -93,19 +98,20 @@ impl Client {
     }
 
     pub fn socket(&self) -> &TcpStream {
-        &self.1
+        &self.socket
     }
 
     pub fn write(&mut self, bytes: impl AsRef<[u8]>) -> &mut Self {
-        self.0.get_mut().write_all(bytes.as_ref()).unwrap();
+        self.stream.get_mut().write_all(bytes.as_ref()).unwrap();
         self
     }
 
     /// `line` is the method and target. The host is `localhost` unless `headers` has one.
     pub fn send(&mut self, line: &str, headers: &[&str]) -> &mut Self {
-        let host = (!headers.iter().any(|header| header.starts_with("Host:"))).then_some(&"Host: localhost");
-        let headers: String = host.into_iter().chain(headers).map(|header| format!("{header}\r\n")).collect();
-        self.write(format!("{line} HTTP/1.1\r\n{headers}\r\n"))
+        let has_host = headers.iter().any(|header| header.starts_with("Host:"));
+        let host = if has_host { "" } else { "Host: localhost\r\n" };
+        let headers: String = headers.iter().map(|header| format!("{header}\r\n")).collect();
+        self.write(format!("{line} HTTP/1.1\r\n{host}{headers}\r\n"))
     }
 
     pub fn get(&mut self, target: &str) -> Reply {
@@ -143,17 +149,17 @@ impl Client {
                 reply.body.extend(chunk);
             }
         } else {
-            self.0.read_to_end(&mut reply.body)?;
+            self.stream.read_to_end(&mut reply.body)?;
         }
         Ok(())
     }
 
     pub fn bytes(&mut self, count: usize) -> io::Result<Vec<u8>> {
         let mut bytes = vec![0; count];
-        self.0.read_exact(&mut bytes).map(|()| bytes)
+        self.stream.read_exact(&mut bytes).map(|()| bytes)
     }
 
-    /// `None` at the clean end of the body.
+    /// The next chunk, or `None` at the clean end of the body.
     pub fn chunk(&mut self) -> io::Result<Option<Vec<u8>>> {
         let size = usize::from_str_radix(&self.line()?, 16).unwrap();
         let data = self.bytes(size)?;
@@ -163,15 +169,15 @@ impl Client {
 
     /// Waits for the other end to close.
     pub fn is_closed(&mut self) -> bool {
-        self.0.read(&mut [0]).map_or_else(
-            |error| matches!(error.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::UnexpectedEof),
-            |count| count == 0,
-        )
+        match self.stream.read(&mut [0]) {
+            Ok(count) => count == 0,
+            Err(error) => matches!(error.kind(), io::ErrorKind::ConnectionReset | io::ErrorKind::UnexpectedEof),
+        }
     }
 
     fn line(&mut self) -> io::Result<String> {
         let mut line = String::new();
-        self.0.read_line(&mut line)?;
+        self.stream.read_line(&mut line)?;
         Ok(line.strip_suffix("\r\n").ok_or(io::ErrorKind::UnexpectedEof)?.to_owned())
     }
 }

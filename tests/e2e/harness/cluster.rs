@@ -85,7 +85,7 @@ dockerd --config-file /run/daemon.json --data-root /run/images --storage-driver 
 until docker version; do sleep 0.1; done > /dev/null 2>&1
 tar -C FOLDER/root -c . | docker import --change 'CMD ["/bin/test-app", "--bind", "0.0.0.0"]' - test-app:1
 "#;
-/// With no more than the manual asks for.
+/// The access policy grants no more than the manual asks for.
 const GRANT: &str = r#"
 nomad namespace apply shop >&2
 echo 'namespace "shop" { capabilities = ["submit-job", "list-jobs", "read-job", "read-logs", "alloc-lifecycle"] }' |
@@ -162,7 +162,8 @@ impl Cluster {
             ]);
         }
         for (index, name) in NAMES.into_iter().enumerate() {
-            let (own, settings) = (format!("10.9.0.1{index}"), path(&format!("{name}.hcl")));
+            let own = format!("10.9.0.1{index}");
+            let settings = path(&format!("{name}.hcl"));
             let (role, as_role) = if index == SERVER { ("server", AS_SERVER) } else { ("client", AS_CLIENT) };
             let (guards, drivers) = if kind == Kind::Guarded { (GUARDS, "exec,docker") } else { ("", "raw_exec") };
             let docker = if kind == Kind::Guarded && index != SERVER { DOCKER } else { "" };
@@ -215,7 +216,8 @@ impl Cluster {
     pub fn run(&self, script: &str) -> Result<String, String> {
         let mut command = Command::new("sh");
         command.args(["-ec", script]).envs(&self.variables).env("APP", test_app()).current_dir(&self.folder);
-        let (output, text) = (command.output().unwrap(), |bytes| String::from_utf8(bytes).unwrap().trim().to_owned());
+        let output = command.output().unwrap();
+        let text = |bytes| String::from_utf8(bytes).unwrap().trim().to_owned();
         if output.status.success() { Ok(text(output.stdout)) } else { Err(text(output.stderr)) }
     }
 
@@ -240,7 +242,10 @@ impl Cluster {
 impl Drop for Cluster {
     fn drop(&mut self) {
         self.machines.clear();
-        for name in NAMES.iter().filter(|_| std::thread::panicking()) {
+        if !std::thread::panicking() {
+            return;
+        }
+        for name in NAMES {
             let log = fs::read_to_string(self.folder.path().join(format!("{name}.log"))).unwrap_or_default();
             eprintln!("{name}: {}", &log[log.floor_char_boundary(log.len().saturating_sub(700))..]);
         }

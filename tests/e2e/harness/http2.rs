@@ -35,7 +35,7 @@ impl Http2 {
     }
 
     pub fn wait<T>(&self, future: impl Future<Output = T>) -> T {
-        // Not the runtime's timer, which ends with the connection.
+        // The runtime's timer would not do, since it ends with the connection.
         let timer = tokio::runtime::Builder::new_current_thread().enable_time().build().unwrap();
         timer.block_on(async { tokio::time::timeout(PATIENCE, future).await }).unwrap()
     }

@@ -236,7 +236,7 @@ impl Proxy {
         serde_json::from_str(&self.cli("status --json")).unwrap()
     }
 
-    /// The first service's.
+    /// The status of the first service.
     pub fn version(&self) -> VersionStatus {
         self.status().versions.remove(0)
     }

@@ -19,7 +19,8 @@ impl SteadyLoad {
         let client = |reconnects: bool| {
             let is_done = is_done.clone();
             std::thread::spawn(move || {
-                let (mut client, mut replies) = (Client::connect(address), Vec::new());
+                let mut client = Client::connect(address);
+                let mut replies = Vec::new();
                 while replies.is_empty() || !is_done.load(SeqCst) {
                     let reply = client.post(target, b"x");
                     pace(2);

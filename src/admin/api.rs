@@ -16,7 +16,7 @@ use super::messages::{
 };
 use super::{Selector, metrics, network};
 use crate::config::{closest, normalize_host};
-use crate::cron::{Cron, Run, RunError};
+use crate::cron::{Cron, JobRun, RunError};
 use crate::deploy::{Fleet, Report};
 use crate::engine::VersionRole;
 use crate::proxy::{ListenAddress, ProxyContext, Site, reachable};
@@ -233,7 +233,7 @@ async fn set_metric(
     })
 }
 
-async fn run_job(State(admin): State<Arc<Admin>>, Json(JobChoice { job }): Json<JobChoice>) -> Answer<Run> {
+async fn run_job(State(admin): State<Arc<Admin>>, Json(JobChoice { job }): Json<JobChoice>) -> Answer<JobRun> {
     admin.cron.run_now(&job).await.map(Json).map_err(|error| {
         let status = if matches!(error, RunError::Unknown) { StatusCode::NOT_FOUND } else { StatusCode::CONFLICT };
         (status, format!("cannot run `{job}`: {error}"))

@@ -14,7 +14,7 @@ use serde::de::DeserializeOwned;
 use super::messages::{JobChoice, MetricValue, Operation, StatusQuery, Targeted};
 use super::{Change, JournalName, JournalQuery, ProjectStatus, Selector};
 use crate::config::Name;
-use crate::cron::{JobStatus, Run};
+use crate::cron::{JobRun, JobStatus};
 use crate::engine::Command;
 use crate::store::{Socket, StateFolder};
 use crate::telemetry::Page;
@@ -95,7 +95,7 @@ impl AdminClient {
         self.get("cron", &()).await
     }
 
-    pub async fn run_cron_job(&self, job: &str) -> anyhow::Result<Run> {
+    pub async fn run_cron_job(&self, job: &str) -> anyhow::Result<JobRun> {
         self.call(Method::POST, "/cron", serde_json::to_vec(&JobChoice { job: job.into() })?).await
     }
 

@@ -61,27 +61,35 @@ enum ShapeName {
 }
 
 impl ArrivalArgs {
-    /// `None` with neither a rate nor a trace.
+    /// Returns `None` if neither a rate nor a trace is given.
     pub fn arrivals(&self) -> anyhow::Result<Option<Arrivals>> {
         if let Some(path) = &self.trace {
             let arrivals = Trace::read(path)?.arrivals(self.speed, self.seed);
             return Ok(Some(arrivals.cut_at(self.duration.unwrap_or(Duration::MAX))));
         }
         let Some(rate) = self.rate else { return Ok(None) };
+        let span = self.duration.unwrap_or(DEFAULT_DURATION);
+        let is_random = self.poisson || self.shape == ShapeName::Poisson;
+        let seed = if is_random { Some(self.seed) } else { None };
+        Ok(Some(self.shape(rate, span)?.arrivals(span, seed)))
+    }
+
+    fn shape(&self, rate: f64, span: Duration) -> anyhow::Result<Shape> {
         ensure!(self.from_rate.is_none() || self.shape == ShapeName::Ramp, "--from-rate needs --shape ramp");
         ensure!(self.peak_rate.is_none() || self.shape == ShapeName::Spike, "--peak-rate needs --shape spike");
-        let has_bursts = matches!(self.shape, ShapeName::Spike | ShapeName::OnOff);
-        ensure!(self.on.or(self.off).is_none() || has_bursts, "--on and --off need --shape spike or --shape on-off");
-        let span = self.duration.unwrap_or(DEFAULT_DURATION);
-        let (on, off) = (self.on.unwrap_or(span / 5), self.off.unwrap_or(span / 5));
-        let shape = match self.shape {
+        if self.on.is_some() || self.off.is_some() {
+            let has_bursts = matches!(self.shape, ShapeName::Spike | ShapeName::OnOff);
+            ensure!(has_bursts, "--on and --off need --shape spike or --shape on-off");
+        }
+        let on = self.on.unwrap_or(span / 5);
+        let off = self.off.unwrap_or(span / 5);
+        Ok(match self.shape {
             ShapeName::Constant | ShapeName::Poisson => Shape::Constant { rate },
             ShapeName::Ramp => Shape::Ramp { from: self.from_rate.unwrap_or(0.0), to: rate },
             ShapeName::Spike => {
                 Shape::Spike { base: rate, peak: self.peak_rate.unwrap_or(rate * 10.0), at: off, length: on }
             }
             ShapeName::OnOff => Shape::OnOff { rate, on, off },
-        };
-        Ok(Some(shape.arrivals(span, (self.poisson || self.shape == ShapeName::Poisson).then_some(self.seed))))
+        })
     }
 }

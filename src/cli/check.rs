@@ -6,12 +6,12 @@ use std::process::ExitCode;
 
 use serde::Serialize;
 
-use crate::build::Recipe;
+use super::output::{print_json, print_warnings};
+use crate::build::{self, PlanError};
 use crate::config::{Companions, Problem, Problems, Project, ScalingKind, Service, VersionId};
-use crate::version::Unavailable;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct CheckArgs {
     /// Project, service, dispatch or cron files, or folders with them
     #[arg(default_value = ".", value_name = "PATH")]
     paths: Vec<PathBuf>,
@@ -21,9 +21,9 @@ pub struct Args {
 }
 
 #[derive(Default, Serialize)]
-struct Findings {
+struct CheckReport {
     ok: bool,
-    services: Vec<Summary>,
+    services: Vec<ServiceSummary>,
     dispatch_rules: usize,
     cron_jobs: usize,
     errors: Vec<Problem>,
@@ -31,10 +31,10 @@ struct Findings {
 }
 
 #[derive(Serialize)]
-struct Summary {
+struct ServiceSummary {
     #[serde(flatten)]
     id: VersionId,
-    /// `None` if it has only static files, or cannot run here.
+    /// This is `None` if the service has only static files, or cannot run here.
     entrypoint: Option<String>,
     scaling: ScalingKind,
     max_instances: u32,
@@ -42,34 +42,41 @@ struct Summary {
     on_nomad: bool,
 }
 
-impl Findings {
+impl CheckReport {
     fn add(&mut self, path: &Path) -> Result<(), Problems> {
-        let alone = if path.is_dir() { None } else { Companions::from_file(path)? };
-        let Companions { dispatch, cron, warnings } = match alone {
-            Some(companions) => companions,
-            None => {
-                let project = Project::load(path)?;
-                crate::cron::check(&project)?;
-                project.services.iter().for_each(|service| self.add_service(service));
-                self.warnings.extend(crate::cron::warnings(&project));
-                Companions { dispatch: project.dispatch, cron: project.cron, warnings: project.warnings }
-            }
-        };
-        self.dispatch_rules += dispatch.len();
-        self.cron_jobs += cron.len();
-        self.warnings.extend(warnings);
+        if !path.is_dir()
+            && let Some(companions) = Companions::from_file(path)?
+        {
+            self.dispatch_rules += companions.dispatch.len();
+            self.cron_jobs += companions.cron.len();
+            self.warnings.extend(companions.warnings);
+            return Ok(());
+        }
+        let project = Project::load(path)?;
+        crate::cron::check(&project)?;
+        for service in &project.services {
+            self.add_service(service);
+        }
+        self.dispatch_rules += project.dispatch.len();
+        self.cron_jobs += project.cron.len();
+        self.warnings.extend(crate::cron::warnings(&project));
+        self.warnings.extend(project.warnings);
         Ok(())
     }
 
     fn add_service(&mut self, service: &Service) {
-        let recipe = Recipe::plan(service, Path::new("BUILD_DIR"));
-        if let (Err(Unavailable::Broken(cause)), None) = (&recipe, &service.source.obstacle) {
-            let (cause, remedy) = cause.rsplit_once("; ").unwrap_or((cause, ""));
-            self.warnings.push(service.place.problem(format!("it cannot run yet: {cause}"), remedy));
+        let mut entrypoint = None;
+        match build::preview(service) {
+            Ok(recipe) if !recipe.program.entrypoint.is_empty() => entrypoint = Some(recipe.program.entrypoint),
+            // An obstacle is already among the project's warnings.
+            Err(PlanError::Broken { cause, remedy }) if service.source.obstacle.is_none() => {
+                self.warnings.push(service.place.problem(format!("it cannot run yet: {cause}"), remedy));
+            }
+            _ => {}
         }
-        self.services.push(Summary {
+        self.services.push(ServiceSummary {
             id: service.id.clone(),
-            entrypoint: recipe.ok().map(|recipe| recipe.program.entrypoint).filter(|command| !command.is_empty()),
+            entrypoint,
             scaling: service.scaling.kind(),
             max_instances: service.scaling.max_instances(),
             slots: service.slots,
@@ -78,28 +85,37 @@ impl Findings {
     }
 }
 
-pub fn run(args: &Args) -> anyhow::Result<ExitCode> {
-    let mut findings = Findings::default();
+pub fn run(args: &CheckArgs) -> anyhow::Result<ExitCode> {
+    let mut report = CheckReport::default();
     for path in &args.paths {
-        if let Err(Problems(problems)) = findings.add(path) {
-            findings.errors.extend(problems);
+        if let Err(Problems(problems)) = report.add(path) {
+            report.errors.extend(problems);
         }
     }
-    findings.ok = findings.errors.is_empty();
+    report.ok = report.errors.is_empty();
     if args.json {
-        super::print_json(&findings)?;
+        print_json(&report)?;
     } else {
-        for Summary { id, scaling, max_instances, slots, on_nomad, .. } in &findings.services {
-            let place = if *on_nomad { "; on Nomad, with no confinement and no DATA_DIR" } else { "" };
-            writeln!(io::stdout(), "ok: {id}: {scaling} scaling, max instances {max_instances}, slots {slots}{place}")?;
-        }
-        for (kind, count) in [("dispatch rules", findings.dispatch_rules), ("cron jobs", findings.cron_jobs)] {
-            if count > 0 {
-                writeln!(io::stdout(), "ok: {kind}: {count}")?;
-            }
-        }
-        findings.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-        findings.errors.iter().for_each(|error| eprintln!("error: {error}"));
+        print_text(&report)?;
     }
-    Ok(if findings.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if report.ok { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+}
+
+fn print_text(report: &CheckReport) -> io::Result<()> {
+    let mut out = io::stdout();
+    for ServiceSummary { id, scaling, max_instances, slots, on_nomad, .. } in &report.services {
+        let place = if *on_nomad { "; on Nomad, with no confinement and no DATA_DIR" } else { "" };
+        writeln!(out, "ok: {id}: {scaling} scaling, max instances {max_instances}, slots {slots}{place}")?;
+    }
+    if report.dispatch_rules > 0 {
+        writeln!(out, "ok: dispatch rules: {}", report.dispatch_rules)?;
+    }
+    if report.cron_jobs > 0 {
+        writeln!(out, "ok: cron jobs: {}", report.cron_jobs)?;
+    }
+    print_warnings(&report.warnings);
+    for error in &report.errors {
+        eprintln!("error: {error}");
+    }
+    Ok(())
 }

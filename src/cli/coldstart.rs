@@ -10,13 +10,14 @@ use idlewake_loadgen::coldstart::{self, Plan};
 use idlewake_loadgen::report::terminal;
 
 use super::measure::{RequestArgs, ServiceControl, VerdictArgs, interrupt};
+use super::output::print_json;
 use super::values::positive_duration;
 use crate::admin::{AdminClient, Selector};
 use crate::proxy::reachable;
 use crate::version::VersionStatus;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ColdstartArgs {
     #[arg(value_name = "SERVICE[/VERSION]")]
     target: Selector,
     /// How many times to put it to sleep and wake it
@@ -37,13 +38,13 @@ pub struct Args {
     verdict: VerdictArgs,
 }
 
-pub async fn run(args: Args, admin: AdminClient) -> anyhow::Result<ExitCode> {
+pub async fn run(args: ColdstartArgs, admin: AdminClient) -> anyhow::Result<ExitCode> {
     crate::sys::process::set_descriptor_limit(None)?;
     let status = admin.status(Some(args.target.clone())).await?;
     let VersionStatus { url, standby, .. } = status.versions.first().context("the service has no version")?;
     let mut target: Target =
         format!("{url}/{}", args.path.trim_start_matches('/')).parse().context("--path is not a path")?;
-    // Only a local client is told the phases.
+    // A loopback address is preferred, because only a local client is told the phases of a start.
     let listeners = if url.starts_with("https") { &status.tls_listeners } else { &status.listeners };
     let listener = listeners.iter().copied().map(reachable).min_by_key(|address| !address.ip().is_loopback());
     target.connect_to(listener.context("the proxy has no listener")?);
@@ -56,10 +57,12 @@ pub async fn run(args: Args, admin: AdminClient) -> anyhow::Result<ExitCode> {
         timeout: args.timeout,
         has_standby: *standby > 0,
     };
-    let summary = coldstart::run(plan, &ServiceControl { admin, service: args.target }, interrupt()).await?;
-    match args.verdict.json {
-        true => super::print_json(&summary)?,
-        false => terminal::coldstart(&mut io::stdout(), &summary)?,
+    let control = ServiceControl { admin, service: args.target };
+    let summary = coldstart::run(plan, &control, interrupt()).await?;
+    if args.verdict.json {
+        print_json(&summary)?;
+    } else {
+        terminal::coldstart(&mut io::stdout(), &summary)?;
     }
     Ok(args.verdict.judge(&summary.figures(), summary.requests > 0, &summary.warnings))
 }

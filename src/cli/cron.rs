@@ -5,12 +5,12 @@ use std::io::{self, Write};
 use anyhow::ensure;
 use idlewake_loadgen::report::table;
 
-use super::values::local_time;
+use super::output::{NO_VALUE, local_time, print_json};
 use crate::admin::AdminClient;
 use crate::cron::JobStatus;
 
 #[derive(clap::Subcommand)]
-pub enum Verb {
+pub enum CronVerb {
     /// Show each job, with its next and last run
     List {
         /// Print JSON
@@ -24,18 +24,15 @@ pub enum Verb {
     },
 }
 
-pub async fn run(verb: Verb, admin: &AdminClient) -> anyhow::Result<()> {
+pub async fn run(verb: CronVerb, admin: &AdminClient) -> anyhow::Result<()> {
     match verb {
-        Verb::List { json: true } => super::print_json(&admin.cron_jobs().await?),
-        Verb::List { json: false } => {
+        CronVerb::List { json: true } => print_json(&admin.cron_jobs().await?),
+        CronVerb::List { json: false } => {
             let jobs = admin.cron_jobs().await?;
-            Ok(table::print(
-                &mut io::stdout(),
-                ["JOB", "URL", "SERVICE", "SCHEDULE", "NEXT", "LAST"],
-                jobs.iter().map(row),
-            )?)
+            let header = ["JOB", "URL", "SERVICE", "SCHEDULE", "NEXT", "LAST"];
+            Ok(table::print(&mut io::stdout(), header, jobs.iter().map(row))?)
         }
-        Verb::Run { job } => {
+        CronVerb::Run { job } => {
             let run = admin.run_cron_job(&job).await?;
             ensure!(run.succeeded, "the job failed: {}", run.result);
             Ok(writeln!(io::stdout(), "{}", run.result)?)
@@ -44,12 +41,15 @@ pub async fn run(verb: Verb, admin: &AdminClient) -> anyhow::Result<()> {
 }
 
 fn row(job: &JobStatus) -> [String; 6] {
-    [
-        job.number.to_string(),
-        job.url.clone(),
-        job.service.as_ref().map_or("-".into(), ToString::to_string),
-        job.schedule.clone(),
-        if job.running { "running".into() } else { job.memory.next_run.map_or("-".into(), local_time) },
-        job.memory.last_run.as_ref().map_or("-".into(), |run| format!("{}: {}", local_time(run.began), run.result)),
-    ]
+    let service = job.service.as_ref().map_or(NO_VALUE.into(), ToString::to_string);
+    let next = match job.record.next_run {
+        _ if job.running => "running".into(),
+        Some(time) => local_time(time),
+        None => NO_VALUE.into(),
+    };
+    let last = match &job.record.last_run {
+        Some(run) => format!("{}: {}", local_time(run.began), run.result),
+        None => NO_VALUE.into(),
+    };
+    [job.number.to_string(), job.url.clone(), service, job.schedule.clone(), next, last]
 }

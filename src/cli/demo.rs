@@ -10,17 +10,13 @@ use crate::store::StateFolder;
 const PROJECT: &str = include_str!("../../config/demo/idlewake.yaml");
 
 pub async fn run(args: ListenArgs, state: Option<&Path>) -> anyhow::Result<()> {
-    let options = args.options(state)?;
-    let state = StateFolder::claim(&StateFolder::named_or(state, || StateFolder::default_named("demo"))?)?;
+    let options = Options { epilogue: Some(things_to_try), ..args.options(state)? };
+    let folder = StateFolder::named_or(state, || StateFolder::default_named("demo"))?;
+    let state = StateFolder::claim(&folder)?;
     let file = state.path().join("demo.yaml");
     std::fs::write(&file, PROJECT)?;
-    server::run(
-        Project::load(&file)?,
-        Supply::Files { path: file, watches: false },
-        state,
-        Options { epilogue: Some(things_to_try), ..options },
-    )
-    .await
+    let project = Project::load(&file)?;
+    server::run(project, Supply::Files { path: file, watches: false }, state, options).await
 }
 
 fn things_to_try(port: u16) -> String {

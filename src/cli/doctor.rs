@@ -7,9 +7,9 @@ use std::process::ExitCode;
 use std::time::{Duration, SystemTime};
 
 use crate::admin::AdminClient;
-use crate::build::Recipe;
+use crate::build::{self, PlanError};
 use crate::config::duration::show;
-use crate::config::{Project, Service};
+use crate::config::{CertificatePair, Problems, Project, Service};
 use crate::launcher::local::{LocalLauncher, Settings};
 use crate::launcher::{Launch, Launcher, ProcessEvent, StandardStreams};
 use crate::proxy::{self, ListenAddress, Listeners};
@@ -17,15 +17,14 @@ use crate::server::refuse_root;
 use crate::store::StateFolder;
 use crate::tls::{self, LocalCa};
 use crate::upstream::Address;
-use crate::version::Unavailable;
 
 const ENOUGH_DESCRIPTORS: u64 = 16_384;
 const ENOUGH_BACKLOG: u64 = 1024;
-const SOON: Duration = Duration::from_secs(14 * 86_400);
+const EXPIRES_SOON: Duration = Duration::from_secs(14 * 86_400);
 const TRIAL_LIMIT: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct DoctorArgs {
     /// The project, as `serve` takes it [default: this folder, if it has one]
     path: Option<PathBuf>,
     /// An address that `serve` is to listen on; may be repeated
@@ -41,100 +40,135 @@ enum Grade {
     Problem,
 }
 
-type Finding = (Grade, String);
+struct Diagnosis {
+    grade: Grade,
+    text: String,
+}
 
-pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
-    let mut is_healthy = true;
-    let mut tell = |subject: &str, (grade, text): Finding| {
-        is_healthy &= grade != Grade::Problem;
+impl Diagnosis {
+    fn ok(text: impl ToString) -> Self {
+        Self { grade: Grade::Ok, text: text.to_string() }
+    }
+
+    fn warning(text: impl ToString) -> Self {
+        Self { grade: Grade::Warning, text: text.to_string() }
+    }
+
+    fn problem(text: impl ToString) -> Self {
+        Self { grade: Grade::Problem, text: text.to_string() }
+    }
+}
+
+/// Prints each diagnosis as it is made, and remembers whether any was a problem.
+#[derive(Default)]
+struct Checkup {
+    has_problem: bool,
+}
+
+impl Checkup {
+    fn print(&mut self, subject: &str, Diagnosis { grade, text }: Diagnosis) -> io::Result<()> {
+        if grade == Grade::Problem {
+            self.has_problem = true;
+        }
         writeln!(io::stdout(), "{grade:8} {subject:13} {text}")
-    };
+    }
+
+    fn examine_project(&mut self, project: &Project, launcher: &LocalLauncher, is_public: bool) -> io::Result<()> {
+        for warning in &project.warnings {
+            self.print("project", Diagnosis::warning(warning))?;
+        }
+        for service in &project.services {
+            self.print("toolchain", toolchain(service, launcher))?;
+        }
+        for service in &project.services {
+            if is_public && let Err(problem) = refuse_root(service) {
+                self.print("project", Diagnosis::problem(problem))?;
+            }
+        }
+        for files in project.front.tls.iter().flat_map(|tls| &tls.certificates) {
+            self.print("certificates", certificate(files))?;
+        }
+        Ok(())
+    }
+}
+
+pub async fn run(args: DoctorArgs, state: Option<&Path>) -> anyhow::Result<ExitCode> {
+    let mut checkup = Checkup::default();
     let is_public = args.listen.iter().any(|address| proxy::is_public(address.first()));
     for address in args.listen {
-        tell("port", port(address, state).await)?;
+        checkup.print("port", port(address, state).await)?;
     }
-    limits().into_iter().try_for_each(|finding| tell("limits", finding))?;
+    checkup.print("limits", descriptor_limit())?;
+    checkup.print("limits", backlog_limit())?;
+
     let folder = std::env::temp_dir().join(format!("idlewake-doctor-{:016x}", fastrand::u64(..)));
     let launcher =
         LocalLauncher::start(Settings { data_folder: folder.join("data"), is_public: false, descriptor_limit: None })?;
-    let confined = confinement(&launcher).await;
+    let confinement = match confinement(&launcher).await {
+        Ok(diagnosis) => diagnosis,
+        Err(error) => Diagnosis::problem(format!("no app can be started: {error:#}")),
+    };
     let _ = std::fs::remove_dir_all(folder);
-    tell(
-        "confinement",
-        confined.unwrap_or_else(|error| (Grade::Problem, format!("no app can be started: {error:#}"))),
-    )?;
-    let authority = LocalCa::new(StateFolder::local_ca(state)?);
-    tell("certificates", local_authority(&authority))?;
+    checkup.print("confinement", confinement)?;
+    checkup.print("certificates", local_authority(&LocalCa::new(StateFolder::local_ca(state)?)))?;
 
-    match Project::load(args.path.as_deref().unwrap_or(".".as_ref())) {
-        Err(problems) if args.path.is_none() && problems.0.iter().all(|problem| problem.place.file.is_dir()) => {
-            tell("project", (Grade::Warning, "there is none here; `idlewake init` writes one".into()))?
+    match Project::load(args.path.as_deref().unwrap_or(Path::new("."))) {
+        Ok(project) => checkup.examine_project(&project, &launcher, is_public)?,
+        // A problem is placed at a folder when the folder has no project file.
+        Err(Problems(problems))
+            if args.path.is_none() && problems.iter().all(|problem| problem.place.file.is_dir()) =>
+        {
+            checkup.print("project", Diagnosis::warning("there is none here; `idlewake init` writes one"))?;
         }
-        Err(problems) => {
-            problems.0.iter().try_for_each(|problem| tell("project", (Grade::Problem, problem.to_string())))?
-        }
-        Ok(project) => {
-            project.warnings.iter().try_for_each(|warning| tell("project", (Grade::Warning, warning.to_string())))?;
-            project.services.iter().try_for_each(|service| tell("toolchain", toolchain(service, &launcher)))?;
-            for problem in
-                project.services.iter().filter(|_| is_public).filter_map(|service| refuse_root(service).err())
-            {
-                tell("project", (Grade::Problem, problem.to_string()))?;
-            }
-            for pair in project.front.tls.iter().flat_map(|tls| &tls.certificates) {
-                tell(
-                    "certificates",
-                    tls::expiry_of(pair)
-                        .map_or_else(|problem| (Grade::Problem, problem.to_string()), |end| expiry(&pair.cert, end)),
-                )?;
+        Err(Problems(problems)) => {
+            for problem in problems {
+                checkup.print("project", Diagnosis::problem(problem))?;
             }
         }
     }
     launcher.finish().await;
-    Ok(if is_healthy { ExitCode::SUCCESS } else { ExitCode::FAILURE })
+    Ok(if checkup.has_problem { ExitCode::FAILURE } else { ExitCode::SUCCESS })
 }
 
-async fn port(address: ListenAddress, state: Option<&Path>) -> Finding {
+async fn port(address: ListenAddress, state: Option<&Path>) -> Diagnosis {
     let number = address.first().port();
     let Err(error) = Listeners::default().bind(&[address], &[]) else {
-        return (Grade::Ok, format!("{number} is free"));
+        return Diagnosis::ok(format!("{number} is free"));
     };
-    let running = async { AdminClient::find(state).await?.status(None).await }.await;
-    match (running, error.downcast_ref::<io::Error>().map(io::Error::kind)) {
-        (Ok(proxy), _) if proxy.listeners.iter().chain(&proxy.tls_listeners).any(|own| own.port() == number) => {
-            (Grade::Ok, format!("{number} is served by idlewake, for {}", proxy.folder.display()))
+    if let Ok(admin) = AdminClient::find(state).await
+        && let Ok(proxy) = admin.status(None).await
+        && proxy.listeners.iter().chain(&proxy.tls_listeners).any(|listener| listener.port() == number)
+    {
+        return Diagnosis::ok(format!("{number} is served by idlewake, for {}", proxy.folder.display()));
+    }
+    match error.downcast_ref::<io::Error>().map(io::Error::kind) {
+        Some(io::ErrorKind::PermissionDenied) => {
+            Diagnosis::problem(format!("{number} is for root; have systemd open it, with a socket unit"))
         }
-        (_, Some(io::ErrorKind::PermissionDenied)) => {
-            (Grade::Problem, format!("{number} is for root; have systemd open it, with a socket unit"))
-        }
-        _ => (Grade::Problem, format!("{error:#}")),
+        _ => Diagnosis::problem(format!("{error:#}")),
     }
 }
 
-fn limits() -> [Finding; 2] {
-    let judge = |value: u64, enough, text: String, remedy| {
-        if value >= enough { (Grade::Ok, text) } else { (Grade::Warning, format!("{text}; {remedy}")) }
-    };
+fn descriptor_limit() -> Diagnosis {
     let descriptors = crate::sys::limits::most_descriptors().unwrap_or(u64::MAX);
+    if descriptors >= ENOUGH_DESCRIPTORS {
+        Diagnosis::ok(format!("{descriptors} open files"))
+    } else {
+        Diagnosis::warning(format!("{descriptors} open files; raise the hard limit, as with LimitNOFILE"))
+    }
+}
+
+fn backlog_limit() -> Diagnosis {
     let backlog = crate::sys::limits::listen_backlog();
-    [
-        judge(
-            descriptors,
-            ENOUGH_DESCRIPTORS,
-            format!("{descriptors} open files"),
-            "raise the hard limit, as with LimitNOFILE",
-        ),
-        judge(
-            backlog,
-            ENOUGH_BACKLOG,
-            format!("{backlog} connections may wait to be accepted"),
-            "raise net.core.somaxconn",
-        ),
-    ]
+    if backlog >= ENOUGH_BACKLOG {
+        Diagnosis::ok(format!("{backlog} connections may wait to be accepted"))
+    } else {
+        Diagnosis::warning(format!("{backlog} connections may wait to be accepted; raise net.core.somaxconn"))
+    }
 }
 
 /// Runs an app that insists on a port, and sees whether it is moved to another.
-async fn confinement(launcher: &LocalLauncher) -> anyhow::Result<Finding> {
+async fn confinement(launcher: &LocalLauncher) -> anyhow::Result<Diagnosis> {
     let port = TcpListener::bind("127.0.0.1:0")?.local_addr()?.port();
     let mut process = launcher.launch(Launch {
         service: Service::from_text(&format!("{{entrypoint: app, port: {port}}}"))?.into(),
@@ -143,59 +177,61 @@ async fn confinement(launcher: &LocalLauncher) -> anyhow::Result<Finding> {
         variables: [("PROGRAM".into(), std::env::current_exe()?.display().to_string())].into(),
         streams: StandardStreams::Inherited,
     });
-    let mut finding = None;
+    let mut diagnosis = None;
     loop {
         match tokio::time::timeout(TRIAL_LIMIT, process.events.recv()).await? {
             Some(ProcessEvent::Listening(address)) => {
-                finding = Some(match address {
-                    Address::Tcp(address) if address.port() != port => {
-                        (Grade::Ok, "apps' listeners are kept on loopback".into())
-                    }
-                    _ => {
-                        (Grade::Warning, "seccomp is refused here, so apps must bind 127.0.0.1:$PORT themselves".into())
-                    }
+                let was_moved = matches!(address, Address::Tcp(address) if address.port() != port);
+                diagnosis = Some(if was_moved {
+                    Diagnosis::ok("apps' listeners are kept on loopback")
+                } else {
+                    Diagnosis::warning("seccomp is refused here, so apps must bind 127.0.0.1:$PORT themselves")
                 });
                 process.signals.send(crate::launcher::Signal::Kill)?;
             }
-            Some(ProcessEvent::Ended(ending)) => return finding.ok_or_else(|| anyhow::anyhow!("{ending}")),
+            Some(ProcessEvent::Ended(ending)) => return diagnosis.ok_or_else(|| anyhow::anyhow!("{ending}")),
             Some(_) => {}
             None => anyhow::bail!("the launcher lost it"),
         }
     }
 }
 
-fn toolchain(service: &Service, launcher: &LocalLauncher) -> Finding {
+fn toolchain(service: &Service, launcher: &LocalLauncher) -> Diagnosis {
     let name = &service.id.service;
-    match (Recipe::plan(service, Path::new("BUILD_DIR")), launcher.vet(service)) {
-        (_, Err(error)) => (Grade::Problem, format!("{name}: {error:#}")),
-        (Err(Unavailable::OnlyStatic), _) => (Grade::Ok, format!("{name} has only static files")),
-        (Err(cause), _) => (Grade::Problem, format!("{name}: {cause}")),
-        (Ok(recipe), _) => match recipe.missing_program(service) {
-            Some(program) => (
-                Grade::Problem,
-                format!("{name}: `{program}` is not there, or not on PATH; install it, or correct the entrypoint"),
-            ),
-            None => (Grade::Ok, format!("{name} has what it needs to be built and started")),
-        },
+    if let Err(error) = launcher.vet(service) {
+        return Diagnosis::problem(format!("{name}: {error:#}"));
+    }
+    let recipe = match build::preview(service) {
+        Ok(recipe) => recipe,
+        Err(PlanError::OnlyStatic) => return Diagnosis::ok(format!("{name} has only static files")),
+        Err(PlanError::Broken { cause, remedy }) => return Diagnosis::problem(format!("{name}: {cause}; {remedy}")),
+    };
+    match build::missing_program(service, &recipe) {
+        Some(program) => Diagnosis::problem(format!(
+            "{name}: `{program}` is not there, or not on PATH; install it, or correct the entrypoint"
+        )),
+        None => Diagnosis::ok(format!("{name} has what it needs to be built and started")),
     }
 }
 
-fn local_authority(authority: &LocalCa) -> Finding {
+fn local_authority(authority: &LocalCa) -> Diagnosis {
     match authority.certificate_path() {
-        Ok(path) => (
-            Grade::Ok,
-            format!("localhost names are signed by {}; `idlewake trust` says how to trust it", path.display()),
-        ),
-        Err(error) => (Grade::Problem, format!("{error:#}")),
+        Ok(path) => Diagnosis::ok(format!(
+            "localhost names are signed by {}; `idlewake trust` says how to trust it",
+            path.display()
+        )),
+        Err(error) => Diagnosis::problem(format!("{error:#}")),
     }
 }
 
-fn expiry(file: &Path, end: SystemTime) -> Finding {
-    match end.duration_since(SystemTime::now()) {
-        Ok(left) => (
-            if left < SOON { Grade::Warning } else { Grade::Ok },
-            format!("{} is valid for {} more", file.display(), show(left)),
-        ),
-        Err(_) => (Grade::Problem, format!("{} has expired; renew it", file.display())),
-    }
+fn certificate(files: &CertificatePair) -> Diagnosis {
+    let expiry = match tls::expiry_of(files) {
+        Ok(expiry) => expiry,
+        Err(problem) => return Diagnosis::problem(problem),
+    };
+    let Ok(time_left) = expiry.duration_since(SystemTime::now()) else {
+        return Diagnosis::problem(format!("{} has expired; renew it", files.cert.display()));
+    };
+    let text = format!("{} is valid for {} more", files.cert.display(), show(time_left));
+    if time_left < EXPIRES_SOON { Diagnosis::warning(text) } else { Diagnosis::ok(text) }
 }

@@ -5,7 +5,7 @@ use std::io::{self, BufWriter, Write};
 use crate::admin::{AdminClient, JournalName, JournalQuery, Selector};
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct JournalArgs {
     /// Show only this
     #[arg(value_name = "SERVICE[/VERSION]")]
     target: Option<Selector>,
@@ -23,21 +23,23 @@ pub struct Args {
     json: bool,
 }
 
-pub async fn run(name: JournalName, args: Args, admin: &AdminClient) -> anyhow::Result<()> {
+pub async fn run(name: JournalName, args: JournalArgs, admin: &AdminClient) -> anyhow::Result<()> {
     let mut query = JournalQuery { target: args.target, instance: args.instance, from: None, limit: args.lines };
     let mut out = BufWriter::new(io::stdout());
     loop {
         let page = admin.journal(name, &query).await?;
         for entry in &page.entries {
-            match args.json {
-                true => writeln!(out, "{}", serde_json::to_string(entry)?)?,
-                false => writeln!(out, "{entry}")?,
+            if args.json {
+                writeln!(out, "{}", serde_json::to_string(entry)?)?;
+            } else {
+                writeln!(out, "{entry}")?;
             }
         }
         out.flush()?;
         if !args.follow {
             return Ok(());
         }
-        (query.from, query.limit) = (Some(page.next), None);
+        query.from = Some(page.next);
+        query.limit = None;
     }
 }

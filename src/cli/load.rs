@@ -11,17 +11,21 @@ use idlewake_loadgen::report::{OutputFile, html, terminal};
 
 use super::arrivals::{ArrivalArgs, DEFAULT_DURATION};
 use super::measure::{RequestArgs, ServiceControl, VerdictArgs, interrupt};
+use super::output::print_json;
 use super::values::positive_duration;
 use crate::admin::AdminClient;
+
+const OPEN_LOOP_CONNECTIONS: u32 = 10_000;
+const CLOSED_LOOP_CONNECTIONS: u32 = 10;
 
 #[derive(clap::Args)]
 #[command(
     after_help = "With --rate or --trace the loop is open: a request is sent when it is due, and timed from then. \
 Without, it is closed: each connection sends its next request when the last is answered."
 )]
-pub struct Args {
+pub struct LoadArgs {
     /// Names under localhost need no DNS
-    #[arg(value_name = "URL", value_parser = |text: &str| text.parse::<Target>().map_err(|error| format!("{error:#}")))]
+    #[arg(value_name = "URL", value_parser = url)]
     url: Target,
     /// Connections in a closed loop [default: 10], or the most in an open one [default: 10000]
     #[arg(short, long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000))]
@@ -58,21 +62,36 @@ pub struct Args {
     html: Option<PathBuf>,
 }
 
-pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
+/// Clap shows only the outermost message of an error, so the causes are written into it.
+fn url(text: &str) -> Result<Target, String> {
+    text.parse().map_err(|error| format!("{error:#}"))
+}
+
+pub async fn run(args: LoadArgs, state: Option<&Path>) -> anyhow::Result<ExitCode> {
     crate::sys::process::set_descriptor_limit(None)?;
     let mut call = args.request.call(args.url)?;
-    call.protocol = match (args.http1, args.http2) {
-        (true, _) => Protocol::Http1,
-        (_, true) => Protocol::Http2 { streams: args.streams.into() },
-        _ => Protocol::Negotiated,
+    call.protocol = if args.http1 {
+        Protocol::Http1
+    } else if args.http2 {
+        Protocol::Http2 { streams: args.streams.into() }
+    } else {
+        Protocol::Negotiated
     };
-    call.trust = args.cacert.map_or(if args.insecure { Trust::Anyone } else { Trust::System }, Trust::File);
-    let (pace, connections) = match args.arrivals.arrivals()? {
-        Some(arrivals) => (Pace::Open(arrivals), 10_000),
-        None => (Pace::Closed(args.arrivals.duration.unwrap_or(DEFAULT_DURATION)), 10),
+    call.trust = match args.cacert {
+        Some(file) => Trust::File(file),
+        None if args.insecure => Trust::Anyone,
+        None => Trust::System,
     };
-    let concurrency = args.connections.unwrap_or(connections) as usize * usize::from(args.streams);
-    // Before the run, so that a wrong path does not cost its results.
+    let pace = match args.arrivals.arrivals()? {
+        Some(arrivals) => Pace::Open(arrivals),
+        None => Pace::Closed(args.arrivals.duration.unwrap_or(DEFAULT_DURATION)),
+    };
+    let connections = args.connections.unwrap_or(match pace {
+        Pace::Open(_) => OPEN_LOOP_CONNECTIONS,
+        Pace::Closed(_) => CLOSED_LOOP_CONNECTIONS,
+    });
+    let concurrency = connections as usize * usize::from(args.streams);
+    // The file is checked before the run, so that a wrong path does not cost the results.
     let page = args.html.as_deref().map(OutputFile::prepare).transpose()?;
     let proxy = if page.is_some() { proxy_behind(&call.target, state).await } else { None };
 
@@ -83,10 +102,12 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
         Some(page) if is_answered => page.save_text(&html::load(&summary)),
         _ => Ok(()),
     };
-    match args.verdict.json {
-        true => super::print_json(&summary)?,
-        false => terminal::load(&mut io::stdout(), &summary)?,
+    if args.verdict.json {
+        print_json(&summary)?;
+    } else {
+        terminal::load(&mut io::stdout(), &summary)?;
     }
+    // A failure to save the page is reported last, so that the results are printed all the same.
     saved?;
     Ok(args.verdict.judge(&summary.figures(), is_answered, &summary.warnings))
 }
@@ -99,6 +120,9 @@ async fn proxy_behind(target: &Target, state: Option<&Path>) -> Option<ServiceCo
     let is_ours = status.listeners.iter().chain(&status.tls_listeners).any(|listener| {
         addresses.iter().any(|address| address == listener || *address == crate::proxy::reachable(*listener))
     });
-    let service = status.versions.first().filter(|_| is_ours)?.id.clone().into();
+    if !is_ours {
+        return None;
+    }
+    let service = status.versions.first()?.id.clone().into();
     Some(ServiceControl { admin, service })
 }

@@ -10,13 +10,14 @@ use idlewake_loadgen::threshold::{Figures, Threshold};
 use idlewake_loadgen::{Control, Gauges, Wake};
 use tokio::signal::unix::{SignalKind, signal};
 
+use super::output::print_warnings;
 use super::values::threshold;
 use crate::admin::{AdminClient, Selector};
 use crate::engine::Command;
-use crate::version::{Phase, VersionState};
+use crate::version::{Phase, VersionState, VersionStatus};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(10);
-/// A refill begins well within this, unless the memory budget forbids it.
+/// New standby instances begin to start well within this time, unless the memory budget forbids it.
 const REFILL_PATIENCE: Duration = Duration::from_secs(3);
 
 #[derive(clap::Args)]
@@ -37,7 +38,9 @@ impl RequestArgs {
     pub fn call(self, target: Target) -> anyhow::Result<Call> {
         let mut call = Call::get(target);
         call.method = self.method.unwrap_or(if self.body.is_some() { Method::POST } else { Method::GET });
-        self.headers.iter().try_for_each(|header| call.add_header(header))?;
+        for header in &self.headers {
+            call.add_header(header)?;
+        }
         let body = self.body.unwrap_or_default();
         call.body = match body.strip_prefix('@') {
             Some(path) => std::fs::read(path).with_context(|| format!("cannot read {path}"))?.into(),
@@ -59,19 +62,26 @@ pub struct VerdictArgs {
 }
 
 impl VerdictArgs {
-    pub fn judge(&self, figures: &Figures, answered: bool, warnings: &[String]) -> ExitCode {
-        warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-        let breaches = self.fail_if.iter().filter_map(|threshold| threshold.breach(figures));
-        let failures: Vec<_> = breaches.chain((!answered).then(|| "no request was answered".into())).collect();
-        failures.iter().for_each(|failure| eprintln!("failed: {failure}"));
+    /// Prints the warnings and the conditions that failed, and returns the command's exit code.
+    pub fn judge(&self, figures: &Figures, is_answered: bool, warnings: &[String]) -> ExitCode {
+        print_warnings(warnings);
+        let mut failures: Vec<_> = self.fail_if.iter().filter_map(|threshold| threshold.breach(figures)).collect();
+        if !is_answered {
+            failures.push("no request was answered".into());
+        }
+        for failure in &failures {
+            eprintln!("failed: {failure}");
+        }
         if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
     }
 }
 
-/// Ends on Ctrl-C.
+/// Waits for Ctrl-C.
 pub async fn interrupt() {
     match signal(SignalKind::interrupt()) {
-        Ok(mut interrupts) => _ = interrupts.recv().await,
+        Ok(mut interrupts) => {
+            interrupts.recv().await;
+        }
         Err(_) => std::future::pending().await,
     }
 }
@@ -81,15 +91,19 @@ pub struct ServiceControl {
     pub service: Selector,
 }
 
+fn is_all_frozen(status: &VersionStatus) -> bool {
+    status.state == VersionState::Standby && status.instances.iter().all(|instance| instance.state == Phase::Frozen)
+}
+
 impl Control for ServiceControl {
     async fn sleep(&self, wake: Wake) -> anyhow::Result<()> {
         let mut status = self.admin.operate(self.service.clone(), Command::Sleep { all: wake == Wake::Cold }).await?;
+        if wake == Wake::Cold {
+            return Ok(());
+        }
         let asked = Instant::now();
-        // A refill that is still booting would take CPU from the measurement.
-        while wake == Wake::Thaw
-            && !(status.state == VersionState::Standby
-                && status.instances.iter().all(|instance| instance.state == Phase::Frozen))
-        {
+        // A standby instance that is still starting would take CPU from the measurement.
+        while !is_all_frozen(&status) {
             let is_filling = matches!(status.state, VersionState::Standby | VersionState::Starting);
             ensure!(
                 is_filling || (status.state == VersionState::Asleep && asked.elapsed() < REFILL_PATIENCE),
@@ -104,11 +118,16 @@ impl Control for ServiceControl {
 
     async fn gauges(&self) -> anyhow::Result<Gauges> {
         let versions = self.admin.status(Some(self.service.clone())).await?.versions;
-        let instances = || versions.iter().flat_map(|version| &version.instances);
-        let pending: usize = versions.iter().map(|version| version.pending).sum();
-        Ok(Gauges {
-            instances: instances().filter(|instance| instance.state != Phase::Frozen).count(),
-            queued: pending + instances().map(|instance| instance.queued).sum::<usize>(),
-        })
+        let mut gauges = Gauges { instances: 0, queued: 0 };
+        for version in &versions {
+            gauges.queued += version.pending;
+            for instance in &version.instances {
+                gauges.queued += instance.queued;
+                if instance.state != Phase::Frozen {
+                    gauges.instances += 1;
+                }
+            }
+        }
+        Ok(gauges)
     }
 }

@@ -2,18 +2,18 @@
 
 use std::io::{self, Write};
 
-use super::Target;
-use crate::admin::AdminClient;
+use crate::admin::{AdminClient, Selector};
 use crate::engine::Command;
 
-pub(super) async fn run(Target { target }: Target, command: Command, admin: &AdminClient) -> anyhow::Result<()> {
-    let status = admin.operate(target, command).await?;
+#[derive(clap::Args)]
+pub struct TargetArgs {
+    #[arg(value_name = "SERVICE[/VERSION]")]
+    target: Selector,
+}
+
+pub async fn run(args: TargetArgs, command: Command, admin: &AdminClient) -> anyhow::Result<()> {
+    let status = admin.operate(args.target, command).await?;
     let count = status.instances.len();
-    Ok(writeln!(
-        io::stdout(),
-        "{} is {}, with {count} instance{}",
-        status.id,
-        status.state,
-        if count == 1 { "" } else { "s" }
-    )?)
+    let noun = if count == 1 { "instance" } else { "instances" };
+    Ok(writeln!(io::stdout(), "{} is {}, with {count} {noun}", status.id, status.state)?)
 }

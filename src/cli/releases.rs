@@ -7,7 +7,9 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use idlewake_loadgen::report::table;
 
-use super::values::{local_time, positive_duration};
+use super::output::{local_time, print_json, print_warnings};
+use super::status::{StatusArgs, traffic_cell};
+use super::values::positive_duration;
 use crate::admin::{AdminClient, Change, JournalName, JournalQuery, Selector};
 use crate::config::{Name, Project, VersionId};
 use crate::deploy::{Deployment, TrafficChange};
@@ -65,23 +67,29 @@ pub struct DeleteArgs {
 
 fn share(text: &str) -> Result<(Name, f64), String> {
     let (name, share) = text.split_once('=').unwrap_or((text, "1"));
-    let share = share.trim_end_matches('%').parse().ok().filter(|share: &f64| share.is_finite() && *share >= 0.0);
-    Ok((name.parse().map_err(|error| format!("{error}"))?, share.ok_or("write a version and its share, as in v2=10")?))
+    let name = name.parse::<Name>().map_err(|error| error.to_string())?;
+    match share.trim_end_matches('%').parse::<f64>() {
+        Ok(share) if share.is_finite() && share >= 0.0 => Ok((name, share)),
+        _ => Err("write a version and its share, as in v2=10".into()),
+    }
 }
 
 pub async fn deploy(args: DeployArgs, admin: &AdminClient) -> anyhow::Result<()> {
     let project = Project::load(&args.path)?;
     if let Some((served, folder)) = &admin.guessed {
-        anyhow::ensure!(
+        ensure!(
             *served == project.name || project.folder.starts_with(folder),
             "this is project `{}`, and the only proxy running serves `{served}`; to deploy there, add --state {}",
             project.name,
             admin.state_folder().display()
         );
     }
-    project.warnings.iter().for_each(|warning| eprintln!("warning: {warning}"));
-    let all = || project.services.iter().map(|service| service.id.service.clone()).collect();
-    for service in if args.service.is_empty() { all() } else { args.service } {
+    print_warnings(&project.warnings);
+    let mut services = args.service;
+    if services.is_empty() {
+        services = project.services.iter().map(|service| service.id.service.clone()).collect();
+    }
+    for service in services {
         let deployment = Deployment {
             path: std::path::absolute(&args.path)?,
             service: service.clone(),
@@ -90,8 +98,8 @@ pub async fn deploy(args: DeployArgs, admin: &AdminClient) -> anyhow::Result<()>
             over_s: args.over.map(|over| over.as_secs_f64()),
             force: args.force,
         };
-        let from =
-            admin.journal(JournalName::Events, &JournalQuery { limit: Some(0), ..JournalQuery::default() }).await?.next;
+        let no_entries = JournalQuery { limit: Some(0), ..JournalQuery::default() };
+        let from = admin.journal(JournalName::Events, &no_entries).await?.next;
         tokio::select! {
             result = change(Change::Deploy(deployment), admin) => result?,
             Err(error) = show_progress(&service, from, admin) => return Err(error),
@@ -100,6 +108,7 @@ pub async fn deploy(args: DeployArgs, admin: &AdminClient) -> anyhow::Result<()>
     Ok(())
 }
 
+/// Prints the build and the start of the first version that the service releases after `from`. Returns only on an error.
 async fn show_progress(service: &Name, mut from: u64, admin: &AdminClient) -> anyhow::Result<()> {
     let mut version = None;
     loop {
@@ -107,7 +116,7 @@ async fn show_progress(service: &Name, mut from: u64, admin: &AdminClient) -> an
             admin.journal(JournalName::Events, &JournalQuery { from: Some(from), ..JournalQuery::default() }).await?;
         for entry in page.entries.iter().filter(|entry| entry.version.service == *service) {
             match entry.kind {
-                Kind::Release => _ = version.get_or_insert(entry.version.clone()),
+                Kind::Release if version.is_none() => version = Some(entry.version.clone()),
                 Kind::Build | Kind::Ready if version.as_ref() == Some(&entry.version) => eprintln!("{entry}"),
                 _ => {}
             }
@@ -116,17 +125,14 @@ async fn show_progress(service: &Name, mut from: u64, admin: &AdminClient) -> an
     }
 }
 
-pub async fn traffic(
-    TrafficArgs { service, shares, by, over, force }: TrafficArgs,
-    admin: &AdminClient,
-) -> anyhow::Result<()> {
-    let given = shares.len();
+pub async fn traffic(args: TrafficArgs, admin: &AdminClient) -> anyhow::Result<()> {
+    let given = args.shares.len();
     let wanted = TrafficChange {
-        service,
-        shares: shares.into_iter().collect(),
-        by,
-        over_s: over.map(|over| over.as_secs_f64()),
-        force,
+        service: args.service,
+        shares: args.shares.into_iter().collect(),
+        by: args.by,
+        over_s: args.over.map(|over| over.as_secs_f64()),
+        force: args.force,
     };
     ensure!(wanted.shares.len() == given, "a version is named twice");
     change(Change::Traffic(wanted), admin).await
@@ -138,24 +144,23 @@ pub async fn delete(DeleteArgs { target, force }: DeleteArgs, admin: &AdminClien
 }
 
 pub async fn change(change: Change, admin: &AdminClient) -> anyhow::Result<()> {
-    Ok(admin.change(&change).await?.iter().try_for_each(|line| writeln!(io::stdout(), "{line}"))?)
+    for line in admin.change(&change).await? {
+        writeln!(io::stdout(), "{line}")?;
+    }
+    Ok(())
 }
 
-pub async fn versions(args: super::status::Args, admin: &AdminClient) -> anyhow::Result<()> {
+pub async fn versions(args: StatusArgs, admin: &AdminClient) -> anyhow::Result<()> {
     let mut versions = admin.status(args.target).await?.versions;
     versions.sort_by_key(|version| (version.id.service.clone(), version.deployed));
     if args.json {
-        return super::print_json(&versions);
+        return print_json(&versions);
     }
-    let row = |version: &VersionStatus| {
-        let deployed = version.deployed.map_or("the folder".into(), local_time);
-        [
-            version.id.to_string(),
-            super::status::share(version),
-            version.state.to_string(),
-            deployed,
-            version.url.clone(),
-        ]
-    };
-    Ok(table::print(&mut io::stdout(), ["VERSION", "TRAFFIC", "STATE", "DEPLOYED", "URL"], versions.iter().map(row))?)
+    let header = ["VERSION", "TRAFFIC", "STATE", "DEPLOYED", "URL"];
+    Ok(table::print(&mut io::stdout(), header, versions.iter().map(version_row))?)
+}
+
+fn version_row(version: &VersionStatus) -> [String; 5] {
+    let deployed = version.deployed.map_or("the folder".into(), local_time);
+    [version.id.to_string(), traffic_cell(version), version.state.to_string(), deployed, version.url.clone()]
 }

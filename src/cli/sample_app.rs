@@ -10,11 +10,12 @@ use hyper::body::Incoming;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
+use tokio::net::TcpSocket;
 
 use crate::config::duration;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SampleAppArgs {
     /// The address to listen on
     #[arg(long, env = "NOMAD_IP_http", default_value = "127.0.0.1")]
     host: IpAddr,
@@ -33,17 +34,17 @@ pub struct Args {
 }
 
 #[derive(Deserialize)]
-struct Query {
+struct SleepQuery {
     sleep: Option<String>,
 }
 
-pub async fn run(args: Args) -> anyhow::Result<()> {
+pub async fn run(args: SampleAppArgs) -> anyhow::Result<()> {
     std::thread::sleep(args.boot);
-    let variable = |name| std::env::var(name).unwrap_or_else(|_| "?".into());
-    let greeting =
-        format!("Hello from {}/{}#{}\n", variable("GAE_SERVICE"), variable("GAE_VERSION"), variable("GAE_INSTANCE"));
-    let body = args.body_size.map_or(Bytes::from(greeting), |size| vec![b'x'; size as usize].into());
-    let socket = if args.host.is_ipv4() { tokio::net::TcpSocket::new_v4() } else { tokio::net::TcpSocket::new_v6() }?;
+    let body = match args.body_size {
+        Some(size) => Bytes::from(vec![b'x'; size as usize]),
+        None => Bytes::from(greeting()),
+    };
+    let socket = if args.host.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
     socket.set_reuseaddr(true)?;
     socket.set_nodelay(true)?;
     socket.bind((args.host, args.port).into())?;
@@ -56,13 +57,19 @@ pub async fn run(args: Args) -> anyhow::Result<()> {
     }
 }
 
+fn greeting() -> String {
+    let variable = |name| std::env::var(name).unwrap_or_else(|_| "?".into());
+    format!("Hello from {}/{}#{}\n", variable("GAE_SERVICE"), variable("GAE_VERSION"), variable("GAE_INSTANCE"))
+}
+
 async fn answer(
     mut request: Request<Incoming>,
     service_time: Duration,
     body: Bytes,
 ) -> http::Result<Response<Full<Bytes>>> {
+    // The request's body is read to its end, so that the connection can be used again.
     while let Some(Ok(_)) = request.frame().await {}
-    let asked = request.uri().query().and_then(|query| serde_urlencoded::from_str::<Query>(query).ok()?.sleep);
+    let asked = request.uri().query().and_then(|query| serde_urlencoded::from_str::<SleepQuery>(query).ok()?.sleep);
     let response = Response::builder().header("content-type", http::HeaderValue::from_static("text/plain"));
     match asked.map_or(Ok(service_time), |text| duration::parse(&text)) {
         Ok(Duration::ZERO) => {}

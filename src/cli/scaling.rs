@@ -6,6 +6,7 @@ use std::time::Duration;
 use idlewake_loadgen::report::{figure, table};
 
 use super::measure::interrupt;
+use super::output::{NO_VALUE, print_json};
 use super::values::positive_duration;
 use crate::admin::{AdminClient, MetricValue, Selector};
 
@@ -46,7 +47,7 @@ pub struct RecordArgs {
 pub async fn explain(args: ExplainArgs, admin: &AdminClient) -> anyhow::Result<()> {
     let explanation = admin.explain(args.target).await?;
     if args.json {
-        return super::print_json(&explanation);
+        return print_json(&explanation);
     }
     let out = &mut io::stdout();
     writeln!(out, "{}\n{}", explanation.id, explanation.lines.join("\n"))?;
@@ -58,14 +59,11 @@ pub async fn explain(args: ExplainArgs, admin: &AdminClient) -> anyhow::Result<(
             !explanation.forecast.is_empty(),
             "it makes no forecast; set `predictive: forecast_only` under automatic_scaling"
         );
-        let cell = |load: Option<f64>| load.map_or("-".into(), figure);
-        let known = explanation.forecast.iter().filter(|point| point.forecast.or(point.actual).is_some());
+        let cell = |load: Option<f64>| load.map_or(NO_VALUE.into(), figure);
+        let known = explanation.forecast.iter().filter(|point| point.forecast.is_some() || point.actual.is_some());
         writeln!(out, "\nLoad, in instances kept fully busy:")?;
-        table::print(
-            out,
-            ["from", "forecast", "actual"],
-            known.map(|point| [point.time.to_string(), cell(point.forecast), cell(point.actual)]),
-        )?;
+        let rows = known.map(|point| [point.time.to_string(), cell(point.forecast), cell(point.actual)]);
+        table::print(out, ["from", "forecast", "actual"], rows)?;
     }
     Ok(())
 }
@@ -76,30 +74,28 @@ pub async fn metric(MetricArgs { target, name, value }: MetricArgs, admin: &Admi
 }
 
 pub async fn record(args: RecordArgs, admin: &AdminClient) -> anyhow::Result<()> {
-    let requests = async || {
-        anyhow::Ok(
-            admin.status(Some(args.target.clone())).await?.versions.iter().map(|version| version.requests).sum::<u64>(),
-        )
-    };
-    let rows = async {
-        let (mut before, began) = (requests().await?, tokio::time::Instant::now());
-        writeln!(io::stdout(), "offset_s,requests")?;
-        for offset in
-            (0..).map(|bin| args.bin * bin).take_while(|offset| args.duration.is_none_or(|duration| *offset < duration))
-        {
-            tokio::time::sleep_until(began + offset + args.bin).await;
-            let after = requests().await?;
-            writeln!(
-                io::stdout(),
-                "{},{}",
-                offset.as_secs_f64(),
-                after.saturating_sub(std::mem::replace(&mut before, after))
-            )?;
-        }
-        Ok(())
-    };
     tokio::select! {
-        result = rows => result,
+        result = print_bins(&args, admin) => result,
         () = interrupt() => Ok(()),
     }
+}
+
+async fn print_bins(args: &RecordArgs, admin: &AdminClient) -> anyhow::Result<()> {
+    let mut before = requests_so_far(&args.target, admin).await?;
+    let began = tokio::time::Instant::now();
+    writeln!(io::stdout(), "offset_s,requests")?;
+    let mut offset = Duration::ZERO;
+    while args.duration.is_none_or(|duration| offset < duration) {
+        tokio::time::sleep_until(began + offset + args.bin).await;
+        let after = requests_so_far(&args.target, admin).await?;
+        writeln!(io::stdout(), "{},{}", offset.as_secs_f64(), after.saturating_sub(before))?;
+        before = after;
+        offset += args.bin;
+    }
+    Ok(())
+}
+
+async fn requests_so_far(target: &Selector, admin: &AdminClient) -> anyhow::Result<u64> {
+    let status = admin.status(Some(target.clone())).await?;
+    Ok(status.versions.iter().map(|version| version.requests).sum())
 }

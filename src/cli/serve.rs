@@ -3,16 +3,17 @@
 use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
+use super::output::print_warnings;
 use crate::config::Project;
 use crate::proxy::ListenAddress;
 use crate::server::{self, Options, Supply};
 use crate::store::StateFolder;
 
-/// Each costs memory even when idle, and one carries some 100,000 requests a second.
+/// Each worker costs memory even when idle, and one carries some 100,000 requests a second.
 const MOST_DEFAULT_WORKERS: usize = 8;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct ServeArgs {
     /// An idlewake.yaml, a service file such as app.yaml, or a folder with either
     #[arg(default_value = ".")]
     path: PathBuf,
@@ -70,12 +71,12 @@ fn host(text: &str) -> Result<String, &'static str> {
     crate::config::normalize_host(text).map(String::from).ok_or("give a name such as admin.example.org")
 }
 
-pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<()> {
+pub async fn run(args: ServeArgs, state: Option<&Path>) -> anyhow::Result<()> {
     let project = Project::load(&args.path)?;
-    for warning in project.warnings.iter().chain(&crate::cron::warnings(&project)) {
-        eprintln!("warning: {warning}");
-    }
+    print_warnings(&project.warnings);
+    print_warnings(&crate::cron::warnings(&project));
     let options = Options { keeps_schedules: !args.no_cron, ..args.listen.options(state)? };
-    let state = StateFolder::claim(&StateFolder::named_or(state, || StateFolder::default_for(&project.folder))?)?;
+    let folder = StateFolder::named_or(state, || StateFolder::default_for(&project.folder))?;
+    let state = StateFolder::claim(&folder)?;
     server::run(project, Supply::Files { path: args.path, watches: args.watch }, state, options).await
 }

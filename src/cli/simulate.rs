@@ -10,14 +10,18 @@ use clap::ValueEnum;
 use idlewake_loadgen::report::OutputFile;
 
 use super::arrivals::ArrivalArgs;
+use super::output::print_json;
 use super::values::positive_duration;
 use crate::config::{Name, Project, Scaling, Service, duration};
 use crate::simulate::report::{self, Scored};
 use crate::simulate::rivals::PolicyName;
 use crate::simulate::{App, Scenario};
 
+const DEFAULT_SLOTS: u32 = 10;
+const DEFAULT_PRICE: f64 = 100.0;
+
 #[derive(clap::Args)]
-pub struct Args {
+pub struct SimulateArgs {
     /// A service or project file, whose scaling, slots and limits are used
     file: Option<PathBuf>,
     /// Which of the project's services
@@ -66,12 +70,12 @@ pub struct Args {
     arrivals: ArrivalArgs,
 }
 
-pub fn run(args: &Args) -> anyhow::Result<()> {
+pub fn run(args: &SimulateArgs) -> anyhow::Result<()> {
     ensure!((0.0..=100.0).contains(&args.spread), "--spread must be from 0 to 100");
     ensure!(args.price.is_none_or(|price| (0.0..=1e6).contains(&price)), "--price must be from 0 to 1000000");
     let mut service = args.service()?;
     let policies = if args.all { PolicyName::value_variants() } else { &args.policies };
-    let mut price = args.price.unwrap_or(100.0);
+    let mut price = args.price.unwrap_or(DEFAULT_PRICE);
     match &mut service.scaling {
         Scaling::Automatic(settings) => {
             price = args.price.unwrap_or(settings.late_request_price);
@@ -86,33 +90,40 @@ pub fn run(args: &Args) -> anyhow::Result<()> {
         let arrivals = args.arrivals.arrivals()?.context("give the arrivals, with --trace FILE or --rate R")?;
         anyhow::Ok(Scored::new(*policy, price, scenario.run(arrivals, policy.rival())))
     };
-    // Before the run, so that a wrong path does not cost its results.
+    // The file is checked before the run, so that a wrong path does not cost the results.
     let page = args.html.as_deref().map(OutputFile::prepare).transpose()?;
     let results = policies.iter().map(score).collect::<anyhow::Result<Vec<_>>>()?;
 
     if let Some(page) = page {
-        let (startup, each) = (duration::show(app.startup), duration::show(app.service_time));
+        let startup = duration::show(app.startup);
+        let each = duration::show(app.service_time);
         let title =
             format!("An app that starts in {startup}, and takes {} requests of {each} at once", scenario.service.slots);
         page.save_text(&report::page(&title, &results))?;
     }
-    match (args.json, &results[..]) {
-        (true, [only]) => super::print_json(only),
-        (true, _) => super::print_json(&results),
-        (false, _) => Ok(report::print(&mut io::stdout(), &results)?),
+    if !args.json {
+        return Ok(report::print(&mut io::stdout(), &results)?);
+    }
+    match &results[..] {
+        [only] => print_json(only),
+        several => print_json(&several),
     }
 }
 
-impl Args {
+impl SimulateArgs {
     fn service(&self) -> anyhow::Result<Service> {
         let Some(file) = &self.file else {
-            return Ok(crate::simulate::unlimited_service(self.slots.unwrap_or(10), 100.0)?);
+            return Ok(crate::simulate::unlimited_service(self.slots.unwrap_or(DEFAULT_SLOTS), DEFAULT_PRICE)?);
         };
         let services = Project::load(file)?.services;
+        if let [only] = &services[..]
+            && self.service.is_none()
+        {
+            return Ok(Service::clone(only));
+        }
         let name = self.service.clone().unwrap_or_else(Name::default_service);
-        let chosen = services
-            .iter()
-            .find(|service| service.id.service == name || (services.len() == 1 && self.service.is_none()));
-        Ok(Service::clone(chosen.with_context(|| format!("there is no service `{name}`; choose one with --service"))?))
+        let chosen = services.iter().find(|service| service.id.service == name);
+        let chosen = chosen.with_context(|| format!("there is no service `{name}`; choose one with --service"))?;
+        Ok(Service::clone(chosen))
     }
 }

@@ -6,6 +6,7 @@ use std::time::Duration;
 use idlewake_loadgen::report::table;
 use terminal_size::{Height, Width};
 
+use super::output::{NO_VALUE, print_json};
 use crate::admin::{AdminClient, ProjectStatus, Selector};
 use crate::config::duration::show;
 use crate::telemetry::Alert;
@@ -13,8 +14,12 @@ use crate::version::{InstanceStatus, VersionState, VersionStatus};
 
 const REFRESH: Duration = Duration::from_secs(1);
 
+const CURSOR_HOME: &str = "\x1b[H";
+const CLEAR_REST_OF_LINE: &str = "\x1b[K";
+const CLEAR_REST_OF_SCREEN: &str = "\x1b[J";
+
 #[derive(clap::Args)]
-pub struct Args {
+pub struct StatusArgs {
     /// Show only this
     #[arg(value_name = "SERVICE[/VERSION]")]
     pub target: Option<Selector>,
@@ -23,69 +28,66 @@ pub struct Args {
     pub json: bool,
 }
 
-pub async fn run(args: Args, admin: &AdminClient) -> anyhow::Result<()> {
+pub async fn run(args: StatusArgs, admin: &AdminClient) -> anyhow::Result<()> {
     let status = admin.status(args.target).await?;
     if args.json {
-        return super::print_json(&status);
+        return print_json(&status);
     }
     print(&mut BufWriter::new(io::stdout()), &status)
 }
 
-pub async fn watch(args: Args, admin: &AdminClient) -> anyhow::Result<()> {
+pub async fn watch(args: StatusArgs, admin: &AdminClient) -> anyhow::Result<()> {
     loop {
-        let (mut status, size) =
-            (admin.status(args.target.clone()).await?, terminal_size::terminal_size_of(io::stdout()));
-        let mut frame = Vec::new();
-        let Some((Width(columns), Height(rows))) = size else {
-            print(&mut frame, &status)?;
-            io::stdout().write_all(&[&frame[..], b"\n"].concat())?;
-            tokio::time::sleep(REFRESH).await;
-            continue;
+        let status = admin.status(args.target.clone()).await?;
+        let frame = match terminal_size::terminal_size_of(io::stdout()) {
+            Some((Width(columns), Height(rows))) => screen(status, columns.into(), rows.into())?,
+            None => text_of(&status)? + "\n",
         };
-        let (count, room) = (status.versions.len(), usize::from(rows).saturating_sub(1));
-        status.versions.sort_by_key(|version| version.instances.is_empty() && version.state != VersionState::Failing);
-        status.versions.truncate(room / 2);
-        writeln!(
-            frame,
-            "{}: {} of {count} versions, at {}\n",
-            status.project,
-            status.versions.len(),
-            jiff::Timestamp::now().strftime("%T UTC")
-        )?;
-        print(&mut frame, &status)?;
-        // Drawn over the last frame, since clearing the screen first would flicker.
-        let lines: String = String::from_utf8_lossy(&frame)
-            .lines()
-            .take(room)
-            .map(|line| format!("{line:.*}\x1b[K\n", usize::from(columns) - 1))
-            .collect();
-        write!(io::stdout(), "\x1b[H{lines}\x1b[J")?;
+        io::stdout().write_all(frame.as_bytes())?;
         io::stdout().flush()?;
         tokio::time::sleep(REFRESH).await;
     }
+}
+
+/// As much of the status as fits a terminal. It is drawn over the last screen, since clearing that first would flicker.
+fn screen(mut status: ProjectStatus, columns: usize, rows: usize) -> anyhow::Result<String> {
+    let total = status.versions.len();
+    let usable_rows = rows.saturating_sub(1);
+    // Versions that are awake or failing come first. Half of the rows are left for instances.
+    status.versions.sort_by_key(|version| version.instances.is_empty() && version.state != VersionState::Failing);
+    status.versions.truncate(usable_rows / 2);
+    let shown = status.versions.len();
+    let time = jiff::Timestamp::now().strftime("%T UTC");
+    let text = format!("{}: {shown} of {total} versions, at {time}\n\n{}", status.project, text_of(&status)?);
+
+    let width = columns - 1;
+    let mut screen = String::from(CURSOR_HOME);
+    for line in text.lines().take(usable_rows) {
+        screen += &format!("{line:.width$}{CLEAR_REST_OF_LINE}\n");
+    }
+    Ok(screen + CLEAR_REST_OF_SCREEN)
+}
+
+fn text_of(status: &ProjectStatus) -> anyhow::Result<String> {
+    let mut text = Vec::new();
+    print(&mut text, status)?;
+    Ok(String::from_utf8(text)?)
 }
 
 fn print(out: &mut impl Write, status: &ProjectStatus) -> anyhow::Result<()> {
     for Alert { condition, subject, message, .. } in &status.alerts {
         writeln!(out, "alert {condition}: {subject}: {message}")?;
     }
-    table::print(
-        out,
-        ["VERSION", "TRAFFIC", "SCALING", "STATE", "INSTANCES", "PENDING", "URL"],
-        status.versions.iter().map(version_row),
-    )?;
-    let instances = status
-        .versions
-        .iter()
-        .flat_map(|version| version.instances.iter().map(move |instance| instance_row(version, instance)));
-    let mut instances = instances.peekable();
-    if instances.peek().is_some() {
+    let header = ["VERSION", "TRAFFIC", "SCALING", "STATE", "INSTANCES", "PENDING", "URL"];
+    table::print(out, header, status.versions.iter().map(version_row))?;
+    let mut instance_rows = Vec::new();
+    for version in &status.versions {
+        instance_rows.extend(version.instances.iter().map(|instance| instance_row(version, instance)));
+    }
+    if !instance_rows.is_empty() {
         writeln!(out)?;
-        table::print(
-            out,
-            ["INSTANCE", "STATE", "PID/NODE", "SLOTS", "QUEUED", "ANSWERED", "CPU", "MEMORY", "UP"],
-            instances,
-        )?;
+        let header = ["INSTANCE", "STATE", "PID/NODE", "SLOTS", "QUEUED", "ANSWERED", "CPU", "MEMORY", "UP"];
+        table::print(out, header, instance_rows.into_iter())?;
     }
     for version in status.versions.iter().filter(|version| version.state == VersionState::Failing) {
         if let Some(failure) = &version.last_failure {
@@ -96,19 +98,21 @@ fn print(out: &mut impl Write, status: &ProjectStatus) -> anyhow::Result<()> {
         if let Some(in_file) = version.instances_in_file {
             writeln!(out, "\n{}: scaled to {} by command; its file says {in_file}", version.id, version.max_instances)?;
         }
-        version.obstacle.iter().try_for_each(|obstacle| writeln!(out, "\n{}: {obstacle}", version.id))?;
+        if let Some(obstacle) = &version.obstacle {
+            writeln!(out, "\n{}: {obstacle}", version.id)?;
+        }
     }
     Ok(out.flush()?)
 }
 
-pub(super) fn share(version: &VersionStatus) -> String {
-    if version.traffic > 0.0 { format!("{}%", (version.traffic * 1000.0).round() / 10.0) } else { "-".into() }
+pub(super) fn traffic_cell(version: &VersionStatus) -> String {
+    if version.traffic > 0.0 { format!("{}%", (version.traffic * 1000.0).round() / 10.0) } else { NO_VALUE.into() }
 }
 
 fn version_row(version: &VersionStatus) -> [String; 7] {
     [
         version.id.to_string(),
-        share(version),
+        traffic_cell(version),
         version.scaling.to_string(),
         version.state.to_string(),
         format!("{}/{}", version.instances.len(), version.max_instances),
@@ -118,19 +122,20 @@ fn version_row(version: &VersionStatus) -> [String; 7] {
 }
 
 fn instance_row(version: &VersionStatus, instance: &InstanceStatus) -> [String; 9] {
+    let location = match (instance.pid, &instance.node) {
+        (Some(pid), _) => pid.to_string(),
+        (None, Some(node)) => crate::telemetry::printable(node),
+        (None, None) => NO_VALUE.into(),
+    };
     [
         format!("{}#{}", version.id, instance.instance),
         instance.state.to_string(),
-        instance
-            .pid
-            .map(|pid| pid.to_string())
-            .or(instance.node.as_deref().map(crate::telemetry::printable))
-            .unwrap_or("-".into()),
+        location,
         format!("{}/{}", instance.in_flight, version.slots),
         instance.queued.to_string(),
         instance.answered.to_string(),
-        instance.cpu.map_or("-".into(), |cores| format!("{:.0}%", cores * 100.0)),
-        instance.memory_bytes.map_or("-".into(), crate::config::size::show),
+        instance.cpu.map_or(NO_VALUE.into(), |cores| format!("{:.0}%", cores * 100.0)),
+        instance.memory_bytes.map_or(NO_VALUE.into(), crate::config::size::show),
         show(Duration::from_secs_f64(instance.uptime_s)),
     ]
 }

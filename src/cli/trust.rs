@@ -7,14 +7,15 @@ use crate::store::StateFolder;
 use crate::tls::LocalCa;
 
 #[derive(clap::Args)]
-pub struct Args {
+pub struct TrustArgs {
     /// Print only the path of the certificate
     #[arg(long)]
     path: bool,
 }
 
-pub fn run(args: &Args, state: Option<&Path>) -> anyhow::Result<()> {
-    let path = LocalCa::new(StateFolder::local_ca(state)?).certificate_path()?.display().to_string();
+pub fn run(args: &TrustArgs, state: Option<&Path>) -> anyhow::Result<()> {
+    let authority = LocalCa::new(StateFolder::local_ca(state)?);
+    let path = authority.certificate_path()?.display().to_string();
     if args.path {
         return Ok(writeln!(io::stdout(), "{path}")?);
     }

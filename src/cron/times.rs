@@ -1,10 +1,10 @@
-//! When a job is next due, and when it is tried again. Pure.
+//! When a job is next due, and when it is tried again. Nothing here reads a clock.
 
 use std::time::Duration;
 
 use jiff::civil::{Date, DateTime};
 use jiff::tz::{AmbiguousOffset, TimeZone};
-use jiff::{Timestamp, ToSpan};
+use jiff::{SignedDuration, Timestamp, ToSpan};
 
 use crate::config::{Days, Retry, Schedule};
 
@@ -16,52 +16,72 @@ pub(super) fn next_run(schedule: &Schedule, zone: &TimeZone, after: Timestamp) -
     match schedule {
         Schedule::Interval(period) => after.checked_add(*period).ok(),
         Schedule::Grid { period, from, to } => {
-            let next_from = |day: Date| {
-                let start = boundary(zone, day.to_datetime(*from))?;
-                let end = boundary(zone, if to > from { day } else { day.tomorrow().ok()? }.to_datetime(*to))?;
-                let steps =
-                    if after < start { 0 } else { after.duration_since(start).as_secs() / period.as_secs() + 1 };
-                start.checked_add(period.checked_mul(steps.try_into().ok()?)?).ok().filter(|time| *time <= end)
+            let next_in_range_of = |day: Date| {
+                let last_day = if to > from { day } else { day.tomorrow().ok()? };
+                let start = first_moment_from(zone, day.to_datetime(*from))?;
+                let end = first_moment_from(zone, last_day.to_datetime(*to))?;
+                next_step(start, *period, after).filter(|time| *time <= end)
             };
-            today.yesterday().ok()?.series(1.day()).take(4).filter_map(next_from).min()
+            // A range that began yesterday may reach past midnight.
+            let days = today.yesterday().ok()?.series(1.day()).take(4);
+            days.filter_map(next_in_range_of).min()
         }
-        Schedule::Calendar { months, days, time } => {
-            let dates = today
-                .series(1.day())
-                .take(SEARCHED_DAYS)
-                .filter(|date| months.contains(&date.month()) && is_among(days, *date));
-            // A time that the clocks skip is dropped, and one that they repeat runs once.
-            let times = dates.map(|date| zone.to_ambiguous_timestamp(date.to_datetime(*time)));
-            times
-                .filter(|time| !matches!(time.offset(), AmbiguousOffset::Gap { .. }))
-                .filter_map(|time| time.earlier().ok())
-                .find(|time| *time > after)
-        }
+        Schedule::Calendar { months, days, time } => today
+            .series(1.day())
+            .take(SEARCHED_DAYS)
+            .filter(|date| months.contains(&date.month()) && is_among(days, *date))
+            .filter_map(|date| moment_of(zone, date.to_datetime(*time)))
+            .find(|time| *time > after),
     }
+}
+
+/// The first time after `after` that is a whole number of periods from `start`.
+fn next_step(start: Timestamp, period: SignedDuration, after: Timestamp) -> Option<Timestamp> {
+    if after < start {
+        return Some(start);
+    }
+    let steps = after.duration_since(start).as_secs() / period.as_secs() + 1;
+    let offset = period.checked_mul(steps.try_into().ok()?)?;
+    start.checked_add(offset).ok()
 }
 
 fn is_among(days: &Days, date: Date) -> bool {
     match days {
         Days::OfMonth(numbers) => numbers.contains(&date.day()),
         Days::Weekdays { which, weekdays } => {
-            weekdays.contains(&date.weekday().to_monday_one_offset()) && which.contains(&((date.day() - 1) / 7 + 1))
+            let week_of_month = (date.day() - 1) / 7 + 1;
+            weekdays.contains(&date.weekday().to_monday_one_offset()) && which.contains(&week_of_month)
         }
     }
 }
 
-/// A skipped time moves to the first that exists.
-fn boundary(zone: &TimeZone, time: DateTime) -> Option<Timestamp> {
+/// A time that the clocks skip has no moment, and one that they repeat has the earlier of the two.
+fn moment_of(zone: &TimeZone, time: DateTime) -> Option<Timestamp> {
     let time = zone.to_ambiguous_timestamp(time);
-    let (is_skipped, earlier) = (matches!(time.offset(), AmbiguousOffset::Gap { .. }), time.earlier().ok()?);
-    if is_skipped { zone.following(earlier).next().map(|change| change.timestamp()) } else { Some(earlier) }
+    match time.offset() {
+        AmbiguousOffset::Gap { .. } => None,
+        _ => time.earlier().ok(),
+    }
 }
 
-/// `None` once the job has failed for good. The pause doubles, and then grows by a fixed step.
+/// Like [`moment_of`], but a time that the clocks skip moves to the first that exists.
+fn first_moment_from(zone: &TimeZone, time: DateTime) -> Option<Timestamp> {
+    if let Some(moment) = moment_of(zone, time) {
+        return Some(moment);
+    }
+    let before_gap = zone.to_ambiguous_timestamp(time).earlier().ok()?;
+    let clock_change = zone.following(before_gap).next()?;
+    Some(clock_change.timestamp())
+}
+
+/// Returns `None` once the job has failed for good. The pause doubles, and then grows by a fixed step.
 pub(super) fn retry_pause(retry: &Retry, retries: u32, age: Duration) -> Option<Duration> {
+    if retries >= retry.limit && age >= retry.age_limit {
+        return None;
+    }
     let doublings = retries.min(retry.max_doublings);
     let factor = 2u32.saturating_pow(doublings).saturating_mul(retries - doublings + 1);
-    (retries < retry.limit || age < retry.age_limit)
-        .then(|| retry.min_backoff.saturating_mul(factor).min(retry.max_backoff))
+    Some(retry.min_backoff.saturating_mul(factor).min(retry.max_backoff))
 }
 
 #[cfg(test)]

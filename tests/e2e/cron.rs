@@ -53,13 +53,13 @@ fn the_next_run_survives_a_restart_and_a_missed_one_is_made_up_for_with_its_retr
     let cron = "cron: [{url: '/?status=500', schedule: every 5 hours, retry_parameters: {job_retry_limit: 2}}]";
     let mut proxy = Setup::app("", "").file("cron.yaml", cron).start();
     restart_overdue(&mut proxy);
-    eventually("it is due again", || jobs(&proxy)[0].memory.next_run > Some(jiff::Timestamp::now()));
-    let before = jobs(&proxy).remove(0).memory;
+    eventually("it is due again", || jobs(&proxy)[0].record.next_run > Some(jiff::Timestamp::now()));
+    let before = jobs(&proxy).remove(0).record;
     assert_eq!((proxy.noted("GET /?status=500"), before.last_run.unwrap().succeeded), (3, false));
     signal(proxy.pid(), Signal::TERM);
     proxy.wait_for_exit();
     proxy.restart();
-    assert_eq!(jobs(&proxy)[0].memory.next_run, before.next_run);
+    assert_eq!(jobs(&proxy)[0].record.next_run, before.next_run);
 }
 
 #[test]
@@ -97,7 +97,7 @@ fn a_job_for_a_worker_is_refused_and_one_whose_target_becomes_a_worker_fails() {
     proxy.cli("deploy other");
     restart_overdue(&mut proxy);
     eventually("the run has failed", || {
-        jobs(&proxy)[0].memory.last_run.as_ref().is_some_and(|run| run.result.contains("takes no requests"))
+        jobs(&proxy)[0].record.last_run.as_ref().is_some_and(|run| run.result.contains("takes no requests"))
     });
     signal(proxy.pid(), Signal::TERM);
     assert!(proxy.wait_for_exit().success());

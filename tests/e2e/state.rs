@@ -105,8 +105,8 @@ fn a_state_folder_of_format_3_opens_whole() {
         eventually("the count holds", || version(&proxy, "counted/v1").instances.len() == 2);
         assert_eq!(version(&proxy, "halted/v1").state, VersionState::Stopped);
         let jobs: Vec<JobStatus> = serde_json::from_str(&proxy.cli("cron list --json")).unwrap();
-        assert_eq!(jobs[0].memory.next_run, Some("2038-05-31T09:35:55.194866174Z".parse().unwrap()));
-        assert!(jobs[0].memory.last_run.as_ref().unwrap().succeeded);
+        assert_eq!(jobs[0].record.next_run, Some("2038-05-31T09:35:55.194866174Z".parse().unwrap()));
+        assert!(jobs[0].record.last_run.as_ref().unwrap().succeeded);
         stop(&mut proxy);
         proxy.restart();
     }

@@ -1,24 +1,35 @@
 //! The main package, compiled to a program named `main`.
 
-use super::Entrypoint;
-use crate::build::recipe::{Draft, Inputs, Planned, quoted};
+use std::path::Path;
+
+use crate::build::draft::{Draft, Start, quoted};
+use crate::build::error::PlanError;
+use crate::build::recipe::Inputs;
 use crate::config::Runtime;
 
-pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime, given: Option<&str>) -> Planned<Entrypoint> {
-    let mut files = draft.service.folder.read_dir().into_iter().flatten().flatten();
-    let has_source =
-        runtime.main.is_some() || files.any(|file| file.path().extension().is_some_and(|kind| kind == "go"));
-    if !draft.builds() || !has_source {
-        return Ok(given.map(Into::into).ok_or("Go source to build, `main`"));
+pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
+    let has_source = runtime.main.is_some() || has_go_file(&draft.service.folder);
+    if !draft.wants_runtime_build() || !has_source {
+        return Ok(match draft.given_entrypoint() {
+            Some(command) => Start::Command(command.into()),
+            None => Start::Nothing { expected: "Go source to build, `main`" },
+        });
     }
-    draft.need("go", "Go")?;
+    draft.require_tool("go", "Go")?;
     let package = match runtime.main.as_deref() {
         Some(folder) if draft.has(folder) => format!("./{folder}"),
-        import_path => import_path.unwrap_or(".").into(),
+        Some(import_path) => import_path.into(),
+        None => ".".into(),
     };
+    let package = quoted(package);
     // `auto` also builds the older samples, which have no go.mod.
-    draft.then(&format!("GO111MODULE=auto go build -buildvcs=false -o \"$BUILD_DIR/bin/main\" {}", quoted(package)));
+    draft.add_step(&format!("GO111MODULE=auto go build -buildvcs=false -o \"$BUILD_DIR/bin/main\" {package}"));
     draft.recipe.inputs = Inputs::LeftToTool;
     draft.bin_folders.push(draft.build_folder.join("bin"));
-    Ok(Ok(given.unwrap_or("main").into()))
+    Ok(Start::Command(draft.given_entrypoint().unwrap_or("main").into()))
+}
+
+fn has_go_file(folder: &Path) -> bool {
+    let Ok(entries) = folder.read_dir() else { return false };
+    entries.flatten().any(|entry| entry.path().extension().is_some_and(|extension| extension == "go"))
 }

@@ -1,62 +1,94 @@
 //! An executable jar: one that is there, or one that Maven or Gradle makes.
 
-use super::Entrypoint;
-use crate::build::recipe::{Draft, Inputs, Planned, quoted};
+use std::path::{Path, PathBuf};
+
+use crate::build::draft::{Draft, Start, quoted};
+use crate::build::error::PlanError;
+use crate::build::recipe::Inputs;
 
 /// Google's plugins keep `app.yaml` here, below the project.
 const PLUGIN_FOLDER: &str = "src/main/appengine";
 
-pub(super) fn plan(draft: &mut Draft<'_>, given: Option<&str>) -> Planned<Entrypoint> {
-    if let Some(command) = given {
-        return Ok(Ok(command.into()));
+const INPUTS: [&str; 7] = [
+    "src",
+    "pom.xml",
+    "build.gradle",
+    "build.gradle.kts",
+    "settings.gradle",
+    "settings.gradle.kts",
+    "gradle.properties",
+];
+
+struct BuildTool {
+    program: &'static str,
+    /// The script that a project may carry in place of the program.
+    wrapper: &'static str,
+    arguments: &'static str,
+    jar_folder: &'static str,
+}
+
+const MAVEN: BuildTool =
+    BuildTool { program: "mvn", wrapper: "mvnw", arguments: "--batch-mode -DskipTests package", jar_folder: "target" };
+const GRADLE: BuildTool =
+    BuildTool { program: "gradle", wrapper: "gradlew", arguments: "--no-daemon assemble", jar_folder: "build/libs" };
+
+pub(super) fn plan(draft: &mut Draft<'_>) -> Result<Start, PlanError> {
+    if let Some(command) = draft.given_entrypoint() {
+        return Ok(Start::Command(command.into()));
     }
     let root = if draft.service.folder.ends_with(PLUGIN_FOLDER) { "../../.." } else { "." };
-    let in_root = |name: &str| draft.has(&format!("{root}/{name}"));
-    if ["WEB-INF", "src/main/webapp/WEB-INF"].iter().any(|folder| in_root(&format!("{folder}/appengine-web.xml"))) {
-        return Err(
-            "an app with appengine-web.xml needs Google's own Jetty; give an `entrypoint` that starts a server".into(),
-        );
+    let root_has = |name: &str| draft.has(&format!("{root}/{name}"));
+    if root_has("WEB-INF/appengine-web.xml") || root_has("src/main/webapp/WEB-INF/appengine-web.xml") {
+        return Err(PlanError::broken(
+            "an app with appengine-web.xml needs Google's own Jetty",
+            "give an `entrypoint` that starts a server",
+        ));
     }
-    let (tool, wrapper, task, output) = match () {
-        () if draft.builds() && in_root("pom.xml") => ("mvn", "mvnw", "--batch-mode -DskipTests package", "target"),
-        () if draft.builds() && (in_root("build.gradle") || in_root("build.gradle.kts")) => {
-            ("gradle", "gradlew", "--no-daemon assemble", "build/libs")
-        }
-        () => {
-            let folders = [".", "target", "build/libs"].map(|folder| draft.service.folder.join(root).join(folder));
-            let files = folders.iter().flat_map(|folder| folder.read_dir().into_iter().flatten().flatten());
-            // The one with its dependencies in it is the largest.
-            let jars = files.map(|file| file.path()).filter(|path| path.extension().is_some_and(|kind| kind == "jar"));
-            let Some(jar) = jars.max_by_key(|jar| jar.metadata().map_or(0, |jar| jar.len())) else {
-                return Ok(Err("an executable jar, a pom.xml"));
-            };
-            draft.need("java", "a Java runtime")?;
-            return Ok(Ok(format!("java -jar {}", quoted(jar))));
-        }
+    let jar = if draft.wants_runtime_build() && root_has("pom.xml") {
+        build_jar(draft, root, &MAVEN)?
+    } else if draft.wants_runtime_build() && (root_has("build.gradle") || root_has("build.gradle.kts")) {
+        build_jar(draft, root, &GRADLE)?
+    } else if let Some(jar) = largest_jar(&draft.service.folder.join(root)) {
+        draft.require_tool("java", "a Java runtime")?;
+        jar
+    } else {
+        return Ok(Start::Nothing { expected: "an executable jar, a pom.xml" });
     };
-    let program = if in_root(wrapper) { format!("sh {wrapper}") } else { tool.into() };
-    if program == tool {
-        draft.need(tool, "it, or put a built jar beside app.yaml and set `build: false`")?;
+    Ok(Start::Command(format!("java -jar {}", quoted(jar))))
+}
+
+/// Adds the steps that make a jar, and returns where it will be.
+fn build_jar(draft: &mut Draft<'_>, root: &str, tool: &BuildTool) -> Result<PathBuf, PlanError> {
+    let BuildTool { program, wrapper, arguments, jar_folder } = *tool;
+    draft.add_step(&format!("cd {root}"));
+    if draft.has(&format!("{root}/{wrapper}")) {
+        draft.add_step(&format!("sh {wrapper} {arguments}"));
+    } else {
+        draft.require_tool(program, "it, or put a built jar beside app.yaml and set `build: false`")?;
+        draft.add_step(&format!("{program} {arguments}"));
     }
-    draft.need("java", "a JDK")?;
-    // A running JVM keeps the jar that it has open.
-    draft.then(&format!(
-        "cd {root}\n{program} {task}\nrm -f \"$BUILD_DIR/app.jar\"\ncp \"$(ls -S {output}/*.jar | head -n 1)\" \"$BUILD_DIR/app.jar\""
-    ));
-    let inputs = [
-        "src",
-        "pom.xml",
-        "build.gradle",
-        "build.gradle.kts",
-        "settings.gradle",
-        "settings.gradle.kts",
-        "gradle.properties",
-    ];
+    draft.require_tool("java", "a JDK")?;
+    // The old jar is removed and not overwritten, because a running JVM still reads from it.
+    draft.add_step(r#"rm -f "$BUILD_DIR/app.jar""#);
+    draft.add_step(&format!(r#"cp "$(ls -S {jar_folder}/*.jar | head -n 1)" "$BUILD_DIR/app.jar""#));
+
     let has_modules = !draft.has(&format!("{root}/src"));
     draft.recipe.inputs = if has_modules {
         Inputs::LeftToTool
     } else {
-        Inputs::Paths(inputs.map(|name| format!("{root}/{name}").into()).into())
+        Inputs::Paths(INPUTS.iter().map(|name| Path::new(root).join(name)).collect())
     };
-    Ok(Ok(format!("java -jar {}", quoted(draft.build_folder.join("app.jar")))))
+    Ok(draft.build_folder.join("app.jar"))
+}
+
+/// The largest jar is the one that has its dependencies in it.
+fn largest_jar(root: &Path) -> Option<PathBuf> {
+    let mut files = Vec::new();
+    for folder in [".", MAVEN.jar_folder, GRADLE.jar_folder] {
+        if let Ok(entries) = root.join(folder).read_dir() {
+            files.extend(entries.flatten().map(|entry| entry.path()));
+        }
+    }
+    let jars = files.into_iter().filter(|file| file.extension().is_some_and(|extension| extension == "jar"));
+    jars.max_by_key(|jar| jar.metadata().map_or(0, |metadata| metadata.len()))
 }

@@ -5,15 +5,16 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::Entrypoint;
-use crate::build::recipe::{Draft, Inputs, Planned, quoted};
+use crate::build::draft::{Draft, Start, quoted};
+use crate::build::error::PlanError;
+use crate::build::recipe::Inputs;
 
 const MANIFESTS: [&str; 6] =
     ["package.json", "package-lock.json", "npm-shrinkwrap.json", "yarn.lock", "pnpm-lock.yaml", ".npmrc"];
 
 #[derive(Default, Deserialize)]
 #[serde(default)]
-struct Package {
+struct PackageJson {
     name: String,
     version: String,
     main: Option<String>,
@@ -22,50 +23,70 @@ struct Package {
     workspaces: Option<Value>,
 }
 
-pub(super) fn plan(draft: &mut Draft<'_>, given: Option<&str>) -> Planned<Entrypoint> {
-    let package: Package = draft.manifest("package.json")?;
-    let script = |name| package.scripts.get(name);
-    let main = ["server.js"].into_iter().chain(package.main.as_deref()).find(|file| draft.has(file));
-    let command = match (given, script("start"), main) {
-        (Some(command), ..) => command.into(),
-        // npm itself takes longer to start than most apps do.
-        (None, Some(start), _) if script("prestart").is_none() && !start.contains("npm_") => start.clone(),
-        (None, Some(_), _) => "npm start".into(),
-        (None, None, Some(file)) => format!("node {}", quoted(file)),
-        (None, None, None) => return Ok(Err("a start script in package.json, a server.js")),
-    };
-    if given.is_none() {
-        draft.need("node", "Node.js")?;
-        draft.set("npm_package_name", &package.name);
-        draft.set("npm_package_version", &package.version);
+impl PackageJson {
+    /// The name of the script that builds the app. An empty `gcp-build` is Google's way to say that none does.
+    fn build_script(&self) -> Option<&'static str> {
+        let name = if self.scripts.contains_key("gcp-build") { "gcp-build" } else { "build" };
+        if self.scripts.get(name)?.is_empty() { None } else { Some(name) }
     }
+}
+
+pub(super) fn plan(draft: &mut Draft<'_>) -> Result<Start, PlanError> {
+    let package: PackageJson = draft.manifest("package.json")?;
+    let command = if let Some(command) = draft.given_entrypoint() {
+        command.into()
+    } else if let Some(command) = default_command(draft, &package) {
+        draft.require_tool("node", "Node.js")?;
+        draft.set_variable("npm_package_name", &package.name);
+        draft.set_variable("npm_package_version", &package.version);
+        command
+    } else {
+        return Ok(Start::Nothing { expected: "a start script in package.json, a server.js" });
+    };
     draft.bin_folders.push(draft.service.folder.join("node_modules/.bin"));
 
-    // An empty `gcp-build` is Google's way to say that there is no build.
-    let build = ["gcp-build", "build"]
-        .into_iter()
-        .find(|name| script(name).is_some())
-        .filter(|name| script(name).is_some_and(|text| !text.is_empty()));
-    if !draft.builds() || (package.dependencies.is_empty() && package.workspaces.is_none() && build.is_none()) {
-        return Ok(Ok(command));
+    let has_packages = !package.dependencies.is_empty() || package.workspaces.is_some();
+    if draft.wants_runtime_build() && (has_packages || package.build_script().is_some()) {
+        add_build(draft, &package)?;
     }
-    let (tool, install) = match () {
-        () if draft.has("yarn.lock") => ("yarn", "yarn install --frozen-lockfile"),
-        () if draft.has("pnpm-lock.yaml") => ("pnpm", "pnpm install --frozen-lockfile"),
-        () if build.is_some() => ("npm", "npm install --no-save --no-audit --no-fund"),
-        // Leaving development packages out of a developer's own folder would remove them from it.
-        () => ("npm", "npm install --no-save --no-audit --no-fund $([ -d node_modules ] || echo --omit=dev)"),
+    Ok(Start::Command(command))
+}
+
+fn default_command(draft: &Draft<'_>, package: &PackageJson) -> Option<String> {
+    if let Some(start) = package.scripts.get("start") {
+        // The script runs without npm where it can, since npm takes longer to start than most apps do.
+        let needs_npm = package.scripts.contains_key("prestart") || start.contains("npm_");
+        return Some(if needs_npm { "npm start".into() } else { start.clone() });
+    }
+    let file = ["server.js"].into_iter().chain(package.main.as_deref()).find(|file| draft.has(file))?;
+    Some(format!("node {}", quoted(file)))
+}
+
+fn add_build(draft: &mut Draft<'_>, package: &PackageJson) -> Result<(), PlanError> {
+    let build_script = package.build_script();
+    let (manager, options) = if draft.has("yarn.lock") {
+        ("yarn", "--frozen-lockfile")
+    } else if draft.has("pnpm-lock.yaml") {
+        ("pnpm", "--frozen-lockfile")
+    } else if build_script.is_some() {
+        ("npm", "--no-save --no-audit --no-fund")
+    } else {
+        // In a developer's own folder, `--omit=dev` would remove the development packages that are there.
+        ("npm", "--no-save --no-audit --no-fund $([ -d node_modules ] || echo --omit=dev)")
     };
-    draft.need("node", "Node.js")?;
-    draft.need(tool, "it, as the project's lock file calls for")?;
-    draft.then(install);
-    match build {
-        Some(name) => draft.then(&format!("{tool} run {name}")),
-        None => {
-            draft.recipe.inputs =
-                Inputs::Matching(|name| name.rsplit('/').next().is_some_and(|file| MANIFESTS.contains(&file)))
-        }
+    draft.require_tool("node", "Node.js")?;
+    draft.require_tool(manager, "it, as the project's lock file calls for")?;
+    draft.add_step(&format!("{manager} install {options}"));
+    match build_script {
+        Some(name) => draft.add_step(&format!("{manager} run {name}")),
+        None => draft.recipe.inputs = Inputs::Matching(is_manifest),
     }
-    draft.recipe.product = (!package.dependencies.is_empty()).then(|| draft.service.folder.join("node_modules"));
-    Ok(Ok(command))
+    if !package.dependencies.is_empty() {
+        draft.recipe.product = Some(draft.service.folder.join("node_modules"));
+    }
+    Ok(())
+}
+
+fn is_manifest(path: &str) -> bool {
+    path.rsplit('/').next().is_some_and(|name| MANIFESTS.contains(&name))
 }

@@ -2,11 +2,12 @@
 
 use serde_json::Value;
 
-use super::Entrypoint;
-use crate::build::recipe::{Draft, Inputs, Planned, quoted};
+use crate::build::draft::{Draft, Start, quoted};
+use crate::build::error::PlanError;
+use crate::build::recipe::Inputs;
 use crate::config::Runtime;
 
-/// Flexible serves the files that exist, except hidden ones, and gives the rest to the front controller.
+/// The flexible environment serves the files that exist, except hidden ones. The rest goes to the front controller.
 const FLEXIBLE_ROUTER: &str = r#"cat > "$BUILD_DIR/router.php" <<'END'
 <?php
 if (strpos(preg_replace('~/\.well-known/~', '/', rawurldecode(strtok($_SERVER['REQUEST_URI'], '?'))), '/.') !== false) {
@@ -19,47 +20,47 @@ if (strpos(preg_replace('~/\.well-known/~', '/', rawurldecode(strtok($_SERVER['R
 }
 END"#;
 
-pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime, given: Option<&str>) -> Planned<Entrypoint> {
-    draft.recipe.inputs = Inputs::Paths(["composer.json", "composer.lock"].map(Into::into).into());
-    let words: Vec<_> = given.unwrap_or("serve").split_whitespace().filter(|word| !word.starts_with("--")).collect();
+pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
+    draft.recipe.inputs = Inputs::Paths(vec!["composer.json".into(), "composer.lock".into()]);
+    let entrypoint = draft.given_entrypoint().unwrap_or("serve");
+    let words: Vec<_> = entrypoint.split_whitespace().filter(|word| !word.starts_with("--")).collect();
     let command = match words[..] {
         ["serve"] if runtime.is_flexible => {
-            let (root, file) = (
-                runtime.document_root.as_deref().unwrap_or("."),
-                runtime.front_controller.as_deref().unwrap_or("index.php"),
-            );
+            let root = runtime.document_root.as_deref().unwrap_or(".");
             if !draft.has(root) {
-                return Ok(Err("the folder that document_root names"));
+                return Ok(Start::Nothing { expected: "the folder that document_root names" });
             }
-            draft.then(FLEXIBLE_ROUTER);
-            draft.set("FRONT_CONTROLLER_FILE", file);
-            serve(draft, root, &quoted(draft.build_folder.join("router.php")))?
+            draft.add_step(FLEXIBLE_ROUTER);
+            draft.set_variable("FRONT_CONTROLLER_FILE", runtime.front_controller.as_deref().unwrap_or("index.php"));
+            server_command(draft, root, &quoted(draft.build_folder.join("router.php")))?
         }
         ["serve"] => match ["public/index.php", "index.php"].into_iter().find(|file| draft.has(file)) {
-            Some(file) => serve_standard(draft, file)?,
-            None => return Ok(Err("an index.php")),
+            Some(file) => standard_command(draft, file)?,
+            None => return Ok(Start::Nothing { expected: "an index.php" }),
         },
-        ["serve", file] | [file] if file.ends_with(".php") => serve_standard(draft, file)?,
-        _ => given.unwrap_or_default().into(),
+        ["serve", file] | [file] if file.ends_with(".php") => standard_command(draft, file)?,
+        _ => entrypoint.into(),
     };
-    if draft.builds() && needs_composer(draft)? {
-        draft.need("composer", "Composer")?;
-        // The app's code names `vendor` beside itself.
-        draft.then("composer install --no-dev --no-interaction --no-progress");
+    if draft.wants_runtime_build() && needs_composer(draft)? {
+        draft.require_tool("composer", "Composer")?;
+        draft.add_step("composer install --no-dev --no-interaction --no-progress");
+        // The packages go beside the code, since the app loads them from there.
         draft.recipe.product = Some(draft.service.folder.join("vendor"));
     }
-    Ok(Ok(command))
+    Ok(Start::Command(command))
 }
 
-fn serve_standard(draft: &mut Draft<'_>, file: &str) -> Planned<String> {
-    serve(draft, file.rsplit_once('/').map_or(".", |(folder, _)| folder), &quoted(file))
+/// The standard environment gives every request to the front controller.
+fn standard_command(draft: &mut Draft<'_>, front_controller: &str) -> Result<String, PlanError> {
+    let root = front_controller.rsplit_once('/').map_or(".", |(folder, _)| folder);
+    server_command(draft, root, &quoted(front_controller))
 }
 
-fn serve(draft: &mut Draft<'_>, root: &str, router: &str) -> Planned<String> {
-    draft.need("php", "PHP's command-line program")?;
+fn server_command(draft: &mut Draft<'_>, root: &str, router: &str) -> Result<String, PlanError> {
+    draft.require_tool("php", "PHP's command-line program")?;
     // Each worker takes one request at a time. PHP refuses a count of 1.
     if draft.service.slots > 1 {
-        draft.set("PHP_CLI_SERVER_WORKERS", draft.service.slots);
+        draft.set_variable("PHP_CLI_SERVER_WORKERS", draft.service.slots);
     }
     let settings = if draft.has("php.ini") { " -c php.ini" } else { "" };
     Ok(format!(
@@ -69,9 +70,10 @@ fn serve(draft: &mut Draft<'_>, root: &str, router: &str) -> Planned<String> {
     ))
 }
 
-/// A package's name has a slash. The rest of `require` is about PHP itself.
-fn needs_composer(draft: &Draft<'_>) -> Planned<bool> {
+fn needs_composer(draft: &Draft<'_>) -> Result<bool, PlanError> {
     let manifest: Value = draft.manifest("composer.json")?;
-    Ok(manifest.get("autoload").is_some()
-        || manifest["require"].as_object().is_some_and(|required| required.keys().any(|name| name.contains('/'))))
+    // A package's name has a slash. The rest of `require` is about PHP itself.
+    let has_packages =
+        manifest["require"].as_object().is_some_and(|required| required.keys().any(|name| name.contains('/')));
+    Ok(has_packages || manifest.get("autoload").is_some())
 }

@@ -1,59 +1,68 @@
 //! A virtual environment, with gunicorn in it.
 
-use super::Entrypoint;
-use crate::build::recipe::{Draft, Inputs, Planned, quoted};
+use crate::build::draft::{Draft, Start, quoted};
+use crate::build::error::PlanError;
+use crate::build::recipe::Inputs;
 use crate::config::Runtime;
 
-/// Installing the project itself would leave files in its folder.
+/// Lists the dependencies in pyproject.toml. Installing the project itself would leave files in its folder.
 const LIST_DEPENDENCIES: &str = r#"python -c 'import tomllib
 project = tomllib.load(open("pyproject.toml", "rb")).get("project", {})
 print(*project.get("dependencies", []), sep="\n")' > "$BUILD_DIR/requirements.txt""#;
 
-pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime, given: Option<&str>) -> Planned<Entrypoint> {
-    let command = match given {
+pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
+    let command = match draft.given_entrypoint() {
         Some(command) => command.into(),
-        // We limit a request's time ourselves.
+        // Gunicorn's timeout is off, because the proxy limits a request's time.
         None if draft.has("main.py") || draft.has("main/__init__.py") => {
             format!("gunicorn --bind {}:$PORT --threads {} --timeout 0 main:app", draft.host(), draft.service.slots)
         }
-        None => return Ok(Err("a main.py with `app` in it")),
+        None => return Ok(Start::Nothing { expected: "a main.py with `app` in it" }),
     };
-    draft.set("PYTHONUNBUFFERED", 1);
+    draft.set_variable("PYTHONUNBUFFERED", 1);
     let uses_gunicorn = command.contains("gunicorn");
-    let requirements = ["requirements.txt", "pyproject.toml"].into_iter().find(|name| draft.has(name));
-    if !draft.builds() || (requirements.is_none() && (!uses_gunicorn || draft.find("gunicorn").is_some())) {
-        return Ok(Ok(command));
+    let lacks_gunicorn = uses_gunicorn && draft.find_tool("gunicorn").is_none();
+    let has_dependencies = draft.has("requirements.txt") || draft.has("pyproject.toml");
+    if draft.wants_runtime_build() && (has_dependencies || lacks_gunicorn) {
+        make_environment(draft, runtime)?;
+        install_packages(draft, uses_gunicorn);
     }
+    Ok(Start::Command(command))
+}
 
-    let exact = runtime.version.as_ref().map(|version| format!("python{version}"));
-    if exact.as_ref().is_none_or(|exact| draft.need(exact, "it").is_err()) {
-        draft.need("python3", "Python 3")?;
-    }
-    // A version manager has stubs for versions that it cannot run, so we try it.
-    draft.then(&format!(
-        "python={}; \"$python\" -c '' 2>/dev/null || python=python3",
-        quoted(exact.as_deref().unwrap_or("python3"))
-    ));
-    draft.then(&format!("echo \"$(\"$python\" --version), for runtime \"{}", quoted(&runtime.name)));
-    draft.then(r#""$python" -m venv "$BUILD_DIR/venv"; hash -r"#);
-    match requirements {
-        Some("requirements.txt") => draft.then("python -m pip install --progress-bar off -r requirements.txt"),
-        Some(_) => {
-            draft.then(LIST_DEPENDENCIES);
-            draft.then(r#"python -m pip install --progress-bar off -r "$BUILD_DIR/requirements.txt""#);
-        }
-        None => {}
+/// The environment has the runtime's version of Python if that is installed, and otherwise `python3`.
+fn make_environment(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<(), PlanError> {
+    let wanted = match &runtime.version {
+        Some(version) => format!("python{version}"),
+        None => "python3".into(),
+    };
+    let found = if draft.find_tool(&wanted).is_some() { &wanted } else { "python3" };
+    draft.require_tool(found, "Python 3")?;
+    // The script tries the program first, because a version manager has stubs for versions that it cannot run.
+    draft.add_step(&format!(r#"python={}; "$python" -c '' 2>/dev/null || python=python3"#, quoted(&wanted)));
+    draft.add_step(&format!(r#"echo "$("$python" --version), for runtime "{}"#, quoted(&runtime.name)));
+    draft.add_step(r#""$python" -m venv "$BUILD_DIR/venv"; hash -r"#);
+    draft.bin_folders.push(draft.build_folder.join("venv/bin"));
+    draft.set_variable("VIRTUAL_ENV", draft.build_folder.join("venv").display());
+    draft.set_variable("PYTHONPYCACHEPREFIX", draft.build_folder.join("pycache").display());
+    Ok(())
+}
+
+fn install_packages(draft: &mut Draft<'_>, uses_gunicorn: bool) {
+    if draft.has("requirements.txt") {
+        draft.add_step("python -m pip install --progress-bar off -r requirements.txt");
+    } else if draft.has("pyproject.toml") {
+        draft.add_step(LIST_DEPENDENCIES);
+        draft.add_step(r#"python -m pip install --progress-bar off -r "$BUILD_DIR/requirements.txt""#);
     }
     if uses_gunicorn {
-        draft.then(r#"[ -e "$BUILD_DIR/venv/bin/gunicorn" ] || python -m pip install --progress-bar off gunicorn"#);
+        draft.add_step(r#"[ -e "$BUILD_DIR/venv/bin/gunicorn" ] || python -m pip install --progress-bar off gunicorn"#);
     }
-    draft.recipe.inputs = Inputs::Matching(|name| {
-        name == "pyproject.toml"
-            || (name.ends_with(".txt") && (name.contains("requirements") || name.contains("constraints")))
-    });
-    draft.bin_folders.push(draft.build_folder.join("venv/bin"));
-    draft.set("VIRTUAL_ENV", draft.build_folder.join("venv").display());
-    draft.set("PYTHONPYCACHEPREFIX", draft.build_folder.join("pycache").display());
-    draft.set("PIP_DISABLE_PIP_VERSION_CHECK", 1);
-    Ok(Ok(command))
+    draft.recipe.inputs = Inputs::Matching(lists_dependencies);
+    draft.set_variable("PIP_DISABLE_PIP_VERSION_CHECK", 1);
+}
+
+fn lists_dependencies(path: &str) -> bool {
+    let is_for_pip = path.ends_with(".txt") && (path.contains("requirements") || path.contains("constraints"));
+    is_for_pip || path == "pyproject.toml"
 }

@@ -1,50 +1,70 @@
 //! Bundler, and Rails or Rack.
 
-use super::Entrypoint;
-use crate::build::recipe::{Draft, Inputs, Planned};
+use crate::build::draft::{Draft, Start};
+use crate::build::error::PlanError;
+use crate::build::recipe::Inputs;
 
-pub(super) fn plan(draft: &mut Draft<'_>, given: Option<&str>) -> Planned<Entrypoint> {
-    let manifest =
-        [("Gemfile", "Gemfile.lock"), ("gems.rb", "gems.locked")].into_iter().find(|(gemfile, _)| draft.has(gemfile));
-    let bundled = if manifest.is_some() { "bundle exec " } else { "" };
-    let command: String = match given {
+/// The names of Bundler's two files.
+#[derive(Clone, Copy)]
+struct BundlerFiles {
+    gemfile: &'static str,
+    lock: &'static str,
+}
+
+const BUNDLER_FILES: [BundlerFiles; 2] = [
+    BundlerFiles { gemfile: "Gemfile", lock: "Gemfile.lock" },
+    BundlerFiles { gemfile: "gems.rb", lock: "gems.locked" },
+];
+
+pub(super) fn plan(draft: &mut Draft<'_>) -> Result<Start, PlanError> {
+    let bundler_files = BUNDLER_FILES.into_iter().find(|files| draft.has(files.gemfile));
+    let prefix = if bundler_files.is_some() { "bundle exec " } else { "" };
+    let mut command = match draft.given_entrypoint() {
         Some(command) => command.into(),
-        None if draft.has("bin/rails") => format!("{bundled}bin/rails server --binding {} --port $PORT", draft.host()),
-        None if draft.has("config.ru") => format!("{bundled}rackup --host {} --port $PORT", draft.host()),
-        None => return Ok(Err("a bin/rails, a config.ru")),
+        None if draft.has("bin/rails") => format!("{prefix}bin/rails server --binding {} --port $PORT", draft.host()),
+        None if draft.has("config.ru") => format!("{prefix}rackup --host {} --port $PORT", draft.host()),
+        None => return Ok(Start::Nothing { expected: "a bin/rails, a config.ru" }),
     };
-    let command =
-        if draft.service.variables.values.contains_key("PIDFILE") { command } else { with_own_pid_file(&command) };
+    if !draft.service.variables.values.contains_key("PIDFILE") {
+        command = with_own_pid_file(&command);
+    }
     for name in ["RACK_ENV", "RAILS_ENV", "APP_ENV"] {
-        draft.set(name, "production");
+        draft.set_variable(name, "production");
     }
     for name in ["RAILS_MAX_THREADS", "PUMA_MAX_THREADS"] {
-        draft.set(name, draft.service.slots);
+        draft.set_variable(name, draft.service.slots);
     }
-    let Some((gemfile, lock)) = manifest.filter(|_| draft.builds()) else { return Ok(Ok(command)) };
+    if let Some(files) = bundler_files
+        && draft.wants_runtime_build()
+    {
+        install_gems(draft, files)?;
+    }
+    Ok(Start::Command(command))
+}
 
-    draft.need("ruby", "Ruby")?;
-    draft.need("bundle", "Bundler")?;
-    // Bundler writes a missing lock file beside the Gemfile, so it gets one that stands elsewhere.
+fn install_gems(draft: &mut Draft<'_>, BundlerFiles { gemfile, lock }: BundlerFiles) -> Result<(), PlanError> {
+    draft.require_tool("ruby", "Ruby")?;
+    draft.require_tool("bundle", "Bundler")?;
+    // Bundler writes a missing lock file beside the Gemfile, so it is given a Gemfile in the build folder.
     if !draft.has(lock) {
-        draft.then(&format!(
+        draft.add_step(&format!(
             r#"ruby -e 'puts "eval_gemfile " + File.expand_path("{gemfile}").inspect' > "$BUNDLE_GEMFILE""#
         ));
-        draft.set("BUNDLE_GEMFILE", draft.build_folder.join("Gemfile").display());
+        draft.set_variable("BUNDLE_GEMFILE", draft.build_folder.join("Gemfile").display());
     }
-    draft.then("bundle check || bundle install");
-    draft.recipe.inputs = Inputs::Paths([gemfile, lock, ".ruby-version", ".bundle"].map(Into::into).into());
-    draft.set("GEM_HOME", draft.build_folder.join("gems").display());
-    draft.set("BUNDLE_WITHOUT", "development:test");
+    draft.add_step("bundle check || bundle install");
+    draft.recipe.inputs = Inputs::Paths(vec![gemfile.into(), lock.into(), ".ruby-version".into(), ".bundle".into()]);
+    draft.set_variable("GEM_HOME", draft.build_folder.join("gems").display());
+    draft.set_variable("BUNDLE_WITHOUT", "development:test");
     draft.bin_folders.push(draft.build_folder.join("gems/bin"));
-    Ok(Ok(command))
+    Ok(())
 }
 
 /// Rails will not start while the process in its pid file lives, and all instances share a folder.
 fn with_own_pid_file(command: &str) -> String {
     let mut words: Vec<_> = command.split(' ').collect();
     let rails = words.windows(2).position(|pair| pair[0].ends_with("rails") && matches!(pair[1], "server" | "s"));
-    // One that the command gives comes later, and wins.
+    // The option goes first, so that a `--pid` in the command wins.
     if let Some(index) = rails {
         words.insert(index + 2, "--pid $TMPDIR/server-$PORT.pid");
     }

@@ -1,0 +1,83 @@
+//! Works out a service's recipe. Planning reads files, and runs nothing.
+
+use std::path::Path;
+
+use super::draft::{Draft, Start};
+use super::error::PlanError;
+use super::recipe::{Inputs, Recipe};
+use super::runtimes;
+use crate::config::{Build, Service};
+use crate::launcher::Capabilities;
+use crate::supervisor::Program;
+
+/// Stands for the build folder where nothing is going to be built.
+const PLACEHOLDER_FOLDER: &str = "BUILD_DIR";
+
+/// Words that begin a command and name no program.
+const SHELL_WORDS: [&str; 10] = ["cd", ".", "set", "export", "if", "for", "while", "ulimit", "umask", "trap"];
+
+/// The service's recipe, for commands that only report on it.
+pub fn preview(service: &Service) -> Result<Recipe, PlanError> {
+    plan(service, Path::new(PLACEHOLDER_FOLDER))
+}
+
+pub(super) fn plan(service: &Service, build_folder: &Path) -> Result<Recipe, PlanError> {
+    if let Some(problem) = &service.source.obstacle {
+        return Err(PlanError::broken(&problem.cause, &problem.remedy));
+    }
+    if !Capabilities::of(service).runs_files {
+        let entrypoint = service.source.entrypoint.clone().unwrap_or_default();
+        return Ok(Recipe { program: Program { entrypoint, ..Program::default() }, ..Recipe::default() });
+    }
+    let mut draft = Draft::new(service, build_folder);
+    let start = runtimes::plan(&mut draft)?;
+    draft.recipe.program.entrypoint = entrypoint(service, start)?;
+    if let Build::Command { script, inputs } = &service.source.build {
+        draft.add_step(script);
+        draft.recipe.inputs = if inputs.is_empty() { Inputs::All } else { Inputs::Paths(inputs.clone()) };
+    }
+
+    let has_build = draft.recipe.script.is_some();
+    if has_build {
+        draft.set_variable("BUILD_DIR", build_folder.display());
+    }
+    // A build gets no `env_variables`, but must find its tools where the plan found them.
+    let build_needs_path = has_build && service.variables.values.contains_key("PATH");
+    if build_needs_path || !draft.bin_folders.is_empty() {
+        let path = std::env::join_paths(draft.search_path())
+            .map_err(|_| PlanError::broken("a folder's name has a colon, which PATH cannot hold", "rename it"))?;
+        draft.set_variable("PATH", path.display());
+    }
+    Ok(draft.recipe)
+}
+
+/// The command is empty for a service that only builds static files.
+fn entrypoint(service: &Service, start: Start) -> Result<String, PlanError> {
+    let has_build_command = matches!(service.source.build, Build::Command { .. });
+    match start {
+        Start::Command(command) => Ok(command),
+        Start::Nothing { .. } if service.source.is_static && has_build_command => Ok(String::new()),
+        Start::Nothing { .. } if service.source.is_static => Err(PlanError::OnlyStatic),
+        Start::Nothing { expected } => {
+            Err(PlanError::broken("there is nothing to start", format!("add {expected} or an `entrypoint`")))
+        }
+    }
+}
+
+/// The entrypoint's program, if it plainly is not there and no build will make it.
+pub fn missing_program(service: &Service, recipe: &Recipe) -> Option<String> {
+    if recipe.script.is_some() || !Capabilities::of(service).runs_here {
+        return None;
+    }
+    let words = shlex::split(&recipe.program.entrypoint)?;
+    let program = words.into_iter().find(|word| word != "exec" && !word.contains('='))?;
+    if program.contains(['$', '(', '{']) || SHELL_WORDS.contains(&program.as_str()) {
+        return None;
+    }
+    let mut draft = Draft::new(service, Path::new(PLACEHOLDER_FOLDER));
+    if let Some(path) = recipe.program.variables.get("PATH") {
+        draft.bin_folders.extend(std::env::split_paths(path));
+    }
+    let exists = if program.contains('/') { draft.has(&program) } else { draft.find_tool(&program).is_some() };
+    if exists { None } else { Some(program) }
+}

@@ -1,0 +1,149 @@
+//! The commands and their help texts, as clap parses them.
+
+use std::path::PathBuf;
+
+use clap::{Parser, Subcommand};
+
+use super::{
+    check, coldstart, compare, cron, dashboard, doctor, init, journal, load, operate, releases, run, sample_app,
+    scaling, serve, simulate, status, trust,
+};
+use crate::config::Name;
+
+const EXAMPLES: &str = "\
+Examples:
+  idlewake demo                  an example project, and what to try with it
+  idlewake run -- npm run dev    one command behind http://FOLDER.localhost:8080
+  idlewake init                  write a project file for the app in this folder
+  idlewake serve --watch         serve it, with new instances whenever a file changes
+  idlewake deploy                release the folder as a new version, if it starts";
+
+/// A reverse proxy that starts apps on request, scales them with load, and stops them when idle.
+#[derive(Parser)]
+#[command(name = "idlewake", version, after_help = EXAMPLES)]
+pub struct Cli {
+    /// The folder with the proxy's admin socket and its apps' data [default: one for each user and project]
+    #[arg(long, global = true, value_name = "DIR")]
+    pub state: Option<PathBuf>,
+    #[command(subcommand)]
+    pub verb: Verb,
+}
+
+#[derive(Subcommand)]
+pub enum Verb {
+    /// Serve an example project, and print what to try
+    Demo(serve::ListenArgs),
+    /// Serve a project
+    #[command(
+        after_help = "Examples:\n  idlewake serve\n  idlewake serve app.yaml --watch\n  idlewake serve /srv/shop --listen 0.0.0.0:80 --tls-listen 0.0.0.0:443"
+    )]
+    Serve(serve::ServeArgs),
+    /// Put one command behind NAME.localhost, with no file
+    #[command(
+        after_help = "Examples:\n  idlewake run -- npm run dev\n  idlewake run --name api -- python manage.py runserver\n  idlewake run -- gunicorn -b ':$PORT' main:app"
+    )]
+    Run(run::Args),
+    #[command(hide = true)]
+    Host(serve::ListenArgs),
+    /// Write a project file for the app in a folder
+    Init(init::InitArgs),
+    /// Check ports, limits, toolchains, certificates and confinement
+    #[command(after_help = "Examples:\n  idlewake doctor\n  idlewake doctor /srv/shop --listen 0.0.0.0:80")]
+    Doctor(doctor::DoctorArgs),
+    /// Copy, build and try a new version, and then give it the traffic
+    #[command(
+        after_help = "Examples:\n  idlewake deploy\n  idlewake deploy api/app.yaml --version canary --no-promote\n  idlewake deploy --over 10m"
+    )]
+    Deploy(releases::DeployArgs),
+    /// Share a service's requests among its versions
+    #[command(
+        after_help = "Examples:\n  idlewake traffic default v2=90 v3=10\n  idlewake traffic api v2=1 v3=1 --by ip\n  idlewake traffic default v3 --over 10m"
+    )]
+    Traffic(releases::TrafficArgs),
+    /// Undo the last deploy or change of traffic
+    Rollback {
+        #[arg(default_value = "default")]
+        service: Name,
+        /// Go back even if data that the app wrote is left behind
+        #[arg(long)]
+        force: bool,
+    },
+    /// List versions, with their shares of the traffic
+    Versions(status::StatusArgs),
+    /// Delete a deployed version
+    Delete(releases::DeleteArgs),
+    /// Read the project's files again, and replace only what they change
+    Reload,
+    /// Check project, service, dispatch and cron files without running anything
+    Check(check::CheckArgs),
+    /// Print the JSON Schema of those files, for editors
+    Schema,
+    /// Print a script that completes commands
+    #[command(
+        after_help = "Examples:\n  source <(idlewake completions bash)\n  idlewake completions fish > ~/.config/fish/completions/idlewake.fish"
+    )]
+    Completions { shell: clap_complete::Shell },
+    /// Show what runs
+    Status {
+        #[command(flatten)]
+        args: status::StatusArgs,
+        /// Keep it up to date, with what is awake first
+        #[arg(short, long, conflicts_with = "json")]
+        watch: bool,
+    },
+    /// Open a live page that shows what runs, and why
+    Dashboard(dashboard::DashboardArgs),
+    /// Print the metrics, for Prometheus
+    Metrics,
+    /// Show what apps printed, with the events among it
+    #[command(after_help = "Examples:\n  idlewake logs -f\n  idlewake logs api/v2 --instance 3 -n 50")]
+    Logs(journal::JournalArgs),
+    /// Show why instances started and stopped
+    Events(journal::JournalArgs),
+    /// Take a version to zero until its next request
+    Sleep {
+        #[command(flatten)]
+        target: operate::TargetArgs,
+        /// End the standby instances too, so that the next request meets a true cold start
+        #[arg(long)]
+        all: bool,
+    },
+    /// Start a version now, without a request
+    Wake(operate::TargetArgs),
+    /// Take a version down, and refuse its requests, until it is started
+    Stop(operate::TargetArgs),
+    /// Bring back a stopped version
+    Start(operate::TargetArgs),
+    /// Set the number of instances of a version with manual scaling
+    Scale {
+        #[command(flatten)]
+        target: operate::TargetArgs,
+        #[arg(value_name = "N")]
+        instances: u32,
+    },
+    /// List the cron jobs, or run one now
+    #[command(subcommand)]
+    Cron(cron::CronVerb),
+    /// Print the operator's password, which opens the paths that have a `login`
+    Login,
+    /// Say why a version has the count that it has, and what would change it
+    Explain(scaling::ExplainArgs),
+    /// Give a custom metric its value
+    Metric(scaling::MetricArgs),
+    /// Print a version's arrivals as a trace, for `simulate` and `load`
+    Record(scaling::RecordArgs),
+    /// Show what a way of scaling would cost on a trace or a shape of load
+    Simulate(Box<simulate::SimulateArgs>),
+    /// Send load to any HTTP server, and report its latency
+    #[command(after_help = "Example:\n  idlewake load http://localhost:8080/ --rate 400 --duration 5s")]
+    Load(Box<load::LoadArgs>),
+    /// Wake a service from zero again and again, and show where the time goes
+    #[command(after_help = "Example:\n  idlewake coldstart default --runs 20")]
+    Coldstart(coldstart::ColdstartArgs),
+    /// Compare two saved runs, with confidence intervals
+    Compare(compare::CompareArgs),
+    /// Show how to trust the certificates of localhost names
+    Trust(trust::TrustArgs),
+    /// Run the small app that the demo and the benchmarks serve
+    SampleApp(sample_app::SampleAppArgs),
+}

@@ -1,0 +1,44 @@
+//! Where a job's request goes, and the problems of jobs that have no good target.
+
+use std::cell::LazyCell;
+
+use crate::config::{CronJob, Problem, Problems, Project};
+use crate::routing::{Client, Router, Target};
+
+/// Routes the job as a request to its target's name at Google would be routed, so dispatch rules beat the target.
+pub(super) fn target_of(job: &CronJob, project: &Project, router: &Router) -> Option<Target> {
+    let labels: String = job.target.iter().map(|name| format!("{name}.")).collect();
+    // Under appspot.com an unknown name reaches the default service, so the name is first looked up under localhost.
+    router.resolve(&format!("{labels}localhost"), Client::Local)?;
+    router.route(&format!("{labels}{}.appspot.com", project.name), job.url.path(), Client::Local)
+}
+
+/// Refuses the jobs that are aimed at a service that takes no requests.
+pub fn check(project: &Project) -> Result<(), Problems> {
+    let router = LazyCell::new(|| Router::of_files(project));
+    let mut problems = Vec::new();
+    for job in &project.cron {
+        let Some(target) = target_of(job, project, &router) else { continue };
+        let service = &router.offers()[target.service].versions[0];
+        if !service.serves_http() {
+            problems.push(job.place.problem(
+                format!("this job is a request to `{}`, which has `http: false`", service.id.service),
+                "set `target` to a service that takes requests",
+            ));
+        }
+    }
+    if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }
+}
+
+/// Warns of the jobs that have nowhere to go.
+pub fn warnings(project: &Project) -> Vec<Problem> {
+    let router = LazyCell::new(|| Router::of_files(project));
+    let mut warnings = Vec::new();
+    for job in &project.cron {
+        if target_of(job, project, &router).is_none() {
+            let cause = "this job's service is not in the project, so it will not run";
+            warnings.push(job.place.problem(cause, "set `target` to one that is"));
+        }
+    }
+    warnings
+}

@@ -120,7 +120,7 @@ impl Builder {
         let was_alone = began_alone && !self.has_instances_in(&service.folder);
         let add_to_history = move || {
             let mut history = builds.history();
-            history.push(data::Build { period: Period { from, to: data::dividing_time() }, was_alone });
+            history.push(data::BuildRecord { period: Period { from, to: data::dividing_time() }, was_alone });
             builds.save_history(&history)
         };
         spawn_blocking(add_to_history).await?.context("cannot note the build")?;

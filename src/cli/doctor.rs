@@ -10,7 +10,7 @@ use crate::admin::AdminClient;
 use crate::build::{self, PlanError};
 use crate::config::duration::show;
 use crate::config::{CertificatePair, Problems, Project, Service};
-use crate::launcher::local::{LocalLauncher, Settings};
+use crate::launcher::local::{LocalLauncher, LocalSettings};
 use crate::launcher::{Launch, Launcher, ProcessEvent, StandardStreams};
 use crate::proxy::{self, ListenAddress, Listeners};
 use crate::server::refuse_root;
@@ -102,8 +102,11 @@ pub async fn run(args: DoctorArgs, state: Option<&Path>) -> anyhow::Result<ExitC
     checkup.print("limits", backlog_limit())?;
 
     let folder = std::env::temp_dir().join(format!("idlewake-doctor-{:016x}", fastrand::u64(..)));
-    let launcher =
-        LocalLauncher::start(Settings { data_folder: folder.join("data"), is_public: false, descriptor_limit: None })?;
+    let launcher = LocalLauncher::start(LocalSettings {
+        data_folder: folder.join("data"),
+        is_public: false,
+        descriptor_limit: None,
+    })?;
     let confinement = match confinement(&launcher).await {
         Ok(diagnosis) => diagnosis,
         Err(error) => Diagnosis::problem(format!("no app can be started: {error:#}")),

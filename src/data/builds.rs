@@ -9,12 +9,12 @@ use super::clock::{self, Period};
 use crate::config::VersionId;
 use crate::files::{self, Folder, remove_tree};
 
-/// The output of a build before these counts as the app's.
+/// The history keeps this many builds. The output of an earlier one counts as the app's.
 const REMEMBERED: usize = 1000;
 
-/// This is a stored format.
+/// When one build ran. This is a stored format.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Build {
+pub struct BuildRecord {
     pub period: Period,
     /// No app ran in the folder meanwhile, so whatever changed in it is the build's.
     pub was_alone: bool,
@@ -22,7 +22,7 @@ pub struct Build {
 
 #[derive(Clone)]
 pub struct Builds {
-    /// Holds a folder for each build. Only those belong to the app's user.
+    /// This holds a folder for each build. Only those belong to the app's user.
     pub folder: PathBuf,
 }
 
@@ -34,13 +34,13 @@ impl Builds {
         Self { folder: state_folder.join("builds").join(id.service.as_str()).join(id.version.as_str()) }
     }
 
-    /// Oldest first. Where no times were noted, the build folders' own tell them.
-    pub fn history(&self) -> Vec<Build> {
+    /// The version's builds, oldest first. Where no times were noted, the build folders' own tell them.
+    pub fn history(&self) -> Vec<BuildRecord> {
         let noted = std::fs::read(self.history_file()).ok().and_then(|text| serde_json::from_slice(&text).ok());
         noted.unwrap_or_else(|| self.history_from_folders().unwrap_or_default())
     }
 
-    pub fn save_history(&self, history: &[Build]) -> io::Result<()> {
+    pub fn save_history(&self, history: &[BuildRecord]) -> io::Result<()> {
         let latest = &history[history.len().saturating_sub(REMEMBERED)..];
         files::write_whole(&self.history_file(), &serde_json::to_vec(latest)?, 0o600)
     }
@@ -73,12 +73,12 @@ impl Builds {
         self.folder.with_added_extension("json")
     }
 
-    fn history_from_folders(&self) -> io::Result<Vec<Build>> {
+    fn history_from_folders(&self) -> io::Result<Vec<BuildRecord>> {
         let all = Folder::open_trusted(&self.folder)?;
         let build = |name: &Path| {
             let from = clock::born(&all.metadata(name).ok()?)?;
             let to = clock::modified(&all.metadata(name.join(Self::DONE)).ok()?);
-            Some(Build { period: Period { from, to }, was_alone: false })
+            Some(BuildRecord { period: Period { from, to }, was_alone: false })
         };
         Ok(all.names()?.iter().filter_map(|name| build(name.as_ref())).collect())
     }

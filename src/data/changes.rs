@@ -5,18 +5,19 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
-use super::clock::changed;
-use super::{Homes, OUR_MARK, Places, with_ending, with_sqlite_files};
+use super::clock::{changed, dividing_time};
+use super::names::{OUR_MARK, with_ending, with_sqlite_files};
+use super::places::{Homes, Places};
 use crate::files::{Folder, Owner, Step, metadata_at, open_parent, remove_tree, walk};
 
-/// All paths are absolute.
-enum Change {
+/// One step that can be undone. All paths are absolute.
+enum DiskChange {
     MadeFolder(PathBuf),
     Linked(PathBuf),
     SetAside {
         path: PathBuf,
         aside: PathBuf,
-        fate: Fate,
+        fate: AsideFate,
     },
     /// A home that only the new version can have written in.
     FoundedInState(PathBuf),
@@ -29,13 +30,15 @@ enum Change {
 
 /// What becomes of a file that made way for a link.
 #[derive(Clone, Copy)]
-pub(super) enum Fate {
+pub(super) enum AsideFate {
     Kept,
     Removed,
 }
 
 #[derive(Default)]
-pub struct Changes(Vec<Change>);
+pub struct Changes {
+    done: Vec<DiskChange>,
+}
 
 impl Changes {
     /// Opens an absolute path, and makes what is missing of it.
@@ -44,7 +47,7 @@ impl Changes {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
                 let parent = self.make_folders(path.parent().unwrap_or(path), owner)?;
                 let made = parent.make_folder(path.file_name().unwrap_or_default(), 0o755, owner)?;
-                self.0.push(Change::MadeFolder(path.into()));
+                self.done.push(DiskChange::MadeFolder(path.into()));
                 Ok(made)
             }
             opened => opened,
@@ -55,37 +58,37 @@ impl Changes {
     pub(super) fn link(&mut self, at: &Path, home: &Path, owner: Option<Owner>) -> io::Result<()> {
         let parent = self.make_folders(at.parent().unwrap_or(at), owner)?;
         parent.link(at.file_name().unwrap_or_default(), home, None)?;
-        self.0.push(Change::Linked(at.into()));
+        self.done.push(DiskChange::Linked(at.into()));
         Ok(())
     }
 
     /// Renames what is at `path`, together with a database's logs.
-    pub(super) fn set_aside(&mut self, path: &Path, fate: Fate) -> io::Result<()> {
+    pub(super) fn set_aside(&mut self, path: &Path, fate: AsideFate) -> io::Result<()> {
         let aside = with_ending(path, &format!("{OUR_MARK}{}", Timestamp::now().as_millisecond()));
         for (path, aside) in with_sqlite_files(path).zip(with_sqlite_files(&aside)) {
             if metadata_at(&path).is_ok() {
                 rename(&path, &aside)?;
-                self.0.push(Change::SetAside { path, aside, fate });
+                self.done.push(DiskChange::SetAside { path, aside, fate });
             }
         }
         Ok(())
     }
 
     pub(super) fn note_founded_in_state(&mut self, home: &Path) {
-        self.0.push(Change::FoundedInState(home.into()));
+        self.done.push(DiskChange::FoundedInState(home.into()));
     }
 
     pub(super) fn note_seeded(&mut self, home: &Path) {
-        self.0.push(Change::Seeded { home: home.into(), time: super::dividing_time() });
+        self.done.push(DiskChange::Seeded { home: home.into(), time: dividing_time() });
     }
 
     /// The change has taken effect. Returns what its operator should know.
     pub fn finish(self) -> Vec<String> {
         let mut notes = Vec::new();
-        for change in self.0 {
+        for change in self.done {
             match change {
-                Change::SetAside { aside, fate: Fate::Removed, .. } => warn_if_failed(remove(&aside)),
-                Change::SetAside { path, aside, fate: Fate::Kept } => notes.push(format!(
+                DiskChange::SetAside { aside, fate: AsideFate::Removed, .. } => warn_if_failed(remove(&aside)),
+                DiskChange::SetAside { path, aside, fate: AsideFate::Kept } => notes.push(format!(
                     "note: {} made way for the shared data, and is kept as {}",
                     path.display(),
                     aside.display()
@@ -99,18 +102,20 @@ impl Changes {
     /// Spares the homes that are `in_use`, which another change may have taken up meanwhile.
     pub fn undo(self, places: &Places, in_use: &Homes) {
         let is_in_use = |path: &Path| in_use.values().any(|home| places.of(home) == path);
-        for change in self.0.into_iter().rev() {
+        for change in self.done.into_iter().rev() {
             match change {
-                Change::MadeFolder(path) | Change::FoundedInState(path) | Change::Seeded { home: path, .. }
+                DiskChange::MadeFolder(path)
+                | DiskChange::FoundedInState(path)
+                | DiskChange::Seeded { home: path, .. }
                     if is_in_use(&path) => {}
                 // A folder in which an app has written meanwhile stays.
-                Change::MadeFolder(path) => {
+                DiskChange::MadeFolder(path) => {
                     let _ = open_parent(&path).and_then(|(parent, name)| parent.remove_empty_folder(name));
                 }
-                Change::Linked(path) => warn_if_failed(remove(&path)),
-                Change::SetAside { path, aside, .. } => warn_if_failed(rename(&aside, &path)),
-                Change::Seeded { home, time } if has_changed(&home, time).unwrap_or(true) => {}
-                Change::FoundedInState(home) | Change::Seeded { home, .. } => {
+                DiskChange::Linked(path) => warn_if_failed(remove(&path)),
+                DiskChange::SetAside { path, aside, .. } => warn_if_failed(rename(&aside, &path)),
+                DiskChange::Seeded { home, time } if has_changed(&home, time).unwrap_or(true) => {}
+                DiskChange::FoundedInState(home) | DiskChange::Seeded { home, .. } => {
                     warn_if_failed(with_sqlite_files(&home).try_for_each(|path| remove(&path)));
                 }
             }
@@ -129,7 +134,7 @@ fn has_changed(home: &Path, since: Timestamp) -> io::Result<bool> {
     Ok(found)
 }
 
-/// Within one folder.
+/// Both paths must be in one folder.
 fn rename(from: &Path, to: &Path) -> io::Result<()> {
     let (parent, name) = open_parent(from)?;
     parent.rename(name, &parent, to.file_name().unwrap_or_default())

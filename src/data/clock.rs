@@ -38,7 +38,7 @@ pub(super) fn modified(file: &Metadata) -> Timestamp {
     Timestamp::new(file.mtime(), file.mtime_nsec() as i32).unwrap_or(Timestamp::MAX)
 }
 
-/// Not every file system knows.
+/// When a file was made, which not every file system knows.
 pub(super) fn born(file: &Metadata) -> Option<Timestamp> {
     file.created().ok()?.try_into().ok()
 }

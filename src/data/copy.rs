@@ -8,14 +8,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, ensure};
 
+use super::names::{OUR_MARK, listed};
+use super::places::{Homes, Places};
 use super::relocation::Relocation;
 use super::version_folder::NEVER_COPIED;
-use super::{Homes, OUR_MARK, Places, listed};
 use crate::config::{Build, Ignored, Language, Service, VersionId, is_part_of};
 use crate::files::{Entry, Folder, Owner, Step, open_parent, walk};
 use crate::launcher::local::owner_of;
 
-/// Far above any app. More is a sign that the wrong folder was named.
+/// No app has nearly this many files. More is a sign that the wrong folder was named.
 const MOST_FILES: usize = 1_000_000;
 /// A larger file is copied without a search for the folder's path.
 const LARGEST_SEARCHED: u64 = 64 << 20;
@@ -37,7 +38,8 @@ pub fn copy(places: &Places, original: &Original<'_>, id: &VersionId, force: boo
     let target = places.copy(id);
     let ignored = Ignored::read(BTreeSet::from([&root.to_owned(), &service.folder]), &[".gcloudignore"])?;
     let is_node = service.source.runtime.as_ref().is_some_and(|runtime| runtime.language == Some(Language::Nodejs));
-    let installed = (is_node && service.source.build == Build::ByRuntime).then(|| service.folder.join("node_modules"));
+    let build_installs_modules = is_node && service.source.build == Build::ByRuntime;
+    let modules = service.folder.join("node_modules");
     let shared = service.data.persist.iter().map(|shared| &shared.path).chain(homes.keys());
     let shared: Vec<_> = shared.map(|path| service.folder.join(path)).collect();
     let is_in_state = |path: &Path| path.starts_with(&places.state) && !root.starts_with(&places.state);
@@ -46,7 +48,7 @@ pub fn copy(places: &Places, original: &Original<'_>, id: &VersionId, force: boo
         let path = root.join(entry.path);
         let is_left_out = NEVER_COPIED.iter().any(|name| entry.name == *name)
             || entry.name.to_string_lossy().contains(OUR_MARK)
-            || Some(&path) == installed.as_ref()
+            || (build_installs_modules && path == modules)
             || is_in_state(&path)
             || is_shared(&path)
             || leaves_out(&path)
@@ -112,7 +114,7 @@ fn copy_contents(
         count += 1;
         ensure!(count <= MOST_FILES, "it has over a million files");
         match copy_entry(entry, copy, owner, relocation.as_deref_mut()) {
-            // A running app's temporary file.
+            // The file has gone, as a running app's temporary files do.
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Step::Skip),
             copied => copied.map(|()| Step::Enter).with_context(|| entry.path.display().to_string()),
         }
@@ -139,14 +141,17 @@ fn copy_entry(
     } else if entry.metadata.is_file() {
         let file = entry.parent.read(entry.name)?;
         let metadata = file.metadata()?;
-        let Some(relocation) = relocation.filter(|_| metadata.len() <= LARGEST_SEARCHED) else {
-            return copy_file(file, copy, entry.path, owner).map(drop);
-        };
-        let mut content = Vec::with_capacity(metadata.len() as usize);
-        (&file).take(metadata.len()).read_to_end(&mut content)?;
-        let mut made = copy.create(entry.path, metadata.mode(), owner)?;
-        made.write_all(&relocation.file(entry.path, content))?;
-        made.set_modified(metadata.modified()?)?;
+        if let Some(relocation) = relocation
+            && metadata.len() <= LARGEST_SEARCHED
+        {
+            let mut content = Vec::with_capacity(metadata.len() as usize);
+            (&file).take(metadata.len()).read_to_end(&mut content)?;
+            let mut made = copy.create(entry.path, metadata.mode(), owner)?;
+            made.write_all(&relocation.file(entry.path, content))?;
+            made.set_modified(metadata.modified()?)?;
+        } else {
+            copy_file(file, copy, entry.path, owner)?;
+        }
     }
     Ok(())
 }
@@ -161,12 +166,12 @@ pub(super) fn copy_file(file: File, folder: &Folder, inner: &Path, owner: Option
     Ok(copy)
 }
 
-/// Only root can give a file away.
+/// The owner that a file's copy is to have. Only root can give a file away.
 pub(super) fn owner_like(file: &Metadata) -> Option<Owner> {
-    crate::sys::user::is_root().then(|| Owner { uid: file.uid(), gid: file.gid() })
+    if crate::sys::user::is_root() { Some(Owner { uid: file.uid(), gid: file.gid() }) } else { None }
 }
 
-/// So that the database never names a copy that a power cut has left in part.
+/// Writes a copy to disk, so that the database never names a copy that a power cut has left in part.
 pub fn flush(copy: &Path) -> anyhow::Result<()> {
-    rustix::fs::syncfs(Folder::open(copy)?.reopen()?).context("cannot write the copy to disk")
+    crate::sys::files::sync_file_system(&Folder::open(copy)?.reopen()?).context("cannot write the copy to disk")
 }

@@ -14,22 +14,41 @@ const MOST_BYTES: u64 = 64 << 20;
 const FIXED_PART: usize = 62;
 const HAS_MORE_FLAGS: u8 = 0x40;
 
-/// Each file's modification time in seconds and nanoseconds, its inode and its size, cut to 32 bits as Git does.
 #[derive(Default)]
-pub(super) struct GitIndex(HashSet<[u32; 4]>);
+pub(super) struct GitIndex {
+    files: HashSet<IndexedFile>,
+}
+
+/// What Git knows a file by. Each number is cut to 32 bits, as Git does.
+#[derive(PartialEq, Eq, Hash)]
+struct IndexedFile {
+    modified_seconds: u32,
+    modified_nanoseconds: u32,
+    inode: u32,
+    size: u32,
+}
 
 impl GitIndex {
-    /// That of the repository which holds `folder`. It is empty if there is none that we can read.
+    /// The index of the repository which holds `folder`. It is empty if there is none that we can read.
     pub fn around(folder: &Path) -> Self {
-        let file = folder.ancestors().find_map(|above| Folder::open(above).ok()?.read(".git/index").ok());
+        Self::read_around(folder).unwrap_or_default()
+    }
+
+    fn read_around(folder: &Path) -> Option<Self> {
+        let file = folder.ancestors().find_map(|above| Folder::open(above).ok()?.read(".git/index").ok())?;
         let mut bytes = Vec::new();
-        let read = file.and_then(|file| file.take(MOST_BYTES).read_to_end(&mut bytes).ok());
-        read.and_then(|_| Self::parse(&bytes)).unwrap_or_default()
+        file.take(MOST_BYTES).read_to_end(&mut bytes).ok()?;
+        Self::parse(&bytes)
     }
 
     /// Whether the file is just as Git last wrote or recorded it.
     pub fn has(&self, file: &Metadata) -> bool {
-        self.0.contains(&[file.mtime() as u32, file.mtime_nsec() as u32, file.ino() as u32, file.size() as u32])
+        self.files.contains(&IndexedFile {
+            modified_seconds: file.mtime() as u32,
+            modified_nanoseconds: file.mtime_nsec() as u32,
+            inode: file.ino() as u32,
+            size: file.size() as u32,
+        })
     }
 
     fn parse(bytes: &[u8]) -> Option<Self> {
@@ -40,8 +59,14 @@ impl GitIndex {
         }
         let mut files = HashSet::new();
         let mut start = 12;
-        for _ in 0..number(8)? {
-            files.insert([number(start + 8)?, number(start + 12)?, number(start + 20)?, number(start + 36)?]);
+        let entry_count = number(8)?;
+        for _ in 0..entry_count {
+            files.insert(IndexedFile {
+                modified_seconds: number(start + 8)?,
+                modified_nanoseconds: number(start + 12)?,
+                inode: number(start + 20)?,
+                size: number(start + 36)?,
+            });
             let mut name = start + FIXED_PART;
             if bytes.get(name - 2)? & HAS_MORE_FLAGS != 0 {
                 name += 2;
@@ -53,6 +78,6 @@ impl GitIndex {
             let length = name - start + bytes.get(name..)?.iter().position(|byte| *byte == 0)? + 1;
             start += if version == 4 { length } else { length.next_multiple_of(8) };
         }
-        Some(Self(files))
+        Some(Self { files })
     }
 }

@@ -4,8 +4,11 @@ use std::path::Path;
 
 use anyhow::Context as _;
 
+use super::changes::Changes;
 use super::copy::copy_whole;
-use super::{Changes, Homes, OUR_MARK, Places, VersionFolder, with_ending};
+use super::names::{draft_of, with_ending};
+use super::places::{Homes, Places};
+use super::version_folder::VersionFolder;
 use crate::config::Service;
 use crate::files::{self, Owner, open_parent, remove_tree};
 use crate::launcher::local::owner_of;
@@ -48,6 +51,7 @@ pub fn find_homes(
     Ok(homes)
 }
 
+/// A home that is about to be made. Its seed is what the service's own folder has at that path.
 struct Founding<'a> {
     home: &'a Path,
     is_folder: bool,
@@ -86,7 +90,7 @@ impl Founding<'_> {
         }
         // The home appears last and whole, since the next deploy takes whatever it finds there.
         let (parent, name) = open_parent(self.home)?;
-        let draft = with_ending(name, &format!("{OUR_MARK}draft"));
+        let draft = draft_of(name);
         let fill = || {
             remove_tree(&parent, &draft)?;
             copy_whole(seed, &parent, &draft, self.owner)?;
@@ -96,6 +100,10 @@ impl Founding<'_> {
             }
             Ok(parent.rename(&draft, &parent, name)?)
         };
-        fill().inspect_err(|_| drop(remove_tree(&parent, &draft)))
+        let filled = fill();
+        if filled.is_err() {
+            let _ = remove_tree(&parent, &draft);
+        }
+        filled
     }
 }

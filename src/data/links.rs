@@ -5,23 +5,24 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context as _, ensure};
 use jiff::Timestamp;
 
-use super::changes::Fate;
+use super::changes::{AsideFate, Changes};
 use super::clock::modified;
 use super::copy::{copy_file, owner_like};
-use super::places::leads_home;
-use super::{Changes, Homes, OUR_MARK, Places, VersionFolder, with_ending};
+use super::names::draft_of;
+use super::places::{Homes, Places, leads_home};
+use super::version_folder::VersionFolder;
 use crate::files::{metadata_at, open_parent, remove_tree};
 use crate::launcher::local::owner_of;
 
 /// A shared path, and the place where one version lacks its link to it.
 pub(super) struct Unlinked<'a> {
-    /// As `persist` lists it.
+    /// The path as `persist` lists it.
     pub path: &'a Path,
     pub at: PathBuf,
     pub home: PathBuf,
 }
 
-/// Each is looked at only when its turn comes, since a link to a folder brings all that lies in it.
+/// The links that `folder` lacks. Each is looked at only when its turn comes, since a link to a folder brings all that lies in it.
 pub(super) fn unlinked<'a>(places: &Places, homes: &'a Homes, folder: &Path) -> impl Iterator<Item = Unlinked<'a>> {
     let all = homes.iter().map(|(path, home)| Unlinked { path, at: folder.join(path), home: places.of(home) });
     all.filter(|link| !leads_home(&link.at, &link.home))
@@ -44,7 +45,7 @@ pub fn link_where_free(places: &Places, homes: &Homes, folder: &Path) -> anyhow:
     Ok(())
 }
 
-/// For a version that is about to have traffic. Whatever is in a link's place is set aside.
+/// Makes the links of a version that is about to have traffic. Whatever is in a link's place is set aside.
 pub(super) fn link(
     places: &Places,
     homes: &Homes,
@@ -65,7 +66,9 @@ pub(super) fn link(
             } else {
                 version.has_written(places, path)?
             };
-            changes.set_aside(&at, if is_worth_keeping { Fate::Kept } else { Fate::Removed }).with_context(context)?;
+            changes
+                .set_aside(&at, if is_worth_keeping { AsideFate::Kept } else { AsideFate::Removed })
+                .with_context(context)?;
         }
         changes.link(&at, &home, owner).with_context(context)?;
     }
@@ -95,13 +98,13 @@ impl Unlinked<'_> {
             let metadata = file.metadata()?;
             // The two may be on different disks.
             let (parent, name) = open_parent(&self.home)?;
-            let draft = with_ending(name, &format!("{OUR_MARK}draft"));
+            let draft = draft_of(name);
             remove_tree(&parent, &draft)?;
             copy_file(file, &parent, &draft, owner_like(&metadata))?.sync_all()?;
             parent.rename(&draft, &parent, name)?;
             parent.reopen()?.sync_all()?;
 
-            let draft = with_ending(own_name, &format!("{OUR_MARK}draft"));
+            let draft = draft_of(own_name);
             remove_tree(&own_parent, &draft)?;
             own_parent.link(&draft, &self.home, None)?;
             own_parent.rename(&draft, &own_parent, own_name)

@@ -10,19 +10,20 @@ use anyhow::Context as _;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{Builds, clock};
+use super::builds::Builds;
+use super::clock;
 use crate::config::{Name, VersionId, is_part_of};
 use crate::files::{Folder, remove_tree};
 
 /// The extension of an empty file beside a copy that is being made or removed.
 const UNFINISHED: &str = "unfinished";
-/// FAT's step.
+/// File times move in steps, and FAT's are the longest.
 const COARSEST_FILE_TIME: Duration = Duration::from_secs(2);
 
 /// Where each path under `persist` really is.
 pub type Homes = BTreeMap<PathBuf, Home>;
 
-/// Relative, so that either folder may be moved. This is a stored format.
+/// Where a shared path really is. It is relative, so that either folder may be moved. This is a stored format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Home {
@@ -30,7 +31,7 @@ pub enum Home {
     InState(PathBuf),
 }
 
-/// Both folders have their links resolved.
+/// The two folders that all data lies in. Both have their links resolved.
 #[derive(Clone)]
 pub struct Places {
     pub state: PathBuf,
@@ -42,7 +43,7 @@ impl Places {
         self.state.join("versions").join(id.service.as_str()).join(id.version.as_str())
     }
 
-    /// Its `DATA_DIR`.
+    /// A service's `DATA_DIR`.
     pub fn data(&self, service: &Name) -> PathBuf {
         self.state.join("data").join(service.as_str())
     }
@@ -53,7 +54,7 @@ impl Places {
         Some(clock::born(&folder).unwrap_or(clock::modified(&folder)))
     }
 
-    /// Holds the homes that no version had.
+    /// The folder for the homes that no version had.
     pub(super) fn persisted(&self, service: &Name) -> PathBuf {
         self.state.join("persisted").join(service.as_str())
     }
@@ -76,19 +77,23 @@ impl Places {
         }
     }
 
-    /// Made in place: a kill would strand a draft, which no sweep looks for.
+    /// The mark is made in place, since a kill would strand a draft, which no sweep looks for.
     pub fn mark_unfinished(&self, id: &VersionId) -> io::Result<fs::File> {
         let mark = self.copy(id).with_extension(UNFINISHED);
-        mark.parent().map_or(Ok(()), crate::files::make_folder)?;
+        if let Some(parent) = mark.parent() {
+            crate::files::make_folder(parent)?;
+        }
         let file = fs::File::create(mark)?;
-        file.sync_all().map(|()| file)
+        file.sync_all()?;
+        Ok(file)
     }
 
     /// A time that every file so far is no newer than, and every later write is. It is read off the copy's mark, since file
     /// times lag behind the system's clock and move in steps.
     pub fn time_of_sealing(&self, id: &VersionId) -> anyhow::Result<Timestamp> {
         let touch = || self.mark_unfinished(id)?.metadata()?.modified();
-        let (sealed, began) = (touch()?, Instant::now());
+        let sealed = touch()?;
+        let began = Instant::now();
         while touch()? == sealed && began.elapsed() < COARSEST_FILE_TIME {
             std::thread::sleep(Duration::from_millis(1));
         }

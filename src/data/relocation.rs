@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::path::{Component, Path, PathBuf};
 
 use crate::config::{Build, Service};
+use crate::sys::files::LONGEST_PATH;
 
 const MOST_DEPENDENCIES: usize = 10;
 /// Compilers record these files' paths, for stack traces.
@@ -20,7 +21,7 @@ pub(super) struct Relocation<'a> {
     stays: &'a dyn Fn(&Path) -> bool,
     /// Files whose text now names the copy.
     pub rewritten: Vec<PathBuf>,
-    /// Each is a cause with its remedy.
+    /// Each dependency is a cause with its remedy.
     pub dependencies: Vec<String>,
 }
 
@@ -35,7 +36,7 @@ impl<'a> Relocation<'a> {
         Self { from, to, stays, rewritten: Vec::new(), dependencies: Vec::new() }
     }
 
-    /// No value is quoted, since it may be a secret.
+    /// Notes each setting that names the original. No value is quoted, since it may be a secret.
     pub fn check_settings(&mut self, service: &Service) {
         let source = &service.source;
         let mut settings = Vec::from_iter(source.entrypoint.iter().map(|command| ("entrypoint", command)));
@@ -45,7 +46,8 @@ impl<'a> Relocation<'a> {
         let variables = service.variables.values.iter().chain(&source.build_variables);
         settings.extend(variables.map(|(name, value)| (name.as_str(), value)));
         for (name, value) in settings {
-            if !self.mentions(value.as_bytes(), name != "entrypoint" && !name.ends_with("PATH")).is_empty() {
+            let may_have_urls = name != "entrypoint" && !name.ends_with("PATH");
+            if !self.mentions(value.as_bytes(), may_have_urls).is_empty() {
                 self.depend(format!("`{name}` names it; write a relative path, or list the path under `persist`"));
             }
         }
@@ -53,7 +55,8 @@ impl<'a> Relocation<'a> {
 
     /// What the copy of the file at `inner` holds.
     pub fn file(&mut self, inner: &Path, content: Vec<u8>) -> Vec<u8> {
-        let mentions = self.mentions(&content, inner.extension().is_none_or(|ending| ending != "pth"));
+        let may_have_urls = inner.extension().is_none_or(|ending| ending != "pth");
+        let mentions = self.mentions(&content, may_have_urls);
         if mentions.is_empty() {
             return content;
         }
@@ -128,7 +131,8 @@ impl<'a> Relocation<'a> {
             let start = next + offset;
             next = start + 1;
             let Some(rest) = text[start..].strip_prefix(folder) else { continue };
-            let rest = &rest[..rest.iter().take(libc::PATH_MAX as usize).take_while(|byte| is_in_path(**byte)).count()];
+            let length = rest.iter().take(LONGEST_PATH).take_while(|byte| is_in_path(**byte)).count();
+            let rest = &rest[..length];
             if !begins_a_path(&text[..start]) || rest.first().is_some_and(|byte| *byte != b'/') {
                 continue;
             }
@@ -155,7 +159,7 @@ fn begins_a_path(before: &[u8]) -> bool {
     }
 }
 
-/// As in `s:9:"/srv/shop"`, which PHP serializes.
+/// Whether a string after this text has its length before it, as in `s:9:"/srv/shop"`, which PHP serializes.
 fn follows_its_length(before: &[u8]) -> bool {
     matches!(before, [.., b'0'..=b'9', b':', b'"'])
 }
@@ -183,11 +187,15 @@ fn is_loaded(elf: &[u8], offset: usize) -> Option<bool> {
     if elf.get(4..6)? != [2, 1] {
         return None;
     }
-    for index in 0..number(56, 2)? {
-        let header = number(32, 8)?.checked_add(index * number(54, 2)?)?;
+    let first_header = number(32, 8)?;
+    let header_size = number(54, 2)?;
+    let header_count = number(56, 2)?;
+    for index in 0..header_count {
+        let header = first_header.checked_add(index * header_size)?;
         if number(header, 4)? == PT_LOAD {
             let start = number(header + 8, 8)?;
-            if offset >= start && offset - start < number(header + 32, 8)? {
+            let length = number(header + 32, 8)?;
+            if offset >= start && offset - start < length {
                 return Some(true);
             }
         }
@@ -195,7 +203,7 @@ fn is_loaded(elf: &[u8], offset: usize) -> Option<bool> {
     Some(false)
 }
 
-/// With each `..` taken out, and no link followed.
+/// The path with each `..` taken out, and no link followed.
 fn normalized(path: &Path) -> PathBuf {
     let mut plain = PathBuf::new();
     for part in path.components() {

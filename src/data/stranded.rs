@@ -6,10 +6,12 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 
+use super::builds::BuildRecord;
 use super::clock::{Period, born, changed};
 use super::git_index::GitIndex;
-use super::version_folder::Written;
-use super::{Build, OUR_MARK, Places, SQLITE_ENDINGS, VersionFolder};
+use super::names::{OUR_MARK, SQLITE_ENDINGS};
+use super::places::Places;
+use super::version_folder::{VersionFolder, Written};
 use crate::config::is_part_of;
 use crate::digest;
 use crate::files::{Folder, metadata_at, open_parent};
@@ -17,7 +19,8 @@ use crate::files::{Folder, metadata_at, open_parent};
 /// With more stranded files than this in one folder, more are sure to come, so the folder is what to list.
 const MOST_FILES_LISTED: usize = 5;
 
-pub(super) struct Search<'a> {
+/// A search of one version that is losing its traffic.
+pub(super) struct StrandedSearch<'a> {
     pub places: &'a Places,
     pub leaving: &'a VersionFolder,
     pub successors: &'a [VersionFolder],
@@ -25,13 +28,13 @@ pub(super) struct Search<'a> {
     pub declared: &'a [PathBuf],
     /// Whether an absolute path is a setting file, a secret or another service's.
     pub is_foreign: &'a dyn Fn(&Path) -> bool,
-    /// Those of every service that builds in the leaving version's folder.
-    pub builds: Vec<Build>,
+    /// The builds of every service that builds in the leaving version's folder.
+    pub builds: Vec<BuildRecord>,
     /// When the leaving version had no traffic, so that a change in its folder was someone's edit.
     pub idle: &'a [Period],
 }
 
-impl Search<'_> {
+impl StrandedSearch<'_> {
     /// The absolute paths of the stranded files, or of those that changed `since` an earlier search.
     pub fn run(&self, since: Option<Timestamp>) -> anyhow::Result<Vec<PathBuf>> {
         let declared: Vec<_> = self.declared.iter().map(|path| self.leaving.folder.join(path)).collect();
@@ -50,10 +53,11 @@ impl Search<'_> {
         let mut stranded = Vec::new();
         for file in self.leaving.written(self.places, is_skipped)? {
             let time = changed(&file.metadata);
-            if Some(time) <= since || git.has(&file.metadata) || self.idle.iter().any(|period| period.has(time)) {
+            let was_searched = since.is_some_and(|since| time <= since);
+            if was_searched || git.has(&file.metadata) || self.idle.iter().any(|period| period.has(time)) {
                 continue;
             }
-            let is_safe = |(successor, builds): &(&VersionFolder, Vec<Build>)| {
+            let is_safe = |(successor, builds): &(&VersionFolder, Vec<BuildRecord>)| {
                 let other = successor.counterpart(self.leaving, &file.path);
                 self.is_built(&file, &other, builds)
                     || was_copied(&file, successor, &other, builds)
@@ -68,8 +72,8 @@ impl Search<'_> {
 
     /// If an app ran during the build, the time alone proves nothing. Then the file must also lie in a folder that a
     /// build made, or be one that the successor's build wrote too.
-    fn is_built(&self, file: &Written, other: &Path, others_builds: &[Build]) -> bool {
-        let during = |builds: &[Build], time| builds.iter().find(|build| build.period.has(time)).copied();
+    fn is_built(&self, file: &Written, other: &Path, others_builds: &[BuildRecord]) -> bool {
+        let during = |builds: &[BuildRecord], time| builds.iter().find(|build| build.period.has(time)).copied();
         let Some(build) = during(&self.builds, changed(&file.metadata)) else { return false };
         let parent_born = file.path.parent().and_then(|parent| born(&metadata_at(parent).ok()?));
         build.was_alone
@@ -86,22 +90,39 @@ impl Search<'_> {
         let mut folders = BTreeSet::new();
         let mut single_files = Vec::new();
         for (parent, files) in by_folder {
-            let above = parent.ancestors().filter(|folder| self.can_share(folder));
-            let outermost = above.clone().filter(|folder| self.holds_only_data(folder)).last();
-            let is_too_much = files.len() > MOST_FILES_LISTED || !files.iter().all(|file| can_be_listed(file));
-            match outermost.or(above.clone().next().filter(|_| is_too_much)) {
-                Some(folder) => _ = folders.insert(folder),
+            match self.folder_to_list(parent, &files) {
+                Some(folder) => {
+                    folders.insert(folder);
+                }
                 None => single_files.extend(files),
             }
         }
         let is_covered = |path: &Path| path.ancestors().skip(1).any(|above| folders.contains(above));
-        let single_files =
-            single_files.into_iter().filter(|file| !is_covered(file) && can_be_listed(file)).map(|file| {
+        let mut entries = BTreeSet::new();
+        for folder in &folders {
+            if !is_covered(folder) {
+                entries.insert(format!("{}/", folder.display()));
+            }
+        }
+        for file in single_files {
+            if !is_covered(file) && can_be_listed(file) {
+                // A database's entry covers the files that SQLite keeps beside it.
                 let name = file.to_string_lossy();
-                SQLITE_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending)).unwrap_or(&name).to_owned()
-            });
-        let outer_folders = folders.iter().filter(|folder| !is_covered(folder));
-        outer_folders.map(|folder| format!("{}/", folder.display())).chain(single_files).collect()
+                let database = SQLITE_ENDINGS.iter().find_map(|ending| name.strip_suffix(ending));
+                entries.insert(database.unwrap_or(&name).to_owned());
+            }
+        }
+        entries
+    }
+
+    /// The folder to list in place of these files, which all lie in `parent`, if one is better than the files themselves.
+    fn folder_to_list<'p>(&self, parent: &'p Path, files: &[&Path]) -> Option<&'p Path> {
+        let nearest_first: Vec<_> = parent.ancestors().filter(|folder| self.can_share(folder)).collect();
+        if let Some(outermost) = nearest_first.iter().rfind(|folder| self.holds_only_data(folder)) {
+            return Some(outermost);
+        }
+        let can_list_each = files.len() <= MOST_FILES_LISTED && files.iter().all(|file| can_be_listed(file));
+        if can_list_each { None } else { nearest_first.first().copied() }
     }
 
     fn can_share(&self, folder: &Path) -> bool {
@@ -125,11 +146,14 @@ impl Search<'_> {
 
 /// Whether the successor was copied from this very file, which has not changed since. Its build or its app may have
 /// gone on from there.
-fn was_copied(file: &Written, successor: &VersionFolder, other: &Path, builds: &[Build]) -> bool {
+fn was_copied(file: &Written, successor: &VersionFolder, other: &Path, builds: &[BuildRecord]) -> bool {
     let Some(copied) = &successor.copied else { return false };
     let Some(origin) = &copied.origin else { return false };
     // A file that was left out may have been made afresh since, by the build or by the app.
-    let copy_ended = builds.first().map_or(copied.sealed, |build| build.period.from);
+    let copy_ended = match builds.first() {
+        Some(build) => build.period.from,
+        None => copied.sealed,
+    };
     other.strip_prefix(&successor.root).is_ok_and(|inner| origin.join(inner) == file.path)
         && changed(&file.metadata) <= copied.began
         && metadata_at(other).is_ok_and(|other| born(&other).unwrap_or(changed(&other)) <= copy_ended)

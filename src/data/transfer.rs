@@ -7,10 +7,14 @@ use std::path::{Path, PathBuf};
 use anyhow::{bail, ensure};
 use jiff::Timestamp;
 
-use super::clock::born;
+use super::builds::BuildRecord;
+use super::changes::Changes;
+use super::clock::{Period, born};
 use super::links::{self, Unlinked, unlinked};
-use super::stranded::Search;
-use super::{Build, Changes, Homes, Period, Places, VersionFolder, listed};
+use super::names::listed;
+use super::places::{Homes, Places};
+use super::stranded::StrandedSearch;
+use super::version_folder::VersionFolder;
 use crate::config::{Data, VersionId, quoted};
 use crate::files::metadata_at;
 
@@ -36,6 +40,13 @@ pub struct Transfer {
     pub folder_idle: Vec<Period>,
 }
 
+/// What the leaving versions have written, and their successors lack.
+struct Stranded {
+    files: Vec<PathBuf>,
+    /// What to list under `persist` for the files.
+    entries: BTreeSet<String>,
+}
+
 impl Transfer {
     /// Fails if data would be left behind. With `since`, it looks only at what changed after an earlier check.
     pub fn check(&self, since: Option<Timestamp>) -> anyhow::Result<()> {
@@ -49,20 +60,19 @@ impl Transfer {
                 save.path.display()
             );
         }
-        let (stranded, entries) = self.find_stranded(since)?;
-        ensure!(stranded.is_empty(), "{}", self.refusal(&stranded, entries));
+        let Stranded { files, entries } = self.find_stranded(since)?;
+        ensure!(files.is_empty(), "{}", self.refusal(&files, entries));
         Ok(())
     }
 
-    /// Returns the files, and what to list under `persist` for them.
-    fn find_stranded(&self, since: Option<Timestamp>) -> anyhow::Result<(Vec<PathBuf>, BTreeSet<String>)> {
+    fn find_stranded(&self, since: Option<Timestamp>) -> anyhow::Result<Stranded> {
         let mut stranded = Vec::new();
         let mut entries = BTreeSet::new();
         for leaving in self.leaving() {
             let versions_own = self.successors.iter().chain([leaving]).map(|version| &version.service.data);
             let per_version = versions_own.chain([&self.declared]).flat_map(|data| &data.per_version);
             let declared: Vec<_> = per_version.chain(self.homes.keys()).cloned().collect();
-            let search = Search {
+            let search = StrandedSearch {
                 places: &self.places,
                 leaving,
                 successors: &self.successors,
@@ -86,7 +96,7 @@ impl Transfer {
             entries.extend(search.entries_for(&inner_paths));
             stranded.extend(files);
         }
-        Ok((stranded, entries))
+        Ok(Stranded { files: stranded, entries })
     }
 
     /// Whether a leaving version has replaced a link with a file, or replaced a home `since` the command began. Two
@@ -117,7 +127,7 @@ impl Transfer {
         Ok(())
     }
 
-    /// For when the leaving versions have ended, after the move. Fails if they have left data behind `since` its check.
+    /// Call it after the move, when the leaving versions have ended. Fails if they have left data behind `since` its check.
     pub fn settle(&self, since: Timestamp) -> anyhow::Result<()> {
         let successors_saves = self.saves_in(&self.successors);
         let mut left = Vec::new();
@@ -128,7 +138,7 @@ impl Transfer {
                 left.push(save.at);
             }
         }
-        left.extend(self.find_stranded(Some(since))?.0);
+        left.extend(self.find_stranded(Some(since))?.files);
         ensure!(left.is_empty(), "no other version sees {}, which is kept", listed(&left));
         Ok(())
     }
@@ -153,7 +163,7 @@ impl Transfer {
         self.serving.iter().any(|other| other.service.id == version.service.id)
     }
 
-    /// The latest first.
+    /// The links that these versions have replaced with a file by saving, the latest first.
     fn saves_in<'a>(&self, versions: impl IntoIterator<Item = &'a VersionFolder>) -> Vec<Unlinked<'_>> {
         let links =
             versions.into_iter().flat_map(|version| unlinked(&self.places, &self.homes_before, &version.folder));
@@ -183,7 +193,7 @@ impl Transfer {
         Ok(())
     }
 
-    fn builds_in(&self, version: &VersionFolder) -> Vec<Build> {
+    fn builds_in(&self, version: &VersionFolder) -> Vec<BuildRecord> {
         let mut builds = self.places.builds(&version.service.id).history();
         if version.copied.is_none() {
             builds.extend(self.neighbours.iter().flat_map(|id| self.places.builds(id).history()));

@@ -2,8 +2,6 @@
 
 use std::fs::Metadata;
 use std::io;
-use std::os::fd::AsFd;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
@@ -11,10 +9,11 @@ use anyhow::Context as _;
 use jiff::Timestamp;
 
 use super::clock::{born, changed, modified};
-use super::places::leads_home;
-use super::{Homes, Places, listed, with_sqlite_files};
+use super::names::{listed, with_sqlite_files};
+use super::places::{Homes, Places, leads_home};
 use crate::config::{Service, is_part_of};
 use crate::files::{DEEPEST, Entry, Folder, Step, walk};
+use crate::sys::files::takes_own_output;
 
 /// Version control's own folders, and Python's cache of compiled code.
 pub(super) const NEVER_COPIED: [&str; 4] = [".git", ".hg", ".svn", "__pycache__"];
@@ -28,10 +27,11 @@ pub struct VersionFolder {
     pub root: PathBuf,
     /// The service's folder, which is `root` or lies in it.
     pub folder: PathBuf,
-    /// `None` for the served folder.
+    /// This is `None` for the served folder.
     pub copied: Option<Copied>,
 }
 
+/// How a deployed copy came to be.
 #[derive(Clone)]
 pub struct Copied {
     /// The folder that `root` is a copy of, if that is known.
@@ -43,7 +43,7 @@ pub struct Copied {
 
 /// A file or a link, or a folder that lies too deep to look into.
 pub(super) struct Written {
-    /// Absolute.
+    /// The path is absolute.
     pub path: PathBuf,
     pub metadata: Metadata,
 }
@@ -67,8 +67,9 @@ impl VersionFolder {
                 // Our apps have no right that we lack, so they have written nothing where we may not look.
                 return Ok(if entry.can_be_listed() { Step::Enter } else { Step::Skip });
             }
+            // The proxy's own output may go to a file here, such as `nohup.out`.
             let holds_data = kind.is_file() || kind.is_symlink() || kind.is_dir();
-            if holds_data && is_new(entry.metadata) && !is_our_output(entry.metadata) && !is_pid_file(entry) {
+            if holds_data && is_new(entry.metadata) && !takes_own_output(entry.metadata) && !is_pid_file(entry) {
                 written.push(Written { path, metadata: entry.metadata.clone() });
             }
             Ok(Step::Skip)
@@ -100,7 +101,10 @@ impl VersionFolder {
             |file: &Written| builds.iter().any(|build| build.was_alone && build.period.has(changed(&file.metadata)));
         let written = self.written(places, |path| known.iter().any(|known| is_part_of(path, known)))?;
         let paths: Vec<_> = written.iter().filter(|file| !is_built(file)).map(|file| &file.path).collect();
-        Ok((!paths.is_empty()).then(|| format!("{} has written {}", self.service.id, listed(&paths))))
+        if paths.is_empty() {
+            return Ok(None);
+        }
+        Ok(Some(format!("{} has written {}", self.service.id, listed(&paths))))
     }
 
     /// The place in this version that stands for `path` in `other`.
@@ -144,13 +148,7 @@ pub fn is_tool_folder(parent: &Folder, name: &Path) -> bool {
         || TOOL_MARKS.iter().any(|mark| folder.metadata(mark).is_ok())
 }
 
-/// Whether the proxy's own output goes to this file, as it does to `nohup.out`.
-fn is_our_output(file: &Metadata) -> bool {
-    let streams = [rustix::fs::fstat(io::stdout().as_fd()), rustix::fs::fstat(io::stderr().as_fd())];
-    streams.iter().flatten().any(|stream| stream.st_dev == file.dev() && stream.st_ino == file.ino())
-}
-
-/// Such a file means nothing once its process has ended.
+/// A file with a process id in it means nothing once its process has ended.
 fn is_pid_file(entry: &Entry<'_>) -> bool {
     let text = || io::read_to_string(io::Read::take(entry.parent.read(entry.name)?, 16));
     entry.path.extension().is_some_and(|ending| ending == "pid")

@@ -1,15 +1,13 @@
 //! An open folder, and calls relative to it that follow no link.
 
 use std::ffi::{OsStr, OsString};
-use std::fs::{File, Metadata};
+use std::fs::{File, Metadata, Permissions};
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
-use std::os::unix::ffi::{OsStrExt, OsStringExt};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{self, AtFlags, Gid, Mode, OFlags, Uid};
-use rustix::io::Errno;
+use crate::sys::errors;
+use crate::sys::folders::{self, OpenFor};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Owner {
@@ -21,7 +19,7 @@ pub struct Owner {
 /// link in any part of it is refused.
 #[derive(Debug)]
 pub struct Folder {
-    /// Opened with `O_PATH`, which needs no right to list the folder.
+    /// The folder is open only for reference, which needs no right to list the folder.
     handle: File,
     path: PathBuf,
 }
@@ -35,8 +33,7 @@ impl Folder {
 
     /// Follows links, so it is only for a path that no app can change, such as the state folder's.
     pub fn open_trusted(path: &Path) -> io::Result<Self> {
-        let handle = fs::open(path, OFlags::PATH | OFlags::DIRECTORY | OFlags::CLOEXEC, Mode::empty())?;
-        Ok(Self { handle: handle.into(), path: path.into() })
+        Ok(Self { handle: folders::open_by_path(path)?, path: path.into() })
     }
 
     /// Where the folder was when it was opened.
@@ -67,7 +64,7 @@ impl Folder {
     /// Fails if anything has the name already.
     pub fn make_folder(&self, inner: impl AsRef<Path>, mode: u32, owner: Option<Owner>) -> io::Result<Self> {
         self.at(inner.as_ref(), |parent, name| {
-            fs::mkdirat(parent, name, Mode::from_raw_mode(mode & 0o777))?;
+            folders::make_folder(&parent.handle, name, mode & 0o777)?;
             let made = parent.child(name)?;
             // An app could have renamed one of our folders to this name meanwhile, in order to be given it.
             if owner.is_some() && !made.names()?.is_empty() {
@@ -88,32 +85,30 @@ impl Folder {
         if inner.as_ref().as_os_str().is_empty() {
             return self.handle.metadata();
         }
-        self.at(inner.as_ref(), |parent, name| parent.open_name(name, OFlags::PATH)?.metadata())
+        self.reference(inner)?.metadata()
+    }
+
+    /// A handle that stands for a file or a link whatever becomes of its name, and can neither read nor write it.
+    pub fn reference(&self, inner: impl AsRef<Path>) -> io::Result<File> {
+        self.at(inner.as_ref(), |parent, name| parent.open_name(name, OpenFor::Reference))
     }
 
     /// The names in this folder, in order.
     pub fn names(&self) -> io::Result<Vec<OsString>> {
-        let mut names = Vec::new();
-        for entry in fs::Dir::new(self.reopen()?)? {
-            let entry = entry?;
-            let name = OsStr::from_bytes(entry.file_name().to_bytes());
-            if name != "." && name != ".." {
-                names.push(name.to_owned());
-            }
-        }
+        let mut names = folders::names(self.reopen()?)?;
         names.sort();
         Ok(names)
     }
 
     /// The folder as a file, which can be locked, synced or given a mode.
     pub fn reopen(&self) -> io::Result<File> {
-        self.open_name(".".as_ref(), OFlags::RDONLY | OFlags::DIRECTORY)
+        self.open_name(".".as_ref(), OpenFor::Listing)
     }
 
     /// Opens a plain file for reading. A FIFO is refused without waiting for its writer.
     pub fn read(&self, inner: impl AsRef<Path>) -> io::Result<File> {
         self.at(inner.as_ref(), |parent, name| {
-            let file = parent.open_name(name, OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY)?;
+            let file = parent.open_name(name, OpenFor::Reading)?;
             let metadata = file.metadata()?;
             if !metadata.is_file() {
                 return Err(invalid(&parent.path.join(name), "is not a plain file"));
@@ -128,26 +123,22 @@ impl Folder {
     /// Makes a new file, which is never setuid or setgid. Fails if anything has the name already.
     pub fn create(&self, inner: impl AsRef<Path>, mode: u32, owner: Option<Owner>) -> io::Result<File> {
         self.at(inner.as_ref(), |parent, name| {
-            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let file = File::from(fs::openat(parent, name, flags, Mode::RUSR | Mode::WUSR)?);
-            fs::fchmod(&file, Mode::from_raw_mode(mode & 0o777))?;
+            let file = folders::create_private_file(&parent.handle, name)?;
+            file.set_permissions(Permissions::from_mode(mode & 0o777))?;
             give(&file, owner)?;
             Ok(file)
         })
     }
 
     pub fn read_link(&self, inner: impl AsRef<Path>) -> io::Result<PathBuf> {
-        self.at(inner.as_ref(), |parent, name| {
-            let target = fs::readlinkat(parent, name, Vec::new())?;
-            Ok(OsString::from_vec(target.into_bytes()).into())
-        })
+        self.at(inner.as_ref(), |parent, name| folders::read_link(&parent.handle, name))
     }
 
     /// Makes a symbolic link at `inner`.
     pub fn link(&self, inner: impl AsRef<Path>, target: &Path, owner: Option<Owner>) -> io::Result<()> {
         self.at(inner.as_ref(), |parent, name| {
-            fs::symlinkat(target, parent, name)?;
-            let link = parent.open_name(name, OFlags::PATH)?;
+            folders::make_link(&parent.handle, name, target)?;
+            let link = parent.open_name(name, OpenFor::Reference)?;
             if !link.metadata()?.is_symlink() {
                 return Err(invalid(&parent.path.join(name), "was replaced as it was made"));
             }
@@ -158,17 +149,19 @@ impl Folder {
     /// Replaces what is at `to`. A link there is replaced itself.
     pub fn rename(&self, inner: impl AsRef<Path>, other: &Self, to: impl AsRef<Path>) -> io::Result<()> {
         self.at(inner.as_ref(), |parent, name| {
-            other.at(to.as_ref(), |new_parent, new_name| Ok(fs::renameat(parent, name, new_parent, new_name)?))
+            other.at(to.as_ref(), |new_parent, new_name| {
+                folders::rename(&parent.handle, name, &new_parent.handle, new_name)
+            })
         })
     }
 
     /// Removes anything but a folder.
     pub fn remove_file(&self, inner: impl AsRef<Path>) -> io::Result<()> {
-        self.at(inner.as_ref(), |parent, name| Ok(fs::unlinkat(parent, name, AtFlags::empty())?))
+        self.at(inner.as_ref(), |parent, name| folders::remove_file(&parent.handle, name))
     }
 
     pub fn remove_empty_folder(&self, inner: impl AsRef<Path>) -> io::Result<()> {
-        self.at(inner.as_ref(), |parent, name| Ok(fs::unlinkat(parent, name, AtFlags::REMOVEDIR)?))
+        self.at(inner.as_ref(), |parent, name| folders::remove_empty_folder(&parent.handle, name))
     }
 
     /// Calls `act` with the folder that holds `inner`, and its name there.
@@ -181,7 +174,7 @@ impl Folder {
     }
 
     fn child(&self, name: &OsStr) -> io::Result<Self> {
-        let handle = self.open_name(name, OFlags::PATH)?;
+        let handle = self.open_name(name, OpenFor::Reference)?;
         let path = self.path.join(name);
         let kind = handle.metadata()?.file_type();
         if kind.is_symlink() {
@@ -189,26 +182,26 @@ impl Folder {
             return Err(io::Error::new(io::ErrorKind::NotADirectory, message));
         }
         if !kind.is_dir() {
-            return Err(Errno::NOTDIR.into());
+            return Err(errors::not_a_folder());
         }
         Ok(Self { handle, path })
     }
 
-    pub(super) fn open_name(&self, name: &OsStr, flags: OFlags) -> io::Result<File> {
-        match fs::openat(self, name, flags | OFlags::NOFOLLOW | OFlags::CLOEXEC, Mode::empty()) {
-            Err(Errno::LOOP) => Err(invalid(&self.path.join(name), "is a link, which is not followed")),
-            opened => Ok(opened?.into()),
+    pub(super) fn may_list(&self, name: &OsStr) -> bool {
+        folders::may_list(&self.handle, name)
+    }
+
+    fn open_name(&self, name: &OsStr, purpose: OpenFor) -> io::Result<File> {
+        match folders::open(&self.handle, name, purpose) {
+            Err(error) if errors::met_link(&error) => {
+                Err(invalid(&self.path.join(name), "is a link, which is not followed"))
+            }
+            opened => opened,
         }
     }
 
     fn try_clone(&self) -> io::Result<Self> {
         Ok(Self { handle: self.handle.try_clone()?, path: self.path.clone() })
-    }
-}
-
-impl AsFd for Folder {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.handle.as_fd()
     }
 }
 
@@ -218,7 +211,7 @@ pub fn open_parent(path: &Path) -> io::Result<(Folder, &Path)> {
     Ok((Folder::open(path.parent().unwrap_or(path))?, name.as_ref()))
 }
 
-/// Of an absolute path, with no link followed.
+/// Describes what is at an absolute path, and follows no link.
 pub fn metadata_at(path: &Path) -> io::Result<Metadata> {
     let (parent, name) = open_parent(path)?;
     parent.metadata(name)
@@ -236,7 +229,7 @@ fn is_planted(file: &Metadata, folder: &Metadata) -> bool {
 
 fn give(file: &File, owner: Option<Owner>) -> io::Result<()> {
     let Some(Owner { uid, gid }) = owner else { return Ok(()) };
-    Ok(fs::chownat(file, "", Some(Uid::from_raw(uid)), Some(Gid::from_raw(gid)), AtFlags::EMPTY_PATH)?)
+    folders::change_owner(file, uid, gid)
 }
 
 fn names_in(inner: &Path) -> io::Result<Vec<&OsStr>> {
@@ -267,7 +260,7 @@ mod tests {
         symlink(outside.path(), inside.path().join("way")).unwrap();
         symlink(outside.path().join("key"), inside.path().join("key")).unwrap();
         let folder = Folder::open_trusted(inside.path()).unwrap();
-        fs::mkfifoat(&folder, "fifo", Mode::RWXU).unwrap();
+        folders::make_named_pipe(&inside.path().join("fifo")).unwrap();
 
         for path in ["key", "way/key", "fifo", "../key", "/key"] {
             assert!(folder.read(path).is_err(), "{path}");

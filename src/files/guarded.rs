@@ -1,16 +1,13 @@
 //! Reading a file by a path in which the operator's links count, and an app's do not.
 
-use std::ffi::{OsStr, OsString};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io;
-use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
-use rustix::fs::OFlags;
-use rustix::io::Errno;
-
 use super::folder::{Folder, invalid};
+use crate::sys::{errors, folders, user};
 
 /// The kernel's own limit.
 const MOST_LINKS: usize = 40;
@@ -32,18 +29,17 @@ pub fn open_guarded(path: &Path) -> io::Result<File> {
             continue;
         }
         // The owner and the target come from one handle, so they are those of one link.
-        let handle = folder.open_name(&name, OFlags::PATH)?;
+        let handle = folder.reference(&name)?;
         let metadata = handle.metadata()?;
         if metadata.is_symlink() {
             links += 1;
             if links > MOST_LINKS {
-                return Err(Errno::LOOP.into());
+                return Err(errors::too_many_links());
             }
-            if metadata.uid() != 0 && metadata.uid() != crate::sys::user::own_uid() {
+            if metadata.uid() != 0 && metadata.uid() != user::own_uid() {
                 link_owners.push(metadata.uid());
             }
-            let target = rustix::fs::readlinkat(&handle, "", Vec::new())?;
-            ahead.extend(reversed(Path::new(OsStr::from_bytes(target.as_bytes()))));
+            ahead.extend(reversed(&folders::target_of(&handle)?));
         } else if ahead.is_empty() {
             let file = folder.read(&name)?;
             let owner = file.metadata()?.uid();
@@ -55,13 +51,14 @@ pub fn open_guarded(path: &Path) -> io::Result<File> {
             folder = folder.folder(&name)?;
         }
     }
-    Err(Errno::ISDIR.into())
+    Err(errors::is_a_folder())
 }
 
 fn reversed(path: &Path) -> Vec<OsString> {
     path.iter().rev().filter(|name| *name != ".").map(Into::into).collect()
 }
 
+/// Whether every user can reach and read a file in this folder.
 fn is_public(file: &File, folder: &Folder) -> io::Result<bool> {
     for above in folder.path().ancestors() {
         if Folder::open(above)?.metadata("")?.mode() & 0o001 == 0 {

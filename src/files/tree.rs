@@ -6,27 +6,26 @@ use std::io::{self, ErrorKind};
 use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
-use rustix::fs::{Access, AtFlags};
-
 use super::folder::{Folder, invalid};
 
 /// How many folders deep a walk goes. Each level holds a descriptor and a stack frame.
 pub const DEEPEST: usize = 128;
 
+/// A file, a link or a folder that a walk has come to.
 pub struct Entry<'a> {
-    /// The folder that holds it.
+    /// The folder that holds the entry.
     pub parent: &'a Folder,
     pub name: &'a OsStr,
-    /// Relative to where the walk began.
+    /// The path is relative to where the walk began.
     pub path: &'a Path,
-    /// Of a link itself.
+    /// For a link, this describes the link itself.
     pub metadata: &'a Metadata,
 }
 
 impl Entry<'_> {
     /// Whether we have the right to enter this folder.
     pub fn can_be_listed(&self) -> bool {
-        rustix::fs::accessat(self.parent, self.name, Access::READ_OK | Access::EXEC_OK, AtFlags::empty()).is_ok()
+        self.parent.may_list(self.name)
     }
 }
 
@@ -79,7 +78,8 @@ pub fn remove_tree(folder: &Folder, inner: impl AsRef<Path>) -> io::Result<()> {
         while empty(&top, &top, 0)? == Pass::Lifted {}
         parent.remove_empty_folder(name)
     });
-    unless_gone(removed).map(drop)
+    unless_gone(removed)?;
+    Ok(())
 }
 
 #[derive(PartialEq)]

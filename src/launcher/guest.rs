@@ -5,32 +5,33 @@ use std::path::PathBuf;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{Launch, Launcher, Process};
+use super::{Capabilities, Launch, Launcher, Process};
 use crate::config::{Name, Problem, Service};
 
-/// A guest's first line. ProcessEvent follows it, and signals come back after the [`Welcome`].
+/// A guest's first line. Events follow it, and signals come back after the [`Welcome`].
 #[derive(Serialize, Deserialize)]
 pub struct Hello {
     pub name: Name,
     pub folder: PathBuf,
 }
 
-/// The URL, or why there is none.
+/// The proxy's answer to a [`Hello`]: the guest's URL, or why there is none.
 pub type Welcome = Result<String, String>;
 
 impl Hello {
-    /// One instance, whose limits leave time to sit in a debugger.
+    /// A service of one instance, whose limits leave time to sit in a debugger.
     pub fn service(&self) -> Result<Service, Problem> {
         let mut service = Service::from_text(
             "{entrypoint: guest, exclusive: false, start_timeout: 1d, request_timeout: 1d, stream_idle_timeout: 1d,
               automatic_scaling: {min_instances: 1, max_instances: 1, max_concurrent_requests: 1000}}",
         )?;
-        (service.id.service, service.folder) = (self.name.clone(), self.folder.clone());
+        service.id.service = self.name.clone();
+        service.folder = self.folder.clone();
         Ok(service)
     }
 }
 
-/// It has one process to give.
+/// A launcher whose only process is the one that the guest runs already.
 pub struct Guest(Mutex<Option<Process>>);
 
 impl Guest {
@@ -40,8 +41,8 @@ impl Guest {
 }
 
 impl Launcher for Guest {
-    fn capabilities(&self) -> crate::launcher::Capabilities {
-        crate::launcher::Capabilities::LOCAL
+    fn capabilities(&self) -> Capabilities {
+        Capabilities::LOCAL
     }
 
     fn launch(&self, _: Launch) -> Process {

@@ -16,13 +16,25 @@ pub struct Process {
     pub events: UnboundedReceiver<ProcessEvent>,
 }
 
+/// The launcher's ends of a [`Process`]'s two channels.
+pub struct ProcessBackend {
+    pub signals: UnboundedReceiver<Signal>,
+    pub events: UnboundedSender<ProcessEvent>,
+}
+
 impl Process {
+    pub fn pair() -> (Self, ProcessBackend) {
+        let (signal_sender, signal_receiver) = unbounded_channel();
+        let (event_sender, event_receiver) = unbounded_channel();
+        let process = Self { signals: signal_sender, events: event_receiver };
+        (process, ProcessBackend { signals: signal_receiver, events: event_sender })
+    }
+
     /// A process that never ran, and whose only event says why.
     pub fn failed(cause: &str) -> Self {
-        let (signals, _) = unbounded_channel();
-        let (sender, events) = unbounded_channel();
-        let _ = sender.send(ProcessEvent::Ended(Ending::Error(cause.into())));
-        Self { signals, events }
+        let (process, backend) = Self::pair();
+        let _ = backend.events.send(ProcessEvent::Ended(Ending::Error(cause.into())));
+        process
     }
 }
 
@@ -90,13 +102,12 @@ impl Ending {
 
 impl From<io::Error> for Ending {
     fn from(error: io::Error) -> Self {
-        use rustix::io::Errno;
-        match Errno::from_io_error(&error) {
-            Some(Errno::MFILE | Errno::NFILE | Errno::AGAIN | Errno::NOMEM | Errno::TOOMANYREFS) => {
-                Self::Exhausted(format!("cannot start it for now: {error}"))
-            }
-            Some(_) => Self::Error(format!("cannot run it: {error}")),
-            None => Self::Error(error.to_string()),
+        if crate::sys::errors::is_shortage(&error) {
+            Self::Exhausted(format!("cannot start it for now: {error}"))
+        } else if error.raw_os_error().is_some() {
+            Self::Error(format!("cannot run it: {error}"))
+        } else {
+            Self::Error(error.to_string())
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
+use std::os::fd::RawFd;
 use std::str::FromStr;
 
 use anyhow::Context;
@@ -26,15 +27,21 @@ impl ListenAddress {
             Self::Exact(address) => address,
         }
     }
+
+    fn is_exact_ipv4_on(self, port: u16) -> bool {
+        matches!(self, Self::Exact(address) if address.is_ipv4() && address.port() == port)
+    }
 }
 
 impl FromStr for ListenAddress {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let loopback = text.strip_prefix("localhost:").unwrap_or(text).parse().map(Self::Loopback);
-        loopback
-            .or_else(|_| text.parse().map(Self::Exact))
+        if let Ok(port) = text.strip_prefix("localhost:").unwrap_or(text).parse() {
+            return Ok(Self::Loopback(port));
+        }
+        text.parse()
+            .map(Self::Exact)
             .map_err(|_| "give a port such as 8080, or an address such as 0.0.0.0:80 or [::]:80")
     }
 }
@@ -76,14 +83,7 @@ impl Listeners {
     pub fn inherit() -> anyhow::Result<Self> {
         let mut listeners = Self::default();
         for (descriptor, name) in sd_notify::listen_fds_with_names()? {
-            let take = || {
-                let socket = socket2::Socket::from(crate::sys::sockets::duplicate(descriptor)?);
-                anyhow::ensure!(socket.is_listener()?, "it does not listen");
-                socket.set_tcp_nodelay(true)?;
-                socket.set_nonblocking(true)?;
-                Ok(TcpListener::from(socket))
-            };
-            let socket = take().with_context(|| {
+            let socket = adopt(descriptor).with_context(|| {
                 format!("cannot use the inherited socket `{name}` (give TCP listeners, with Accept=no)")
             })?;
             let scheme = if name == "https" { Scheme::Https } else { Scheme::Http };
@@ -115,24 +115,21 @@ impl Listeners {
             match *address {
                 ListenAddress::Exact(address) => {
                     // `[::]` takes IPv4 too, unless that has a listener of its own.
-                    let is_twin = |other: &ListenAddress| matches!(other, ListenAddress::Exact(other) if other.is_ipv4() && other.port() == address.port());
-                    self.add(scheme, address, wanted.iter().any(is_twin))?;
+                    let has_twin = wanted.iter().any(|other| other.is_exact_ipv4_on(address.port()));
+                    self.add(scheme, address, has_twin)?;
                 }
-                ListenAddress::Loopback(port) => {
-                    let bound = self.add(scheme, (Ipv4Addr::LOCALHOST, port).into(), false)?;
-                    // Not every machine has IPv6. But if another program has that port, it would get our clients.
-                    if let Err(error) = self.add(scheme, (Ipv6Addr::LOCALHOST, bound.port()).into(), true)
-                        && port != 0
-                        && error
-                            .downcast_ref::<io::Error>()
-                            .is_some_and(|error| error.kind() == io::ErrorKind::AddrInUse)
-                    {
-                        return Err(error);
-                    }
-                }
+                ListenAddress::Loopback(port) => self.add_loopback(scheme, port)?,
             }
         }
         Ok(())
+    }
+
+    fn add_loopback(&mut self, scheme: Scheme, port: u16) -> anyhow::Result<()> {
+        let bound = self.add(scheme, (Ipv4Addr::LOCALHOST, port).into(), false)?;
+        let Err(error) = self.add(scheme, (Ipv6Addr::LOCALHOST, bound.port()).into(), true) else { return Ok(()) };
+        // A machine may lack IPv6. But if another program has the port there, that program would get our clients.
+        let is_taken = error.downcast_ref::<io::Error>().is_some_and(|error| error.kind() == io::ErrorKind::AddrInUse);
+        if is_taken && port != 0 { Err(error) } else { Ok(()) }
     }
 
     fn add(&mut self, scheme: Scheme, address: SocketAddr, only_v6: bool) -> anyhow::Result<SocketAddr> {
@@ -153,6 +150,15 @@ impl Listeners {
     }
 }
 
+/// Takes a handle of our own on an inherited listener, with the options that ours have.
+fn adopt(descriptor: RawFd) -> anyhow::Result<TcpListener> {
+    let socket = socket2::Socket::from(crate::sys::sockets::duplicate(descriptor)?);
+    anyhow::ensure!(socket.is_listener()?, "it does not listen");
+    socket.set_tcp_nodelay(true)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket.into())
+}
+
 pub fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     let socket = crate::sys::tcp::socket(address)?;
     socket.set_reuse_address(true)?;
@@ -164,7 +170,7 @@ pub fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
     Ok(socket.into())
 }
 
-/// Whether it listens beyond loopback.
+/// Whether a listener can be reached from beyond loopback.
 pub fn is_public(listener: SocketAddr) -> bool {
     !listener.ip().to_canonical().is_loopback()
 }

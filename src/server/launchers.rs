@@ -21,11 +21,11 @@ pub(super) struct Launchers {
     pub state_folder: PathBuf,
     pub advertise: Option<IpAddr>,
     pub telemetry: Arc<Telemetry>,
-    /// Once a service has needed it.
+    /// The connection to Nomad, which is made when a service first needs it.
     pub cluster: Mutex<Option<Arc<Cluster>>>,
 }
 
-/// For a proxy that listens beyond loopback.
+/// Fails if the service would run as root without asking to. A proxy that listens beyond loopback refuses that.
 pub fn refuse_root(service: &Service) -> Result<(), Problem> {
     let runs_as_root = match &service.nomad {
         Some(nomad) => nomad.user.is_none() && nomad.task == Task::Files(Driver::RawExec),
@@ -55,36 +55,39 @@ impl Launchers {
     }
 
     fn cluster(&self) -> anyhow::Result<Arc<Cluster>> {
-        let mut cluster = self.cluster.lock();
-        match &*cluster {
-            Some(cluster) => Ok(cluster.clone()),
-            None => Ok(cluster
-                .insert(Cluster::connect(&self.state_folder, self.advertise, self.telemetry.clone())?)
-                .clone()),
+        let mut known = self.cluster.lock();
+        if let Some(cluster) = &*known {
+            return Ok(cluster.clone());
         }
+        let cluster = Cluster::connect(&self.state_folder, self.advertise, self.telemetry.clone())?;
+        *known = Some(cluster.clone());
+        Ok(cluster)
     }
 
     /// Removes the jobs of an earlier proxy that no version adopts, even if no service is on Nomad any more.
     pub fn settle_survivors(&self, registry: &Registry) -> anyhow::Result<()> {
-        if Cluster::was_used(&self.state_folder) {
-            let (cluster, versions) = (self.cluster()?, registry.versions());
-            tokio::spawn(async move {
-                for version in
-                    versions.into_iter().filter(|version| version.context.launcher.capabilities().outlives_proxy)
-                {
-                    let _ = version.build.wait().await;
-                }
-                cluster.abandon_survivors();
-            });
+        if !Cluster::was_used(&self.state_folder) {
+            return Ok(());
         }
+        let cluster = self.cluster()?;
+        let mut adopters = registry.versions();
+        adopters.retain(|version| version.context.launcher.capabilities().outlives_proxy);
+        tokio::spawn(async move {
+            for version in adopters {
+                let _ = version.build.wait().await;
+            }
+            cluster.abandon_survivors();
+        });
         Ok(())
     }
 
     /// Ends whatever still runs, here and, unless it is to be left for the next proxy, on the cluster.
     pub async fn finish(&self, leaves_cluster: bool) {
         self.local.finish().await;
-        let cluster = self.cluster.lock().take().filter(|_| !leaves_cluster);
-        if let Some(cluster) = cluster {
+        let cluster = self.cluster.lock().take();
+        if let Some(cluster) = cluster
+            && !leaves_cluster
+        {
             cluster.finish().await;
         }
     }

@@ -24,7 +24,7 @@ use crate::build::Builder;
 use crate::config::Project;
 use crate::cron::Cron;
 use crate::deploy::Fleet;
-use crate::launcher::local::{LocalLauncher, Settings};
+use crate::launcher::local::{LocalLauncher, LocalSettings};
 use crate::proxy::{ListenAddress, Listeners, ProxyContext, Site, Workers};
 use crate::store::{Socket, StateFolder};
 use crate::telemetry::{Console, Telemetry};
@@ -72,8 +72,9 @@ pub async fn run(project: Project, supply: Supply, state: StateFolder, options: 
     let (database, listeners) = (state.open_database()?, listen(&options)?);
     let (addresses, tls_addresses, is_public) = (listeners.plain.clone(), listeners.tls.clone(), listeners.is_public());
     let admin_socket = state.bind(Socket::Admin)?;
-    let launcher = LocalLauncher::start(Settings { data_folder: state.data_folder(), is_public, descriptor_limit })
-        .context("cannot start the spawner")?;
+    let launcher =
+        LocalLauncher::start(LocalSettings { data_folder: state.data_folder(), is_public, descriptor_limit })
+            .context("cannot start the spawner")?;
     let console = start_console()?;
     let telemetry = Arc::new(Telemetry::start(console.clone(), &state.path().join("logs"))?);
     let registry = Registry::start(project.into(), database, telemetry.clone())?;

@@ -7,25 +7,28 @@
 use std::io::{self, PipeReader, PipeWriter};
 use std::os::fd::AsRawFd;
 
-use rustix::process::Pid;
+use super::process::Pid;
 
-/// The libc crate lacks it.
+/// The command that chooses the signal. The libc crate lacks it.
 const F_SETSIG: libc::c_int = 10;
 
-/// Dropping it kills the group too.
-pub struct Lifeline(PipeReader, PipeWriter);
+/// Dropping the lifeline kills the group too.
+pub struct Lifeline {
+    reader: PipeReader,
+    writer: PipeWriter,
+}
 
 impl Lifeline {
     pub fn new() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
-        Ok(Self(reader, writer))
+        Ok(Self { reader, writer })
     }
 
     /// The kernel remembers the group itself, so a later one with the same number is safe.
     pub fn attach(&self, group: Pid) -> io::Result<()> {
         let settings =
             [(libc::F_SETOWN, -group.as_raw_pid()), (F_SETSIG, libc::SIGKILL), (libc::F_SETFL, libc::O_ASYNC)];
-        for end in [self.0.as_raw_fd(), self.1.as_raw_fd()] {
+        for end in [self.reader.as_raw_fd(), self.writer.as_raw_fd()] {
             for (command, value) in settings {
                 // SAFETY: the descriptor is ours, and each of these commands takes a plain number.
                 if unsafe { libc::fcntl(end, command, value) } == -1 {

@@ -1,6 +1,11 @@
-//! The limits that the kernel puts on this process. `None` stands for no limit.
+//! The limits that the kernel puts on processes. `None` stands for no limit.
 
-use rustix::process::{Resource, getrlimit};
+use std::io;
+
+use procfs::process::{LimitValue, Process};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+use super::process::Pid;
 
 /// How many descriptors this process may have open now.
 pub fn descriptors() -> Option<u64> {
@@ -16,4 +21,18 @@ pub fn most_descriptors() -> Option<u64> {
 pub fn listen_backlog() -> u64 {
     let text = std::fs::read_to_string("/proc/sys/net/core/somaxconn").unwrap_or_default();
     text.trim().parse().unwrap_or(0)
+}
+
+/// Sets this process's soft limit on file locks, which Linux passes on to children and does not enforce.
+pub fn set_file_locks(soft: u64) -> io::Result<()> {
+    Ok(setrlimit(Resource::Locks, Rlimit { current: Some(soft), ..getrlimit(Resource::Locks) })?)
+}
+
+/// A process's soft limit on file locks. A process that is gone has none.
+pub fn file_locks_of(pid: Pid) -> Option<u64> {
+    let limits = Process::new(pid.as_raw_pid()).ok()?.limits().ok()?;
+    match limits.max_file_locks.soft_limit {
+        LimitValue::Value(limit) => Some(limit),
+        LimitValue::Unlimited => None,
+    }
 }

@@ -4,10 +4,37 @@ use std::ffi::CStr;
 use std::io;
 use std::os::fd::{AsRawFd, BorrowedFd, RawFd};
 use std::os::unix::process::{CommandExt, ExitStatusExt};
+use std::path::Path;
 use std::process::{Child, Command, ExitStatus};
 
 use rustix::io::Errno;
-use rustix::process::{Pid, Resource, Rlimit, Signal, WaitOptions};
+use rustix::process::{Resource, Rlimit, Signal, WaitOptions};
+
+/// A process id. Code outside `sys` only compares it and passes it back.
+pub type Pid = rustix::process::Pid;
+
+pub fn own_pid() -> Pid {
+    rustix::process::getpid()
+}
+
+pub fn pid_of(child: &Child) -> Pid {
+    Pid::from_child(child)
+}
+
+/// The id as an operator sees it.
+pub fn number_of(pid: Pid) -> u32 {
+    pid.as_raw_pid().unsigned_abs()
+}
+
+/// Whether a process is in the group that `leader` began.
+pub fn is_in_group(pid: Pid, leader: Pid) -> bool {
+    rustix::process::getpgid(Some(pid)) == Ok(leader)
+}
+
+/// A path that still leads to our program after an upgrade has replaced its file.
+pub fn own_program() -> &'static Path {
+    Path::new("/proc/self/exe")
+}
 
 /// Returns the child's id in the parent, and `None` in the child.
 ///
@@ -26,24 +53,91 @@ pub fn fork() -> io::Result<Option<Pid>> {
 
 /// Leaves the terminal's session, takes a new name, and adopts the orphans among its descendants.
 pub fn become_reaper(name: &CStr) -> io::Result<()> {
-    rustix::process::setsid()?;
+    leave_session()?;
     rustix::thread::set_name(name)?;
-    Ok(rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?)
+    adopt_orphans()
 }
 
-/// The direct children of every thread of a process. None, if it is gone.
+/// Frees this process from its terminal, so that it outlasts that.
+pub fn leave_session() -> io::Result<()> {
+    rustix::process::setsid()?;
+    Ok(())
+}
+
+/// Makes this process the parent of any descendant whose own parent ends.
+pub fn adopt_orphans() -> io::Result<()> {
+    Ok(rustix::process::set_child_subreaper(Some(own_pid()))?)
+}
+
+/// Closes what was this process's standard input, and leaves an empty one in its place.
+pub fn close_standard_input() -> io::Result<()> {
+    Ok(rustix::stdio::dup2_stdin(std::fs::File::open("/dev/null")?)?)
+}
+
+/// Every process that we can see.
+pub fn all() -> io::Result<Vec<Pid>> {
+    let mut found = Vec::new();
+    for process in procfs::process::all_processes().map_err(io::Error::other)? {
+        match process {
+            Ok(process) => found.extend(Pid::from_raw(process.pid)),
+            Err(procfs::ProcError::Io(error, _)) => return Err(error),
+            // The process has ended meanwhile, or is hidden from us.
+            Err(_) => {}
+        }
+    }
+    Ok(found)
+}
+
+/// The direct children of every thread of a process. A process that is gone has none.
+///
+/// A cold start may wait for this, and the `procfs` crate would open each thread's folder as well as its list.
 pub fn children(pid: Pid) -> Vec<Pid> {
-    let threads = std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid())).into_iter().flatten().flatten();
-    let lists: String =
-        threads.filter_map(|thread| std::fs::read_to_string(thread.path().join("children")).ok()).collect();
-    lists.split_whitespace().filter_map(|pid| Pid::from_raw(pid.parse().ok()?)).collect()
+    let Ok(threads) = std::fs::read_dir(format!("/proc/{}/task", pid.as_raw_pid())) else { return Vec::new() };
+    let mut children = Vec::new();
+    for thread in threads.flatten() {
+        let list = std::fs::read_to_string(thread.path().join("children")).unwrap_or_default();
+        children.extend(list.split_whitespace().filter_map(|number| Pid::from_raw(number.parse().ok()?)));
+    }
+    children
 }
 
+/// Every process below this one, parents first.
+pub fn descendants(pid: Pid) -> Vec<Pid> {
+    let mut found = children(pid);
+    let mut visited = 0;
+    while let Some(&parent) = found.get(visited) {
+        found.extend(children(parent));
+        visited += 1;
+    }
+    found
+}
+
+/// The inodes of the sockets that a process has open.
+///
+/// A cold start may wait for this, and the `procfs` crate would make four calls for each descriptor in place of one.
+pub fn socket_inodes(pid: Pid) -> io::Result<Vec<u64>> {
+    let inode_in = |target: &Path| target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse::<u64>().ok();
+    let mut inodes = Vec::new();
+    for descriptor in std::fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid()))?.flatten() {
+        if let Ok(target) = descriptor.path().read_link() {
+            inodes.extend(inode_in(&target));
+        }
+    }
+    Ok(inodes)
+}
+
+/// What a look for ended children has found.
 pub enum Reaped {
     Child(Pid, ExitStatus),
+    /// A child had been stopped, and now runs again.
     Resumed,
     AllRunning,
     NoChildren,
+}
+
+/// Waits for a child to end, and collects it.
+pub fn wait_and_reap() -> Reaped {
+    reap_with(WaitOptions::empty())
 }
 
 /// Collects one child that has ended, without waiting.
@@ -73,16 +167,6 @@ pub fn set_descriptor_limit(soft: Option<u64>) -> io::Result<Option<u64>> {
     let Rlimit { current, maximum } = rustix::process::getrlimit(Resource::Nofile);
     rustix::process::setrlimit(Resource::Nofile, Rlimit { current: soft.or(maximum), maximum })?;
     Ok(current)
-}
-
-/// Every process below this one, parents first.
-pub fn descendants(pid: Pid) -> Vec<Pid> {
-    let (mut found, mut visited) = (children(pid), 0);
-    while let Some(&parent) = found.get(visited) {
-        found.extend(children(parent));
-        visited += 1;
-    }
-    found
 }
 
 /// Keeps what our own parent left open, beyond the standard three, from the programs that we run.

@@ -16,12 +16,15 @@ const ARCHITECTURE: u32 = cfg_select! {
     _ => { 0 }
 };
 
+/// The keeper's end of the filter.
 pub struct Interceptor(OwnedFd);
 
 /// A call that waits for our answer.
-pub struct Call(libc::seccomp_notif);
+pub struct Call {
+    notice: libc::seccomp_notif,
+}
 
-pub enum Verdict {
+pub enum CallAnswer {
     /// Let the kernel run it as it was made.
     Proceed,
     /// We made it in the app's place, with this result.
@@ -67,35 +70,29 @@ impl Interceptor {
             match unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_RECV, &mut call) } {
                 // The caller was killed or interrupted first.
                 Err(error) if matches!(Errno::from_io_error(&error), Some(Errno::NOENT | Errno::INTR)) => {}
-                received => return received.map(|()| Call(call)),
+                received => return received.map(|()| Call { notice: call }),
             }
         }
     }
 
     /// Our own handle on the socket that the call is about.
     pub fn socket_of(&self, call: &Call) -> io::Result<OwnedFd> {
-        let open = |pid: Option<Pid>| pidfd_open(pid.ok_or(Errno::SRCH)?, PidfdFlags::empty());
-        // Only a process's first thread has a pidfd on every kernel.
-        let process = open(Pid::from_raw(call.0.pid.cast_signed())).or_else(|_| {
-            open(
-                super::usage::field(&format!("/proc/{}/status", call.0.pid), "Tgid")
-                    .and_then(|id| Pid::from_raw(id as i32)),
-            )
-        })?;
-        let socket = pidfd_getfd(process, call.0.data.args[0] as i32, PidfdGetfdFlags::empty())?;
+        let process = process_of(call.notice.pid)?;
+        let socket = pidfd_getfd(process, call.notice.data.args[0] as i32, PidfdGetfdFlags::empty())?;
         // If the call is still waiting, the id was not someone else's by then.
         // SAFETY: this request takes a `u64`.
-        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.0.id }) }?;
+        unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_ID_VALID, &mut { call.notice.id }) }?;
         Ok(socket)
     }
 
-    pub fn answer(&self, call: Call, verdict: Verdict) {
-        let (error, flags) = match verdict {
-            Verdict::Proceed => (0, libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32),
-            Verdict::Done(result) => (result.err().map_or(0, |error| -error.raw_os_error().unwrap_or(libc::EINVAL)), 0),
-        };
-        let mut response = libc::seccomp_notif_resp { id: call.0.id, val: 0, error, flags };
-        // It fails only if the caller has been killed.
+    pub fn answer(&self, call: Call, answer: CallAnswer) {
+        let mut response = libc::seccomp_notif_resp { id: call.notice.id, val: 0, error: 0, flags: 0 };
+        match answer {
+            CallAnswer::Proceed => response.flags = libc::SECCOMP_USER_NOTIF_FLAG_CONTINUE as u32,
+            CallAnswer::Done(Ok(())) => {}
+            CallAnswer::Done(Err(error)) => response.error = -error.raw_os_error().unwrap_or(libc::EINVAL),
+        }
+        // The answer fails only if the caller has been killed.
         // SAFETY: this request takes a `seccomp_notif_resp`.
         let _ = unsafe { self.control(libc::SECCOMP_IOCTL_NOTIF_SEND, &mut response) };
     }
@@ -112,17 +109,29 @@ impl Interceptor {
     }
 }
 
+/// A handle on the process that a thread belongs to. Only a process's first thread has a pidfd on every kernel.
+fn process_of(thread: u32) -> io::Result<OwnedFd> {
+    let open = |id: u32| pidfd_open(Pid::from_raw(id.cast_signed()).ok_or(Errno::SRCH)?, PidfdFlags::empty());
+    if let Ok(process) = open(thread) {
+        return Ok(process);
+    }
+    let first_thread = super::usage::field(&format!("/proc/{thread}/status"), "Tgid").ok_or(Errno::SRCH)?;
+    Ok(open(first_thread as u32)?)
+}
+
 impl Call {
-    /// For `listen`, its backlog. `None` for `bind`.
+    /// The backlog that a `listen` asks for. A `bind` has none.
     pub fn backlog(&self) -> Option<i32> {
-        (libc::c_long::from(self.0.data.nr) == libc::SYS_listen).then_some(self.0.data.args[1] as i32)
+        let is_listen = libc::c_long::from(self.notice.data.nr) == libc::SYS_listen;
+        if is_listen { Some(self.notice.data.args[1] as i32) } else { None }
     }
 
-    /// For `bind`, the address that it asks for, if that is an IP one.
+    /// The address that a `bind` asks for, if that is an IP address.
     pub fn address(&self) -> io::Result<Option<std::net::SocketAddr>> {
         let mut raw = [0; size_of::<libc::sockaddr_in6>()];
-        let length = raw.len().min(self.0.data.args[2] as u32 as usize);
-        File::open(format!("/proc/{}/mem", self.0.pid))?.read_exact_at(&mut raw[..length], self.0.data.args[1])?;
+        let length = raw.len().min(self.notice.data.args[2] as u32 as usize);
+        File::open(format!("/proc/{}/mem", self.notice.pid))?
+            .read_exact_at(&mut raw[..length], self.notice.data.args[1])?;
         // Both families' addresses begin with the family and the port. IPv6 has four bytes of flow label after those.
         let [family_0, family_1, port_0, port_1, rest @ ..] = raw;
         let port = u16::from_be_bytes([port_0, port_1]);

@@ -1,10 +1,59 @@
-//! Signals for the single-threaded helper processes, as a descriptor to poll.
+//! Sending signals, surviving them, and waiting for them in the single-threaded helper processes.
 
 use std::io;
 use std::mem::MaybeUninit;
-use std::os::fd::{AsFd, BorrowedFd, FromRawFd, OwnedFd};
+use std::os::fd::{BorrowedFd, FromRawFd, OwnedFd};
+use std::time::Instant;
 
-/// Readable when a child has ended.
+use rustix::event::{PollFd, PollFlags, Timespec, poll};
+use rustix::process::Signal;
+use tokio::signal::unix::SignalKind;
+
+use super::process::Pid;
+
+/// The signals that we send.
+#[derive(Clone, Copy)]
+pub enum UnixSignal {
+    Interrupt,
+    Terminate,
+    Kill,
+    Stop,
+    Continue,
+}
+
+impl UnixSignal {
+    pub fn send_to(self, pid: Pid) -> io::Result<()> {
+        Ok(rustix::process::kill_process(pid, self.native())?)
+    }
+
+    /// Passes over any process that has ended meanwhile.
+    pub fn send_to_each(self, processes: &[Pid]) {
+        for pid in processes {
+            let _ = self.send_to(*pid);
+        }
+    }
+
+    pub fn send_to_group(self, leader: Pid) -> io::Result<()> {
+        Ok(rustix::process::kill_process_group(leader, self.native())?)
+    }
+
+    fn native(self) -> Signal {
+        match self {
+            Self::Interrupt => Signal::INT,
+            Self::Terminate => Signal::TERM,
+            Self::Kill => Signal::KILL,
+            Self::Stop => Signal::STOP,
+            Self::Continue => Signal::CONT,
+        }
+    }
+}
+
+/// The signal that a terminal sends for Ctrl-Z.
+pub fn terminal_stop() -> SignalKind {
+    SignalKind::from_raw(libc::SIGTSTP)
+}
+
+/// A descriptor that is readable when a child has ended.
 pub struct ChildSignals(OwnedFd);
 
 impl ChildSignals {
@@ -24,11 +73,20 @@ impl ChildSignals {
         // SIGCHLD does not queue, so one read empties it; finding it empty is as good.
         let _ = rustix::io::read(&self.0, &mut [0; size_of::<libc::signalfd_siginfo>()]);
     }
-}
 
-impl AsFd for ChildSignals {
-    fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+    /// Waits for a child to end, for `input` to be readable or for the deadline. Returns whether `input` is readable.
+    pub fn wait_with(&self, input: Option<BorrowedFd<'_>>, deadline: Option<Instant>) -> io::Result<bool> {
+        let time_left = deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()));
+        let timeout = time_left.and_then(|time_left| Timespec::try_from(time_left).ok());
+        let wait = |sources: &mut [PollFd<'_>]| rustix::io::retry_on_intr(|| poll(sources, timeout.as_ref()));
+        let children = PollFd::new(&self.0, PollFlags::IN);
+        let Some(input) = input else {
+            wait(&mut [children])?;
+            return Ok(false);
+        };
+        let mut sources = [PollFd::new(&input, PollFlags::IN), children];
+        wait(&mut sources)?;
+        Ok(!sources[0].revents().is_empty())
     }
 }
 
@@ -44,10 +102,12 @@ pub fn survive_file_size_limit() {
     survive(libc::SIGXFSZ);
 }
 
-/// For the moment in which a keeper holds back no signal, as it starts its app. A fault must still end it.
+/// Guards a keeper in the moment in which it starts its app, and so holds back no signal. A fault must still end it.
 pub fn survive_usual_signals() {
     use libc::{SIGALRM, SIGHUP, SIGINT, SIGQUIT, SIGTERM, SIGUSR1, SIGUSR2};
-    [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM].into_iter().for_each(survive);
+    for signal in [SIGHUP, SIGINT, SIGQUIT, SIGUSR1, SIGUSR2, SIGALRM, SIGTERM] {
+        survive(signal);
+    }
 }
 
 /// A child inherits its parent's blocked signals, and an app must start with none.

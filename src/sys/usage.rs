@@ -5,14 +5,22 @@ use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::time::Duration;
 
-use rustix::process::{Pid, PidfdFlags, pidfd_open};
+use procfs::WithCurrentSystemInfo;
+use procfs::process::{MMPermissions, Process};
+use rustix::process::{PidfdFlags, pidfd_open};
+
+use super::process::Pid;
 
 /// The number after `name:` in a file such as `/proc/meminfo`.
+///
+/// The `procfs` crate parses all of such a file, and fails if a kernel lacks any line that it expects.
 pub fn field(file: &str, name: &str) -> Option<u64> {
     let text = std::fs::read_to_string(file).ok()?;
-    text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':')?.split_whitespace().next()?.parse().ok())
+    let rest = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'))?;
+    rest.split_whitespace().next()?.parse().ok()
 }
 
+/// What one process has used.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Stat {
     pub user: Duration,
@@ -22,29 +30,22 @@ pub struct Stat {
     pub resident_bytes: u64,
 }
 
-/// `None` if the process is gone.
+/// Returns `None` if the process is gone.
 pub fn stat(pid: Pid) -> Option<Stat> {
-    let text = std::fs::read(format!("/proc/{}/stat", pid.as_raw_pid())).ok()?;
-    // The name may hold anything, brackets too. proc_pid_stat(5) numbers the fields after it from 3.
-    let fields: Vec<_> = str::from_utf8(text.rsplit(|byte| *byte == b')').next()?).ok()?.split_whitespace().collect();
-    let number = |field: usize| fields.get(field - 3)?.parse::<u64>().ok();
-    let time = |field| {
-        number(field)
-            .map(|ticks| Duration::from_secs_f64(ticks as f64 / rustix::param::clock_ticks_per_second() as f64))
-    };
+    let stat = Process::new(pid.as_raw_pid()).ok()?.stat().ok()?;
+    let time = |ticks: u64| Duration::from_secs_f64(ticks as f64 / procfs::ticks_per_second() as f64);
     Some(Stat {
-        user: time(14)?,
-        system: time(15)?,
-        reaped: time(16)? + time(17)?,
-        resident_bytes: number(24)? * rustix::param::page_size() as u64,
+        user: time(stat.utime),
+        system: time(stat.stime),
+        reaped: time((stat.cutime + stat.cstime).unsigned_abs()),
+        resident_bytes: stat.rss_bytes().get(),
     })
 }
 
-/// Whether it can still run code. A zombie cannot, unless only its first thread has ended.
+/// Whether a process can still run code. A zombie cannot, unless only its first thread has ended.
 pub fn is_running(pid: Pid) -> bool {
-    let Ok(status) = std::fs::read(format!("/proc/{}/status", pid.as_raw_pid())) else { return false };
-    let status = String::from_utf8_lossy(&status);
-    !status.contains("\nState:\tZ") || !status.contains("\nThreads:\t1\n")
+    let stat = Process::new(pid.as_raw_pid()).and_then(|process| process.stat());
+    stat.is_ok_and(|stat| stat.state != 'Z' || stat.num_threads > 1)
 }
 
 /// Resident memory, with each shared page divided among its users.
@@ -54,25 +55,36 @@ pub fn proportional_bytes(pid: Pid) -> Option<u64> {
 
 /// The machine's memory, or our control group's limit if that is lower.
 pub fn machine_memory() -> u64 {
-    let groups = std::fs::read_to_string("/proc/self/cgroup").unwrap_or_default();
-    let own = groups.lines().find_map(|line| line.strip_prefix("0::/")).unwrap_or_default();
-    let limit = |group: &Path| {
-        std::fs::read_to_string(Path::new("/sys/fs/cgroup").join(group).join("memory.max")).ok()?.trim().parse().ok()
-    };
     let installed = field("/proc/meminfo", "MemTotal").map(|kilobytes| kilobytes << 10);
-    Path::new(own).ancestors().filter_map(limit).chain(installed).min().unwrap_or(u64::MAX)
+    let own_group = own_control_group().unwrap_or_default();
+    let limits = Path::new(&own_group).ancestors().filter_map(memory_limit_of);
+    limits.chain(installed).min().unwrap_or(u64::MAX)
+}
+
+/// Our group's path in the unified hierarchy, whose number is 0.
+fn own_control_group() -> Option<String> {
+    let groups = Process::myself().ok()?.cgroups().ok()?;
+    groups.into_iter().find(|group| group.hierarchy == 0).map(|group| group.pathname)
+}
+
+fn memory_limit_of(group: &Path) -> Option<u64> {
+    let file = format!("/sys/fs/cgroup/{}/memory.max", group.display());
+    std::fs::read_to_string(file).ok()?.trim().parse().ok()
+}
+
+pub fn lacks_swap() -> bool {
+    field("/proc/meminfo", "SwapTotal") == Some(0)
 }
 
 /// Asks the kernel to move a process's private, writable memory to swap. Needs `CAP_SYS_NICE`.
 pub fn page_out(pid: Pid) -> io::Result<()> {
     let process = pidfd_open(pid, PidfdFlags::empty())?;
-    let maps = std::fs::read_to_string(format!("/proc/{}/maps", pid.as_raw_pid()))?;
-    let ranges = maps.lines().filter_map(|line| {
-        let (start, end) = line.split_once(" rw-p ")?.0.split_once('-')?;
-        usize::from_str_radix(start, 16).ok().zip(usize::from_str_radix(end, 16).ok())
-    });
-    for (start, end) in ranges {
-        let range = libc::iovec { iov_base: std::ptr::without_provenance_mut(start), iov_len: end - start };
+    let maps = Process::new(pid.as_raw_pid()).and_then(|process| process.maps()).map_err(io::Error::other)?;
+    let private_data = MMPermissions::READ | MMPermissions::WRITE | MMPermissions::PRIVATE;
+    for map in maps.iter().filter(|map| map.perms == private_data) {
+        let (start, end) = map.address;
+        let range =
+            libc::iovec { iov_base: std::ptr::without_provenance_mut(start as usize), iov_len: (end - start) as usize };
         // SAFETY: the range is the other process's memory, which the kernel only moves; ours is untouched.
         let result = unsafe {
             libc::syscall(libc::SYS_process_madvise, process.as_raw_fd(), &raw const range, 1, libc::MADV_PAGEOUT, 0)

@@ -88,7 +88,7 @@ fn a_fifo_or_a_very_deep_tree_holds_nothing_up() {
     let proxy = deployed("");
     let copy = Folder::open(&proxy.path(COPY)).unwrap();
     for folder in [&copy, &Folder::open(&proxy.path("")).unwrap()] {
-        rustix::fs::mkfifoat(folder, "pipe.pid", rustix::fs::Mode::RWXU).unwrap();
+        rustix::fs::mkfifoat(folder.reopen().unwrap(), "pipe.pid", rustix::fs::Mode::RWXU).unwrap();
     }
     copy.make_folders("d/".repeat(3000), 0o755, None).unwrap();
     assert!(proxy.cli_error("deploy").contains("persist: [d/]"));

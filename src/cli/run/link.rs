@@ -19,36 +19,50 @@ use crate::store::{Socket, StateFolder};
 const PATIENCE: Duration = Duration::from_secs(45);
 const RETRY_INTERVAL: Duration = Duration::from_millis(5);
 
-type Stream = Lines<BufReader<UnixStream>>;
+type ProxyLines = Lines<BufReader<UnixStream>>;
 
-pub(super) struct Link {
+pub(super) struct ProxyLink {
     state: PathBuf,
     port: Option<u16>,
     hello: Hello,
-    stream: Option<Stream>,
-    /// What a new proxy needs to be told.
+    stream: Option<ProxyLines>,
+    /// The events that a new proxy needs to be told again.
     told: Vec<ProcessEvent>,
 }
 
-impl Link {
+impl ProxyLink {
     pub async fn open(state: PathBuf, port: Option<u16>, hello: Hello) -> anyhow::Result<Self> {
         let mut link = Self { state: std::path::absolute(state)?, port, hello, stream: None, told: Vec::new() };
-        link.open_again().await.map(|()| link)
+        link.connect().await?;
+        Ok(link)
     }
 
-    pub async fn open_again(&mut self) -> anyhow::Result<()> {
-        let (deadline, mut started) = (Instant::now() + PATIENCE, None::<Child>);
-        let (stream, welcome) = loop {
+    /// Joins the proxy, prints the command's URL, and tells the proxy what an earlier one knew.
+    pub async fn connect(&mut self) -> anyhow::Result<()> {
+        let (stream, welcome) = self.join_or_start_proxy().await?;
+        let url = welcome.map_err(|refusal| anyhow!(refusal))?;
+        let port = url.parse::<http::Uri>()?.port_u16().unwrap_or(80);
+        if self.port.is_some_and(|wanted| wanted != 0 && wanted != port) {
+            eprintln!("note: --listen has no effect, as the proxy is running already");
+        }
+        println!("{url}");
+        self.stream = Some(stream);
+        self.port = Some(port);
+        for event in std::mem::take(&mut self.told) {
+            self.tell(event).await;
+        }
+        Ok(())
+    }
+
+    async fn join_or_start_proxy(&self) -> anyhow::Result<(ProxyLines, Welcome)> {
+        let deadline = Instant::now() + PATIENCE;
+        let mut started: Option<Child> = None;
+        loop {
             if let Ok(Ok(joined)) = tokio::time::timeout(PATIENCE, self.join()).await {
-                break joined;
+                return Ok(joined);
             }
             if let Some(ended) = started.take_if(|proxy| !matches!(proxy.try_wait(), Ok(None))) {
-                let mut complaint = String::new();
-                ended.stderr.map(|mut errors| errors.read_to_string(&mut complaint));
-                // Otherwise another `run` was quicker.
-                if !complaint.is_empty() {
-                    bail!("{}", complaint.trim().trim_start_matches("error: "));
-                }
+                pass_on_complaint(ended)?;
             }
             if Instant::now() > deadline {
                 bail!(
@@ -60,21 +74,10 @@ impl Link {
                 started = Some(self.start_proxy().context("cannot start the proxy")?);
             }
             tokio::time::sleep(RETRY_INTERVAL).await;
-        };
-        let url = welcome.map_err(|refusal| anyhow!(refusal))?;
-        let port = url.parse::<http::Uri>()?.port_u16().unwrap_or(80);
-        if self.port.is_some_and(|wanted| wanted != 0 && wanted != port) {
-            eprintln!("note: --listen has no effect, as the proxy is running already");
         }
-        println!("{url}");
-        (self.stream, self.port) = (Some(stream), Some(port));
-        for news in std::mem::take(&mut self.told) {
-            self.tell(news).await;
-        }
-        Ok(())
     }
 
-    async fn join(&self) -> anyhow::Result<(Stream, Welcome)> {
+    async fn join(&self) -> anyhow::Result<(ProxyLines, Welcome)> {
         let mut stream = UnixStream::connect(StateFolder::open(&self.state)?.socket(Socket::Guests)).await?;
         stream.write_all(&wire::encode(&self.hello)?).await?;
         let mut lines = BufReader::new(stream).lines();
@@ -97,22 +100,37 @@ impl Link {
     }
 
     /// If the proxy has gone, the next read says so.
-    pub async fn tell(&mut self, news: ProcessEvent) {
-        if let (Some(stream), Ok(line)) = (&mut self.stream, wire::encode(&news)) {
+    pub async fn tell(&mut self, event: ProcessEvent) {
+        if let Some(stream) = &mut self.stream
+            && let Ok(line) = wire::encode(&event)
+        {
             let _ = stream.get_mut().write_all(&line).await;
         }
-        match news {
+        match event {
             ProcessEvent::Notice(text) => eprintln!("idlewake: {text}"),
             ProcessEvent::Spawned { .. } | ProcessEvent::Listening(_) => {
-                self.told.retain(|earlier| std::mem::discriminant(earlier) != std::mem::discriminant(&news));
-                self.told.push(news);
+                self.told.retain(|earlier| std::mem::discriminant(earlier) != std::mem::discriminant(&event));
+                self.told.push(event);
             }
             _ => {}
         }
     }
 
-    /// `None` when the proxy has gone.
+    /// Returns `None` when the proxy has gone.
     pub async fn next_signal(&mut self) -> Option<Signal> {
-        serde_json::from_str(&self.stream.as_mut()?.next_line().await.ok()??).ok()
+        let Ok(Some(line)) = self.stream.as_mut()?.next_line().await else { return None };
+        serde_json::from_str(&line).ok()
     }
+}
+
+/// Fails with what a proxy printed before it ended. One that only lost the state folder to another prints nothing.
+fn pass_on_complaint(proxy: Child) -> anyhow::Result<()> {
+    let mut complaint = String::new();
+    if let Some(mut errors) = proxy.stderr {
+        let _ = errors.read_to_string(&mut complaint);
+    }
+    if !complaint.is_empty() {
+        bail!("{}", complaint.trim().trim_start_matches("error: "));
+    }
+    Ok(())
 }

@@ -6,20 +6,34 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::Shared;
 use super::accounts::Account;
 use super::orphans::Mark;
-use crate::config::{Listen, Scaling};
+use super::settings::LocalSettings;
+use crate::config::{Listen, Scaling, Service};
 use crate::launcher::{Launch, StandardStreams};
 
 /// What an app inherits of the proxy's environment, beside `LC_*`. The rest may hold secrets.
 const INHERITED: [&str; 6] = ["PATH", "HOME", "USER", "LOGNAME", "LANG", "TZ"];
 
-/// In the scratch folder, for `listen: unix`.
+/// The name in the scratch folder of the app's socket, for `listen: unix`.
 pub(super) const SOCKET_NAME: &str = "app.sock";
 
+/// How often a keeper measures an app whose usage decides something.
+const CLOSE_SAMPLING: Duration = Duration::from_millis(500);
+/// How often a keeper measures an app whose usage is only shown.
+const LOOSE_SAMPLING: Duration = Duration::from_secs(5);
+
+/// What the launcher has set aside for one instance.
+pub(super) struct Allotment {
+    pub account: Option<Account>,
+    pub port: u16,
+    pub mark: Mark,
+    /// The folder that the service's instances share.
+    pub temporary_folder: PathBuf,
+}
+
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Job {
+pub(super) struct KeeperJob {
     pub entrypoint: String,
     pub folder: PathBuf,
     /// The app's whole environment.
@@ -27,12 +41,12 @@ pub(super) struct Job {
     pub account: Option<Account>,
     pub data_folder: PathBuf,
     pub own_folder: Option<PathBuf>,
-    /// `TMPDIR`.
+    /// The app's `TMPDIR`.
     pub temporary_folder: PathBuf,
     /// A folder that goes with the instance, for its Unix socket or for a build's temporary files.
     pub scratch_folder: Option<PathBuf>,
     pub mark: Mark,
-    /// In bytes.
+    /// The limit is in bytes.
     pub memory_limit: Option<u64>,
     pub listen: Listen,
     pub port: u16,
@@ -47,20 +61,20 @@ pub(super) struct Job {
     pub descriptor_limit: Option<u64>,
 }
 
-impl Job {
-    pub fn new(launch: Launch, account: Option<Account>, port: u16, launcher: &Shared) -> Self {
-        let settings = &launcher.settings;
+impl KeeperJob {
+    pub fn new(launch: Launch, allotment: Allotment, settings: &LocalSettings) -> Self {
         let Launch { service, command, own_folder, variables: own_variables, streams } = launch;
+        let Allotment { account, port, mark, mut temporary_folder } = allotment;
         let containment = &service.containment;
-        let acts_on_usage = containment.memory.is_some()
-            || matches!(&service.scaling, Scaling::Automatic(automatic) if automatic.needs_usage());
         let is_build = own_folder.is_some();
-        let scratch_folder = (is_build || containment.listen == Listen::Unix)
-            .then(|| std::env::temp_dir().join(format!("idlewake-{:016x}", fastrand::u64(..))));
-        let temporary_folder = match &scratch_folder {
-            Some(scratch) if is_build => scratch.clone(),
-            _ => launcher.temporary_folders.of(&service.id.service),
-        };
+        let mut scratch_folder = None;
+        if is_build || containment.listen == Listen::Unix {
+            let scratch = std::env::temp_dir().join(format!("idlewake-{:016x}", fastrand::u64(..)));
+            if is_build {
+                temporary_folder = scratch.clone();
+            }
+            scratch_folder = Some(scratch);
+        }
         let mut job = Self {
             entrypoint: command,
             own_folder,
@@ -70,7 +84,7 @@ impl Job {
             data_folder: settings.data_folder.join(service.id.service.as_str()),
             temporary_folder,
             scratch_folder,
-            mark: launcher.marks.next(),
+            mark,
             // The limit is the app's, and its compiler may need far more.
             memory_limit: if is_build { None } else { containment.memory },
             listen: containment.listen,
@@ -79,19 +93,15 @@ impl Job {
             takes_any_port: matches!(streams, StandardStreams::Inherited),
             confine: containment.confine,
             proxy_is_public: settings.is_public,
-            sample_interval: Duration::from_millis(if acts_on_usage { 500 } else { 5000 }),
+            sample_interval: sample_interval(&service),
             page_out: service.page_out,
             descriptor_limit: settings.descriptor_limit,
         };
-        let is_inherited = |name: &String| {
-            INHERITED.contains(&name.as_str()) || name.starts_with("LC_") || service.variables.passed.contains(name)
-        };
-        let proxys = std::env::vars_os()
-            .filter_map(|(name, value)| name.into_string().ok().filter(is_inherited).zip(value.into_string().ok()));
-        job.variables = proxys
-            .chain(job.local_variables().into_iter().map(|(name, value)| (name.into(), value)))
-            .chain(own_variables)
-            .collect();
+        job.variables = inherited_variables(&service);
+        for (name, value) in job.local_variables() {
+            job.variables.insert(name.into(), value);
+        }
+        job.variables.extend(own_variables);
         job
     }
 
@@ -103,8 +113,9 @@ impl Job {
             Listen::Port | Listen::Nothing => {}
             Listen::Inherited => variables.push(("LISTEN_FDS", "1".into())),
             Listen::Unix => {
-                let socket = self.scratch_folder.as_ref().map(|folder| folder.join(SOCKET_NAME));
-                variables.extend(socket.map(|socket| ("SOCKET", socket.display().to_string())));
+                if let Some(folder) = &self.scratch_folder {
+                    variables.push(("SOCKET", folder.join(SOCKET_NAME).display().to_string()));
+                }
             }
         }
         if let Some(Account { name, home, .. }) = &self.account {
@@ -112,4 +123,25 @@ impl Job {
         }
         variables
     }
+}
+
+fn sample_interval(service: &Service) -> Duration {
+    let scales_by_usage = matches!(&service.scaling, Scaling::Automatic(automatic) if automatic.needs_usage());
+    if scales_by_usage || service.containment.memory.is_some() { CLOSE_SAMPLING } else { LOOSE_SAMPLING }
+}
+
+/// The part of the proxy's environment that the service's app gets.
+fn inherited_variables(service: &Service) -> BTreeMap<String, String> {
+    let mut variables = BTreeMap::new();
+    for (name, value) in std::env::vars_os() {
+        if let Ok(name) = name.into_string()
+            && (INHERITED.contains(&name.as_str())
+                || name.starts_with("LC_")
+                || service.variables.passed.contains(&name))
+            && let Ok(value) = value.into_string()
+        {
+            variables.insert(name, value);
+        }
+    }
+    variables
 }

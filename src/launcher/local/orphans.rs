@@ -4,18 +4,20 @@
 //! not enforce. Unlike a variable or a descriptor, that lasts through a new session, a cleared environment and a
 //! rewritten process title.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use rustix::process::{Pid, Resource, Rlimit, Signal, getpid, getrlimit, kill_process, setrlimit};
 use serde::{Deserialize, Serialize};
 
-use super::KILL_LIMIT;
+use crate::sys::signals::UnixSignal;
+use crate::sys::{limits, process, usage};
 
+/// Only a process that is stuck in the kernel outlasts SIGKILL by this much.
+pub(super) const KILL_LIMIT: Duration = Duration::from_secs(5);
 /// The low bits of a mark tell the instance, and the rest the state folder.
 const INSTANCE_BITS: u64 = (1 << 24) - 1;
 const PAUSE: Duration = Duration::from_millis(2);
@@ -28,7 +30,7 @@ pub(super) struct Mark(u64);
 pub(super) struct Marks {
     folder_bits: u64,
     next: AtomicU64,
-    /// Locked as shared by every launcher that uses the folder, as several of `idlewake run` do.
+    /// Every launcher that uses the folder holds a shared lock on it. Several of `idlewake run` may do so at once.
     _folder: File,
 }
 
@@ -51,7 +53,8 @@ impl Marks {
     }
 
     pub fn next(&self) -> Mark {
-        Mark(self.folder_bits | self.next.fetch_add(1, Relaxed) & INSTANCE_BITS)
+        let instance_bits = self.next.fetch_add(1, Relaxed) & INSTANCE_BITS;
+        Mark(self.folder_bits | instance_bits)
     }
 }
 
@@ -59,7 +62,7 @@ impl Mark {
     /// Marks this process, and so all that it starts.
     pub fn apply(self) {
         // Under a hard limit, which nothing sets by default, the app runs without this last defence.
-        let _ = setrlimit(Resource::Locks, Rlimit { current: Some(self.0), ..getrlimit(Resource::Locks) });
+        let _ = limits::set_file_locks(self.0);
     }
 
     /// Blocks until no process has this mark.
@@ -71,7 +74,7 @@ impl Mark {
 fn kill_marked(is_wanted: impl Fn(u64) -> bool) {
     let deadline = Instant::now() + KILL_LIMIT;
     while Instant::now() < deadline {
-        // It fails only for want of a descriptor, which may soon be free.
+        // A round fails only for want of a descriptor, which may soon be free.
         if kill_round(&is_wanted).is_ok_and(|killed| killed == 0) {
             return;
         }
@@ -79,22 +82,14 @@ fn kill_marked(is_wanted: impl Fn(u64) -> bool) {
     }
 }
 
-/// Returns how many it found running, and killed.
+/// Returns how many running processes it has killed.
 fn kill_round(is_wanted: impl Fn(u64) -> bool) -> io::Result<usize> {
     let mut killed = 0;
-    for entry in fs::read_dir("/proc")? {
-        let Some(pid) = entry?.file_name().to_str().and_then(|name| Pid::from_raw(name.parse().ok()?)) else {
-            continue;
-        };
-        let is_marked = pid != getpid() && mark_of(pid).is_some_and(&is_wanted);
-        if is_marked && crate::sys::usage::is_running(pid) && kill_process(pid, Signal::KILL).is_ok() {
+    for pid in process::all()? {
+        let is_marked = pid != process::own_pid() && limits::file_locks_of(pid).is_some_and(&is_wanted);
+        if is_marked && usage::is_running(pid) && UnixSignal::Kill.send_to(pid).is_ok() {
             killed += 1;
         }
     }
     Ok(killed)
-}
-
-fn mark_of(pid: Pid) -> Option<u64> {
-    let limits = fs::read_to_string(format!("/proc/{}/limits", pid.as_raw_pid())).ok()?;
-    limits.lines().find_map(|line| line.strip_prefix("Max file locks")?.split_whitespace().next()?.parse().ok())
 }

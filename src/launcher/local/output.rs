@@ -1,5 +1,6 @@
 //! Reads an app's output into its log, at a pace that leaves the control thread time for its other work.
 
+use std::convert::Infallible;
 use std::io::{self, PipeReader, Read};
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,12 +22,12 @@ const TURN: Duration = Duration::from_millis(5);
 const BURST: Duration = Duration::from_secs(1);
 
 /// Holds the logging of all apps' output together to half of the time.
-pub(super) struct Pace {
+pub(super) struct OutputPace {
     /// When the work so far, and as much rest again, will have passed.
     rested: Mutex<Instant>,
 }
 
-impl Pace {
+impl OutputPace {
     pub fn new() -> Self {
         Self { rested: Instant::now().into() }
     }
@@ -39,17 +40,17 @@ impl Pace {
     }
 }
 
-pub(super) struct Output<'a> {
+pub(super) struct AppOutput<'a> {
     pipe: pipe::Receiver,
     lines: LineSplitter,
-    pace: &'a Pace,
-    /// Since the last turn ended.
+    pace: &'a OutputPace,
+    /// The time spent on logging since the last turn ended.
     work: Duration,
     resume_at: Instant,
 }
 
-impl<'a> Output<'a> {
-    pub fn new(pipe: PipeReader, log: Arc<InstanceLog>, pace: &'a Pace) -> io::Result<Self> {
+impl<'a> AppOutput<'a> {
+    pub fn new(pipe: PipeReader, log: Arc<InstanceLog>, pace: &'a OutputPace) -> io::Result<Self> {
         Ok(Self {
             pipe: pipe::Receiver::from_owned_fd(pipe.into())?,
             lines: LineSplitter::new(log),
@@ -59,8 +60,8 @@ impl<'a> Output<'a> {
         })
     }
 
-    /// Never returns. Cancelling it loses nothing.
-    pub async fn follow(&mut self) {
+    /// Logs output as it comes. Cancelling it loses nothing.
+    pub async fn follow(&mut self) -> Infallible {
         let mut chunk = vec![0; READ_SIZE];
         loop {
             self.rest().await;
@@ -108,7 +109,7 @@ mod tests {
 
     #[test]
     fn a_burst_is_read_at_once_and_a_flood_takes_half_of_the_time() {
-        let pace = Pace::new();
+        let pace = OutputPace::new();
         let start = Instant::now();
         let mut now = start;
         for turn in 1..=20_000 {

@@ -3,19 +3,16 @@
 use std::collections::HashMap;
 use std::io;
 use std::net::Shutdown;
-use std::os::fd::OwnedFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-
-use rustix::event::{PollFd, PollFlags, poll};
-use rustix::process::{Pid, Signal, getpid, kill_process};
 
 use super::keeper;
 use crate::launcher::{ProcessEvent, wire};
-use crate::sys::process::{Reaped, become_reaper, children, fork, reap_and_resume};
-use crate::sys::signals::{ChildSignals, survive_usual_signals};
+use crate::sys::process::{Pid, Reaped, become_reaper, children, fork, own_pid, reap_and_resume};
+use crate::sys::signals::{ChildSignals, UnixSignal, survive_usual_signals};
 use crate::sys::sockets::receive_descriptors;
 
-/// Unlike the proxy's name, so that `pkill idlewake` leaves someone to clean up.
+/// This name is unlike the proxy's, so that `pkill idlewake` leaves someone to clean up.
 pub const NAME: &str = "iw-spawner";
 
 #[derive(Default)]
@@ -29,24 +26,23 @@ struct Spawner {
 pub fn run() -> io::Result<()> {
     survive_usual_signals();
     become_reaper(c"iw-spawner")?;
-    let (requests, child_ended) = (io::stdin(), ChildSignals::watch()?);
+    let requests = io::stdin();
+    let child_ended = ChildSignals::watch()?;
     let mut spawner = Spawner::default();
-    let mut open = true;
+    // The input is watched only until it closes.
+    let mut input = Some(requests.as_fd());
     loop {
-        let mut sources = [PollFd::new(&child_ended, PollFlags::IN), PollFd::new(&requests, PollFlags::IN)];
-        rustix::io::retry_on_intr(|| poll(&mut sources[..1 + usize::from(open)], None))?;
-        if !sources[1].revents().is_empty() {
-            match receive_descriptors(&requests) {
-                Ok(Some(descriptors)) => spawner.fork_keeper(descriptors),
-                Ok(None) | Err(_) => {
-                    open = false;
-                    // A keeper takes the end of its input as the order to kill.
-                    spawner.keepers.values().for_each(|control| drop(control.shutdown(Shutdown::Read)));
-                }
+        if child_ended.wait_with(input, None)? {
+            if let Ok(Some(descriptors)) = receive_descriptors(&requests) {
+                spawner.fork_keeper(descriptors);
+            } else {
+                input = None;
+                spawner.dismiss_keepers();
             }
         }
         child_ended.clear();
-        if !spawner.sweep() && !open {
+        let any_left = spawner.sweep();
+        if !any_left && input.is_none() {
             return Ok(());
         }
     }
@@ -55,12 +51,16 @@ pub fn run() -> io::Result<()> {
 impl Spawner {
     fn fork_keeper(&mut self, descriptors: Vec<OwnedFd>) {
         let mut descriptors = descriptors.into_iter();
-        let (Some(control), Some(errors)) = (descriptors.next(), descriptors.next()) else { return };
-        let streams = keeper::StandardStreams { errors, output: descriptors.next(), input: descriptors.next() };
+        let Some(control) = descriptors.next() else { return };
+        let Some(errors) = descriptors.next() else { return };
+        let streams = keeper::AppStreams { errors, output: descriptors.next(), input: descriptors.next() };
         let control = UnixStream::from(control);
         match fork() {
-            Ok(Some(keeper)) => drop(self.keepers.insert(keeper, control)),
+            Ok(Some(keeper)) => {
+                self.keepers.insert(keeper, control);
+            }
             Ok(None) => {
+                // The new keeper must not hold the sockets of the others open.
                 *self = Self::default();
                 keeper::run(control, streams);
                 std::process::exit(0);
@@ -69,12 +69,23 @@ impl Spawner {
         }
     }
 
-    /// Returns whether any child is left.
+    /// A keeper takes the end of its input as the order to kill its app.
+    fn dismiss_keepers(&self) {
+        for control in self.keepers.values() {
+            let _ = control.shutdown(Shutdown::Read);
+        }
+    }
+
+    /// Reaps what has ended, and kills what killed keepers have left. Returns whether any child is left.
     fn sweep(&mut self) -> bool {
         let any_left = loop {
             match reap_and_resume() {
                 Reaped::Child(pid, status) => {
-                    self.unswept.extend(self.keepers.remove(&pid).filter(|_| !status.success()))
+                    if let Some(control) = self.keepers.remove(&pid)
+                        && !status.success()
+                    {
+                        self.unswept.push(control);
+                    }
                 }
                 Reaped::Resumed => {}
                 Reaped::AllRunning => break true,
@@ -82,13 +93,13 @@ impl Spawner {
             }
         };
         if !self.unswept.is_empty() {
-            let mut orphans = children(getpid());
+            let mut orphans = children(own_pid());
             orphans.retain(|pid| !self.keepers.contains_key(pid));
             if orphans.is_empty() {
                 self.unswept.clear();
             }
             // Their own children come to us next, with another SIGCHLD.
-            orphans.into_iter().for_each(|pid| _ = kill_process(pid, Signal::KILL));
+            UnixSignal::Kill.send_to_each(&orphans);
         }
         any_left
     }

@@ -11,15 +11,16 @@ use tokio::net::UnixStream;
 use tokio::signal::unix::{SignalKind, signal};
 use tokio::sync::{Mutex, watch};
 
-use super::{KILL_LIMIT, spawner};
-use crate::sys::process::{Reaped, reap_and_resume, withhold_inherited_descriptors};
+use super::orphans::KILL_LIMIT;
+use super::spawner;
+use crate::sys::process::{Reaped, adopt_orphans, own_program, reap_and_resume, withhold_inherited_descriptors};
 use crate::sys::sockets::send_descriptors;
 
 /// An app that stops its helper again and again must not keep the control thread busy with that.
 const RESUME_PAUSE: Duration = Duration::from_millis(10);
 
 pub(super) struct SpawnerLink {
-    /// `None` once finished.
+    /// The socket is closed when the proxy shuts down.
     socket: Mutex<Option<UnixStream>>,
     has_children: watch::Sender<bool>,
 }
@@ -28,26 +29,19 @@ impl SpawnerLink {
     pub fn start() -> io::Result<Self> {
         withhold_inherited_descriptors()?;
         // If the spawner is killed, its keepers become our children.
-        rustix::process::set_child_subreaper(Some(rustix::process::getpid()))?;
+        adopt_orphans()?;
         let mut child_ended = signal(SignalKind::child())?;
         let has_children = watch::Sender::new(true);
         let link = Self { socket: Mutex::new(Some(spawn()?)), has_children: has_children.clone() };
         tokio::spawn(async move {
             while child_ended.recv().await.is_some() {
-                let any_left = loop {
-                    match reap_and_resume() {
-                        Reaped::Child(..) => {}
-                        Reaped::Resumed => tokio::time::sleep(RESUME_PAUSE).await,
-                        Reaped::AllRunning => break true,
-                        Reaped::NoChildren => break false,
-                    }
-                };
-                has_children.send_replace(any_left);
+                has_children.send_replace(reap_all().await);
             }
         });
         Ok(link)
     }
 
+    /// The descriptors are the keeper's control socket and the app's standard error, then perhaps its output and input.
     pub async fn request_keeper(&self, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
         let mut socket = self.socket.lock().await;
         let socket = socket.as_mut().ok_or_else(|| io::Error::other("the proxy is shutting down"))?;
@@ -69,14 +63,25 @@ impl SpawnerLink {
     }
 }
 
+/// Collects the children that have ended, and returns whether any child is left.
+async fn reap_all() -> bool {
+    loop {
+        match reap_and_resume() {
+            Reaped::Child(..) => {}
+            Reaped::Resumed => tokio::time::sleep(RESUME_PAUSE).await,
+            Reaped::AllRunning => return true,
+            Reaped::NoChildren => return false,
+        }
+    }
+}
+
 async fn send(socket: &UnixStream, descriptors: &[BorrowedFd<'_>]) -> io::Result<()> {
     socket.async_io(Interest::WRITABLE, || send_descriptors(socket, descriptors)).await
 }
 
 fn spawn() -> io::Result<UnixStream> {
     let (ours, theirs) = std::os::unix::net::UnixStream::pair()?;
-    // This path still leads to our program after its file is replaced by an upgrade.
-    Command::new("/proc/self/exe")
+    Command::new(own_program())
         .arg0(spawner::NAME)
         .env_clear()
         .stdin(OwnedFd::from(theirs))

@@ -1,18 +1,17 @@
 //! Each service's temporary folder, and the removal of what has long lain unused there.
 
 use std::collections::HashMap;
-use std::ffi::CStr;
-use std::fs::File;
+use std::ffi::OsStr;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
-use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, fstat, openat, statat, unlinkat};
 
 use crate::config::Name;
+use crate::files::Folder;
 
 const UNUSED_SECONDS: i64 = 7 * 86_400;
 const SWEEP_INTERVAL: Duration = Duration::from_secs(86_400);
@@ -21,13 +20,18 @@ const MOST_DEPTH: usize = 64;
 
 pub(super) struct TemporaryFolders {
     root: PathBuf,
-    /// The service of each running instance, and the second in which it started.
-    users: Mutex<slab::Slab<(Name, i64)>>,
+    users: Mutex<slab::Slab<RunningInstance>>,
     last_sweep: Mutex<Option<Instant>>,
 }
 
+struct RunningInstance {
+    service: Name,
+    /// The start, in seconds since the epoch.
+    started: i64,
+}
+
 /// A running instance's hold on its service's folder.
-pub(super) struct Tenancy<'a> {
+pub(super) struct FolderUse<'a> {
     folders: &'a TemporaryFolders,
     key: usize,
 }
@@ -42,9 +46,10 @@ impl TemporaryFolders {
         self.root.join(service.as_str())
     }
 
-    pub fn enter(&self, service: &Name) -> Tenancy<'_> {
-        let key = self.users.lock().insert((service.clone(), Timestamp::now().as_second()));
-        Tenancy { folders: self, key }
+    pub fn enter(&self, service: &Name) -> FolderUse<'_> {
+        let instance = RunningInstance { service: service.clone(), started: Timestamp::now().as_second() };
+        let key = self.users.lock().insert(instance);
+        FolderUse { folders: self, key }
     }
 
     /// Call it when an instance has ended. A timer would wake an idle proxy, and a start has a request waiting.
@@ -55,7 +60,7 @@ impl TemporaryFolders {
         }
         *last_sweep = Some(Instant::now());
         let mut in_use_since = HashMap::new();
-        for (_, (service, started)) in self.users.lock().iter() {
+        for (_, RunningInstance { service, started }) in self.users.lock().iter() {
             let since = in_use_since.entry(service.to_string()).or_insert(*started);
             *since = (*since).min(*started);
         }
@@ -68,7 +73,7 @@ impl TemporaryFolders {
     }
 }
 
-impl Drop for Tenancy<'_> {
+impl Drop for FolderUse<'_> {
     fn drop(&mut self) {
         self.folders.users.lock().remove(self.key);
     }
@@ -76,42 +81,38 @@ impl Drop for Tenancy<'_> {
 
 /// A file's age counts only up to the start of its service's oldest instance, which may rely on all that it has seen.
 fn sweep(root: &Path, in_use_since: &HashMap<String, i64>, now: i64) -> io::Result<()> {
-    let root = File::open(root)?;
-    for entry in Dir::read_from(&root)? {
-        let entry = entry?;
-        let service = entry.file_name().to_string_lossy();
+    let root = Folder::open_trusted(root)?;
+    for name in root.names()? {
+        let service = name.to_string_lossy();
         if service.parse::<Name>().is_ok() {
             let cutoff = in_use_since.get(&*service).unwrap_or(&now) - UNUSED_SECONDS;
             // One service's trouble is no reason to leave the others' folders.
-            let _ = remove_unused(root.as_fd(), entry.file_name(), cutoff, MOST_DEPTH);
+            let _ = remove_unused(&root, &name, cutoff, MOST_DEPTH);
         }
     }
     Ok(())
 }
 
 /// Clears the folder `name` of what nothing has used since `cutoff`. It follows no link, and enters no other file system.
-fn remove_unused(parent: BorrowedFd<'_>, name: &CStr, cutoff: i64, depth: usize) -> rustix::io::Result<()> {
-    let flags = OFlags::RDONLY | OFlags::DIRECTORY | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-    let folder = openat(parent, name, flags, Mode::empty())?;
-    let device = fstat(&folder)?.st_dev;
-    for entry in Dir::read_from(&folder)? {
-        let entry = entry?;
-        let name = entry.file_name();
-        let Ok(found) = statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW) else { continue };
-        if name == c"." || name == c".." || found.st_dev != device {
+fn remove_unused(parent: &Folder, name: &OsStr, cutoff: i64, depth: usize) -> io::Result<()> {
+    let folder = parent.folder(name)?;
+    let device = folder.metadata("")?.dev();
+    for name in folder.names()? {
+        let Ok(found) = folder.metadata(&name) else { continue };
+        if found.dev() != device {
             continue;
         }
         // Unpacking an archive sets old times, but cannot set the time of the last change of status.
-        let changed = found.st_mtime.max(found.st_ctime);
+        let changed = found.mtime().max(found.ctime());
         // What cannot be removed, such as a folder that is not empty, stays for the next sweep.
-        if FileType::from_raw_mode(found.st_mode) != FileType::Directory {
-            if changed.max(found.st_atime) < cutoff {
-                let _ = unlinkat(&folder, name, AtFlags::empty());
+        if !found.is_dir() {
+            if changed.max(found.atime()) < cutoff {
+                let _ = folder.remove_file(&name);
             }
         } else if depth > 0 {
-            let _ = remove_unused(folder.as_fd(), name, cutoff, depth - 1);
+            let _ = remove_unused(&folder, &name, cutoff, depth - 1);
             if changed < cutoff {
-                let _ = unlinkat(&folder, name, AtFlags::REMOVEDIR);
+                let _ = folder.remove_empty_folder(&name);
             }
         }
     }

@@ -27,7 +27,8 @@ pub(super) fn write(
     let LaunchTemplate { service, build_folder, .. } = template;
     let mut archive = tar::Builder::new(BufWriter::new(File::create(path)?));
     // What a build leaves beside the code is usually ignored, and needed.
-    let ignored = Ignored::read(build_folder.is_none().then_some(&service.folder), &[".gcloudignore"])?;
+    let with_ignore_file = if build_folder.is_none() { Some(&service.folder) } else { None };
+    let ignored = Ignored::read(with_ignore_file, &[".gcloudignore"])?;
     let app = open(&service.folder, state_folder)?;
     append_root(&mut archive, &app, "app")?;
     walk(&app, |entry| {
@@ -92,6 +93,8 @@ fn append(archive: &mut Archive, entry: &Entry<'_>, root: &str, text: Option<Str
     Ok(Step::Enter)
 }
 
+/// The text of a script that has to change in order to run on a node.
+///
 /// pip names a virtual environment's Python by its whole path: after `#!`, or on the next line if that is too long.
 fn portable_script(entry: &Entry<'_>, build_folder: &Path) -> Option<String> {
     if !entry.metadata.is_file() || entry.metadata.len() >= SCRIPT_BYTES || !entry.path.parent()?.ends_with("bin") {
@@ -99,7 +102,10 @@ fn portable_script(entry: &Entry<'_>, build_folder: &Path) -> Option<String> {
     }
     let text = io::read_to_string(entry.parent.read(entry.name).ok()?.take(SCRIPT_BYTES)).ok()?;
     let python = format!("{}/venv/bin/", build_folder.display());
-    text.starts_with("#!").then(|| text.replacen(&format!("#!{python}"), "#!/usr/bin/env ", 1).replacen(&python, "", 1))
+    if !text.starts_with("#!") {
+        return None;
+    }
+    Some(text.replacen(&format!("#!{python}"), "#!/usr/bin/env ", 1).replacen(&python, "", 1))
 }
 
 #[cfg(test)]

@@ -9,32 +9,32 @@ use std::collections::BTreeMap;
 pub(super) struct LogCursor {
     /// How much was logged of each file that is thought to survive, by its number.
     logged: BTreeMap<u64, u64>,
-    answer: Answer,
+    answer: AnswerState,
 }
 
 /// What is known of the answer to the latest request.
 #[derive(Clone, Copy, Default)]
-enum Answer {
-    /// It should begin at this place. Unless it does, the next request is for the oldest file.
+enum AnswerState {
+    /// The answer should begin at this place. Unless it does, the next request is for the oldest file.
     Expected { file: u64, offset: u64 },
-    /// It begins with the oldest file, whichever that is.
+    /// The answer begins with the oldest file, whichever that is.
     FromOldest,
-    /// It has come this far.
+    /// The answer has come this far.
     At { file: u64, offset: u64 },
-    /// It is of no further use.
+    /// The answer is of no further use.
     #[default]
     Closed,
 }
 
 /// Some bytes of one file.
-pub(super) struct Piece {
+pub(super) struct LogPiece {
     pub file: u64,
     /// Nomad's figure, which in an answer's first piece lies after its start, and at most at its end.
     pub offset: u64,
     pub length: usize,
 }
 
-pub(super) enum Step {
+pub(super) enum CursorStep {
     /// The piece is new from this byte on.
     LogFrom(usize),
     AskAgain,
@@ -44,51 +44,51 @@ impl LogCursor {
     /// Returns the offset to ask for.
     pub fn begin(&mut self) -> u64 {
         match self.logged.last_key_value() {
-            Some((&file, &length)) if !matches!(self.answer, Answer::Expected { .. }) => {
-                self.answer = Answer::Expected { file, offset: length - 1 };
+            Some((&file, &length)) if !matches!(self.answer, AnswerState::Expected { .. }) => {
+                self.answer = AnswerState::Expected { file, offset: length - 1 };
                 self.logged.values().sum::<u64>() - 1
             }
             _ => {
-                self.answer = Answer::FromOldest;
+                self.answer = AnswerState::FromOldest;
                 0
             }
         }
     }
 
-    /// `piece` is not empty.
-    pub fn take(&mut self, piece: Piece) -> Step {
+    /// Says what is new in a piece, which must not be empty.
+    pub fn take(&mut self, piece: LogPiece) -> CursorStep {
         let length = piece.length as u64;
         let start = match self.answer {
-            Answer::Expected { file, offset } => {
+            AnswerState::Expected { file, offset } => {
                 if file != piece.file || !(offset + 1..=offset + length).contains(&piece.offset) {
-                    return Step::AskAgain;
+                    return CursorStep::AskAgain;
                 }
                 offset
             }
-            Answer::FromOldest => {
+            AnswerState::FromOldest => {
                 let known = self.logged.len();
                 self.logged.retain(|file, _| *file >= piece.file);
                 if self.logged.len() < known {
-                    self.answer = Answer::Closed;
-                    return Step::AskAgain;
+                    self.answer = AnswerState::Closed;
+                    return CursorStep::AskAgain;
                 }
                 0
             }
-            Answer::At { file, offset } if file == piece.file => offset,
-            Answer::At { .. } => 0,
-            Answer::Closed => return Step::AskAgain,
+            AnswerState::At { file, offset } if file == piece.file => offset,
+            AnswerState::At { .. } => 0,
+            AnswerState::Closed => return CursorStep::AskAgain,
         };
         let end = start + length;
-        self.answer = Answer::At { file: piece.file, offset: end };
+        self.answer = AnswerState::At { file: piece.file, offset: end };
         let logged = self.logged.entry(piece.file).or_default();
         let known = logged.saturating_sub(start).min(length);
         *logged = end.max(*logged);
-        Step::LogFrom(known as usize)
+        CursorStep::LogFrom(known as usize)
     }
 
     /// Whether the latest answer went on from where the log had stopped.
     pub fn has_found_place(&self) -> bool {
-        matches!(self.answer, Answer::At { .. } | Answer::FromOldest)
+        matches!(self.answer, AnswerState::At { .. } | AnswerState::FromOldest)
     }
 }
 
@@ -109,8 +109,9 @@ mod tests {
             let mut at = oldest + cursor.begin() as usize;
             while at < written {
                 let length = 4.min(written - at).min(FILE_BYTES - at % FILE_BYTES);
-                let piece = Piece { file: (at / FILE_BYTES) as u64, offset: (at % FILE_BYTES + length) as u64, length };
-                let Step::LogFrom(start) = cursor.take(piece) else { break };
+                let piece =
+                    LogPiece { file: (at / FILE_BYTES) as u64, offset: (at % FILE_BYTES + length) as u64, length };
+                let CursorStep::LogFrom(start) = cursor.take(piece) else { break };
                 logged.extend(at + start..at + length);
                 at += length;
             }

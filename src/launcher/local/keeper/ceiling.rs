@@ -2,13 +2,13 @@
 
 use std::time::{Duration, Instant};
 
-use super::meter::Meter;
+use super::meter::UsageMeter;
 use crate::config::size;
 use crate::engine::Usage;
 
 /// An app at this many times its limit is killed. Below that, it is drained.
 const FACTOR: u64 = 2;
-/// In bytes a second: about as fast as one core can take new pages.
+/// About how many bytes of new pages one core can take in a second.
 const FASTEST_GROWTH: f64 = 4e9;
 const SHORTEST_GAP: Duration = Duration::from_millis(20);
 const LONGEST_GAP: Duration = Duration::from_millis(500);
@@ -30,7 +30,7 @@ impl Ceiling {
     }
 
     /// The app's usage, if a look is due and finds it at the ceiling.
-    pub fn breach(&mut self, meter: &mut Meter) -> Option<Usage> {
+    pub fn breach(&mut self, meter: &mut UsageMeter) -> Option<Usage> {
         let began = Instant::now();
         if began < self.due {
             return None;

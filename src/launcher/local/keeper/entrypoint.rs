@@ -5,48 +5,77 @@ use std::io;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
-use std::process::Command;
+use std::process::{Child, Command, Stdio};
 
-use rustix::process::Pid;
-
-use crate::launcher::local::job::Job;
+use crate::launcher::local::job::KeeperJob;
+use crate::sys::process::Pid;
 use crate::sys::{process, signals};
 
 const SHELL: &str = "/bin/sh";
 
-/// Starts the app as the leader of a new process group.
-pub(super) fn spawn(job: &Job, [input, output, errors]: [OwnedFd; 3], listener: Option<&OwnedFd>) -> io::Result<Pid> {
+/// The app's standard streams.
+pub struct AppStreams {
+    pub errors: OwnedFd,
+    /// Without a stream of its own, the output goes with the errors.
+    pub output: Option<OwnedFd>,
+    pub input: Option<OwnedFd>,
+}
+
+/// Starts the app as the leader of a new process group. The app gets `listener` as descriptor 3.
+pub(super) fn spawn(job: &KeeperJob, streams: AppStreams, listener: Option<&OwnedFd>) -> io::Result<Pid> {
     std::env::set_current_dir(&job.folder)
         .map_err(|error| io::Error::other(format!("{}: {error}", job.folder.display())))?;
     signals::unblock_all();
-    let start = |program: &Path, words: &[String]| {
-        let mut command = Command::new(program);
-        command.arg0(&words[0]).args(&words[1..]).env_clear().envs(&job.variables).process_group(0);
-        if let Some(account) = &job.account {
-            process::run_as(&mut command, account.uid, account.gid, &account.groups);
-        }
-        command.stdin(input.try_clone()?).stdout(output.try_clone()?).stderr(errors.try_clone()?);
-        match listener {
-            Some(listener) => process::spawn_with_fd3(command, listener.as_fd()),
-            None => command.spawn(),
-        }
+    let child = match listener {
+        Some(listener) => spawn_with_listener(job, &streams, listener)?,
+        None => spawn_without_listener(job, &streams)?,
     };
-    let in_shell = |script: String| start(Path::new(SHELL), &[SHELL.into(), "-c".into(), script]);
-    let words = plain_words(&job.entrypoint, &job.variables);
-    let child = match (words, listener) {
-        // The app takes the listener only if LISTEN_PID is its own id, which only the new process knows.
-        (Some(words), Some(_)) => in_shell(format!("export LISTEN_PID=$$; exec {}", words.join(" "))),
-        (None, Some(_)) => in_shell(format!("export LISTEN_PID=$$; {}", job.entrypoint)),
-        // The shell also knows its built-in commands, and how to word "not found".
-        (words, None) => words
-            .and_then(|words| start(&locate(&words[0], job)?, &words).ok())
-            .map_or_else(|| in_shell(job.entrypoint.clone()), Ok),
+    Ok(process::pid_of(&child))
+}
+
+fn spawn_with_listener(job: &KeeperJob, streams: &AppStreams, listener: &OwnedFd) -> io::Result<Child> {
+    let script = match plain_words(&job.entrypoint, &job.variables) {
+        Some(words) => format!("exec {}", words.join(" ")),
+        None => job.entrypoint.clone(),
     };
-    Ok(Pid::from_child(&child?))
+    // The app takes the listener only if LISTEN_PID is its own id, which only the new process knows.
+    let shell = shell_command(job, streams, format!("export LISTEN_PID=$$; {script}"))?;
+    process::spawn_with_fd3(shell, listener.as_fd())
+}
+
+fn spawn_without_listener(job: &KeeperJob, streams: &AppStreams) -> io::Result<Child> {
+    if let Some(words) = plain_words(&job.entrypoint, &job.variables)
+        && let Some(program) = locate(&words[0], job)
+        && let Ok(child) = command(job, streams, &program, &words)?.spawn()
+    {
+        return Ok(child);
+    }
+    // The shell also knows its built-in commands, and how to word "not found".
+    shell_command(job, streams, job.entrypoint.clone())?.spawn()
+}
+
+fn shell_command(job: &KeeperJob, streams: &AppStreams, script: String) -> io::Result<Command> {
+    command(job, streams, Path::new(SHELL), &[SHELL.into(), "-c".into(), script])
+}
+
+/// The first of the `words` is the name that the program sees itself called by.
+fn command(job: &KeeperJob, streams: &AppStreams, program: &Path, words: &[String]) -> io::Result<Command> {
+    let mut command = Command::new(program);
+    command.arg0(&words[0]).args(&words[1..]).env_clear().envs(&job.variables).process_group(0);
+    if let Some(account) = &job.account {
+        process::run_as(&mut command, account.uid, account.gid, &account.groups);
+    }
+    let input = match &streams.input {
+        Some(input) => Stdio::from(input.try_clone()?),
+        None => Stdio::null(),
+    };
+    let output = streams.output.as_ref().unwrap_or(&streams.errors);
+    command.stdin(input).stdout(output.try_clone()?).stderr(streams.errors.try_clone()?);
+    Ok(command)
 }
 
 /// Given a whole path, the standard library can use `vfork`. To search the app's `PATH` it would fork.
-fn locate(program: &str, job: &Job) -> Option<PathBuf> {
+fn locate(program: &str, job: &KeeperJob) -> Option<PathBuf> {
     if program.contains('/') {
         return Some(program.into());
     }
@@ -74,7 +103,7 @@ fn expand(word: &str, variables: &BTreeMap<String, String>) -> Option<String> {
         expanded.extend([variables.get(name)?, rest]);
     }
     let plain = |c: char| c.is_ascii_alphanumeric() || "_-+=:,./@%".contains(c);
-    (!expanded.is_empty() && expanded.chars().all(plain)).then_some(expanded)
+    if !expanded.is_empty() && expanded.chars().all(plain) { Some(expanded) } else { None }
 }
 
 #[cfg(test)]

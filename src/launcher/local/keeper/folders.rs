@@ -1,16 +1,14 @@
 //! The folders that an app is given. A keeper may be root, so it follows no link that an app could have made.
 
+use std::fs::File;
 use std::io;
-use std::os::fd::{AsRawFd, OwnedFd};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::os::unix::net::UnixStream;
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{FileType, Mode, OFlags, fstat, openat};
-
 use crate::files::{Folder, Owner, remove_tree};
 use crate::launcher::local::accounts::Account;
-use crate::launcher::local::job::{Job, SOCKET_NAME};
+use crate::launcher::local::job::{KeeperJob, SOCKET_NAME};
 
 /// How many of root's links may lead one to another.
 const MOST_LINKS: u32 = 8;
@@ -20,10 +18,11 @@ pub(super) struct Scratch {
     folder: Folder,
     owner: Option<Owner>,
     /// The socket that was last found listening.
-    socket: Option<OwnedFd>,
+    socket: Option<File>,
 }
 
-pub(super) fn prepare(job: &Job) -> io::Result<Option<Scratch>> {
+/// Makes the folders that the job names, and returns the scratch folder if it has one.
+pub(super) fn prepare(job: &KeeperJob) -> io::Result<Option<Scratch>> {
     let owner = job.account.as_ref().map(Account::owner);
     let mut lasting = vec![&job.data_folder];
     lasting.extend(&job.own_folder);
@@ -43,7 +42,7 @@ fn cannot_make(path: &Path, error: io::Error) -> io::Error {
 
 /// Makes a private folder if it is missing, and gives it to the app's user.
 fn provide(path: &Path, owner: Option<Owner>) -> io::Result<()> {
-    // It usually exists, and a request is waiting.
+    // The folder usually exists, and a request is waiting.
     if owner.is_none() && path.is_dir() {
         return Ok(());
     }
@@ -62,7 +61,9 @@ fn provide(path: &Path, owner: Option<Owner>) -> io::Result<()> {
 }
 
 fn split(path: &Path) -> io::Result<(&Path, &Path)> {
-    path.parent().zip(path.file_name().map(Path::new)).ok_or(io::ErrorKind::InvalidInput.into())
+    let parent = path.parent().ok_or(io::ErrorKind::InvalidInput)?;
+    let name = path.file_name().ok_or(io::ErrorKind::InvalidInput)?;
+    Ok((parent, Path::new(name)))
 }
 
 /// Opens a path. It follows only a link that root put where no other user can move it, as to a larger disk.
@@ -105,19 +106,18 @@ impl Scratch {
             Some(owner) => self.hold_socket(owner)?,
             None => self.folder.path().join(SOCKET_NAME),
         };
-        UnixStream::connect(&path).is_ok().then_some(path)
+        UnixStream::connect(&path).ok()?;
+        Some(path)
     }
 
     /// A path to the socket that the app cannot change. By its name, the app could lead root to any other socket.
     fn hold_socket(&mut self, owner: Owner) -> Option<PathBuf> {
-        let flags = OFlags::PATH | OFlags::NOFOLLOW | OFlags::CLOEXEC;
-        let socket = openat(&self.folder, SOCKET_NAME, flags, Mode::empty()).ok()?;
-        let found = fstat(&socket).ok()?;
-        if FileType::from_raw_mode(found.st_mode) != FileType::Socket || found.st_uid != owner.uid {
+        let socket = self.folder.reference(SOCKET_NAME).ok()?;
+        let found = socket.metadata().ok()?;
+        if !found.file_type().is_socket() || found.uid() != owner.uid {
             return None;
         }
-        let held = self.socket.insert(socket);
-        Some(format!("/proc/{}/fd/{}", std::process::id(), held.as_raw_fd()).into())
+        Some(crate::sys::files::path_for_others(self.socket.insert(socket)))
     }
 }
 
@@ -127,7 +127,7 @@ impl Drop for Scratch {
     }
 }
 
-pub(in crate::launcher::local) fn remove_scratch(path: &Path) -> io::Result<()> {
+pub fn remove_scratch(path: &Path) -> io::Result<()> {
     let (parent, name) = split(path)?;
     remove_tree(&Folder::open_trusted(parent)?, name)
 }

@@ -2,16 +2,14 @@
 
 use std::time::{Duration, Instant};
 
-use rustix::process::getpid;
-
 use crate::engine::Usage;
-use crate::sys::process::descendants;
+use crate::sys::process::{descendants, own_pid};
 use crate::sys::usage::{proportional_bytes, stat};
 
 /// Samples start this far apart and thin out, so that a new instance's size is soon known.
 const FIRST_GAP: Duration = Duration::from_millis(50);
 
-pub(super) struct Meter {
+pub(super) struct UsageMeter {
     interval: Duration,
     gap: Duration,
     sampled: Instant,
@@ -21,7 +19,7 @@ pub(super) struct Meter {
     shared_bytes: u64,
 }
 
-impl Meter {
+impl UsageMeter {
     pub fn new(interval: Duration) -> Self {
         Self {
             interval,
@@ -37,37 +35,40 @@ impl Meter {
         self.sampled + self.gap
     }
 
-    /// After a thaw, whose request should have the CPU to itself.
+    /// Puts off the next sample after a thaw, whose request should have the CPU to itself.
     pub fn resume(&mut self) {
         self.sampled = Instant::now();
     }
 
-    /// `None` also if the app is at rest and as it was, so that an idle proxy is not woken.
+    /// Returns `None` also if the app is at rest and as it was, so that an idle proxy is not woken.
     pub fn sample_if_due(&mut self) -> Option<Usage> {
         if Instant::now() < self.due() {
             return None;
         }
-        let (before, is_new) = (self.last, self.gap < self.interval);
+        let before = self.last;
+        let is_new = self.gap < self.interval;
         self.gap = (self.gap * 2).min(self.interval);
         let usage = self.sample();
-        let is_news =
-            is_new || usage.cpu > 0.0 || before.cpu > 0.0 || usage.memory.abs_diff(before.memory) > before.memory / 100;
-        if !is_news {
-            self.last = before;
+        let is_busy = usage.cpu > 0.0 || before.cpu > 0.0;
+        let has_resized = usage.memory.abs_diff(before.memory) > before.memory / 100;
+        if is_new || is_busy || has_resized {
+            return Some(usage);
         }
-        is_news.then_some(usage)
+        // Small changes add up against the last sample that was reported.
+        self.last = before;
+        None
     }
 
     /// Takes the tree to share as much as at the last sample, which spares the walk over its pages.
     pub fn estimate_memory(&self) -> u64 {
-        let resident: u64 = descendants(getpid()).into_iter().filter_map(stat).map(|stat| stat.resident_bytes).sum();
+        let resident: u64 = descendants(own_pid()).into_iter().filter_map(stat).map(|stat| stat.resident_bytes).sum();
         resident.saturating_sub(self.shared_bytes)
     }
 
     pub fn sample(&mut self) -> Usage {
-        let processes: Vec<_> = descendants(getpid()).into_iter().filter_map(|pid| Some((pid, stat(pid)?))).collect();
+        let processes: Vec<_> = descendants(own_pid()).into_iter().filter_map(|pid| Some((pid, stat(pid)?))).collect();
         let live: Duration = processes.iter().map(|(_, stat)| stat.user + stat.system + stat.reaped).sum();
-        let cpu_so_far = live + stat(getpid()).unwrap_or_default().reaped;
+        let cpu_so_far = live + stat(own_pid()).unwrap_or_default().reaped;
         let memory = match processes[..] {
             [(_, only)] => only.resident_bytes,
             // Forked workers share most of their pages. Telling which costs a walk over them all.
@@ -75,8 +76,11 @@ impl Meter {
         };
         let resident: u64 = processes.iter().map(|(_, stat)| stat.resident_bytes).sum();
         self.shared_bytes = resident.saturating_sub(memory);
-        let over = std::mem::replace(&mut self.sampled, Instant::now()).elapsed();
-        let spent = cpu_so_far.saturating_sub(std::mem::replace(&mut self.cpu_so_far, cpu_so_far));
+        let now = Instant::now();
+        let over = now - self.sampled;
+        let spent = cpu_so_far.saturating_sub(self.cpu_so_far);
+        self.sampled = now;
+        self.cpu_so_far = cpu_so_far;
         self.last = Usage { cpu: spent.div_duration_f64(over.max(FIRST_GAP)), over, memory };
         self.last
     }

@@ -2,27 +2,27 @@
 
 use std::collections::HashSet;
 use std::io;
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::os::unix::net::UnixStream;
 use std::time::{Duration, Instant};
 
-use rustix::process::{geteuid, getpid};
-
-use super::confinement::{Findings, USUAL_PORT};
+use super::confinement::USUAL_PORT;
+use super::findings::ListenerFindings;
 use super::folders::Scratch;
 use crate::config::Listen;
 use crate::launcher::ProcessEvent;
-use crate::launcher::local::job::Job;
+use crate::launcher::local::job::KeeperJob;
 use crate::launcher::wire::tell;
 use crate::sys::listeners::{self, ListeningSocket};
-use crate::sys::process::descendants;
+use crate::sys::process::{self, Pid};
+use crate::sys::{usage, user};
 use crate::upstream::Address;
 
-/// Fixed, so that the wait after a long boot is no longer than after a short one.
+/// The interval is fixed, so that the wait after a long boot is no longer than after a short one.
 const QUICK_INTERVAL: Duration = Duration::from_micros(500);
-/// Under confinement, only for the calls that it cannot see.
+/// Under confinement, the search is only for the calls that the filter cannot see.
 const SLOW_INTERVAL: Duration = Duration::from_millis(50);
-/// For a look at every port, which costs more.
+/// A survey looks at every port, which costs more.
 const SURVEY_INTERVAL: Duration = Duration::from_millis(250);
 
 /// Debuggers, live reloading and databases, which a dev command may start beside its server.
@@ -32,17 +32,17 @@ const FIRST_RANDOM_PORT: u16 = 32768;
 /// An app may listen on thousands, and each report is a line in the log.
 const MOST_REPORTED_PORTS: usize = 10;
 
-pub(super) struct Search<'a> {
-    job: &'a Job,
-    findings: &'a Findings,
+pub(super) struct ListenerSearch<'a> {
+    job: &'a KeeperJob,
+    findings: &'a ListenerFindings,
     scratch: Option<&'a mut Scratch>,
     next_look: Instant,
     next_survey: Instant,
     reported_ports: HashSet<u16>,
 }
 
-impl<'a> Search<'a> {
-    pub fn new(job: &'a Job, findings: &'a Findings, scratch: Option<&'a mut Scratch>) -> Self {
+impl<'a> ListenerSearch<'a> {
+    pub fn new(job: &'a KeeperJob, findings: &'a ListenerFindings, scratch: Option<&'a mut Scratch>) -> Self {
         let now = Instant::now();
         let mut search = Self {
             job,
@@ -97,39 +97,18 @@ impl<'a> Search<'a> {
         Ok(self.next_look)
     }
 
+    /// Announces the app's listener if it is among these, and otherwise reports the ports that the app has taken.
     fn examine(&mut self, listeners: &[ListeningSocket], proxy: &UnixStream) -> io::Result<()> {
-        let wanted = [self.findings.port(), Some(self.job.port), self.job.fixed_port, Some(USUAL_PORT)];
-        let (inodes, is_complete) = sockets_of_tree();
-        let uid = self.job.account.as_ref().map_or(geteuid().as_raw(), |account| account.uid);
-        // If a process hides its descriptors, its user and the port that we chose are all there is to go by.
-        let is_own = |listener: &&ListeningSocket| {
-            inodes.contains(&listener.inode)
-                || (!is_complete && listener.uid == uid && listener.address.port() == self.job.port)
-        };
-        let own = || listeners.iter().filter(is_own);
-        let ports = || own().map(|listener| listener.address.port());
-        let chosen = || {
-            ports()
-                .filter(|port| self.job.takes_any_port && !TOOL_PORTS.contains(port) && *port < FIRST_RANDOM_PORT)
-                .min()
-        };
-        let Some(port) =
-            wanted.into_iter().flatten().find(|wanted| ports().any(|port| port == *wanted)).or_else(chosen)
-        else {
-            // Under confinement, its port may be one that is about to be announced.
-            for actual in ports() {
-                let may_report = !self.findings.is_announced() && self.reported_ports.len() < MOST_REPORTED_PORTS;
-                if may_report && self.reported_ports.insert(actual) {
-                    tell(proxy, &ProcessEvent::WrongPort { expected: self.job.port, actual });
-                }
-            }
+        let mut addresses = self.addresses_of_app(listeners);
+        let Some(port) = self.choose_port(&addresses) else {
+            self.report_wrong_ports(&addresses, proxy);
             return Ok(());
         };
         if self.findings.is_announced() {
             return Ok(());
         }
-        let mut addresses = own().map(|listener| listener.address).filter(|address| address.port() == port);
-        if let Some(open) = addresses.clone().find(|address| !address.ip().is_loopback()) {
+        addresses.retain(|address| address.port() == port);
+        if let Some(open) = addresses.iter().find(|address| !address.ip().is_loopback()) {
             let exposure = format!("it listens on {open}, where clients can go round the proxy");
             if self.job.confine && self.job.proxy_is_public {
                 return Err(io::Error::other(format!(
@@ -138,35 +117,85 @@ impl<'a> Search<'a> {
             }
             tell(proxy, &ProcessEvent::Notice(format!("{exposure}; have it bind 127.0.0.1:$PORT")));
         }
-        if let Some(mut address) = addresses.next() {
-            match address.ip() {
-                IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
-                IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
-                _ => {}
-            }
-            self.findings.announce(proxy, Address::Tcp(address));
+        if let Some(address) = addresses.first() {
+            self.findings.announce(proxy, Address::Tcp(to_dial(*address)));
         }
         Ok(())
     }
-}
 
-/// The inodes of the tree's sockets, and whether every process let us see its own.
-fn sockets_of_tree() -> (HashSet<u64>, bool) {
-    let (mut inodes, mut is_complete) = (HashSet::new(), true);
-    for pid in descendants(getpid()) {
-        match std::fs::read_dir(format!("/proc/{}/fd", pid.as_raw_pid())) {
-            Ok(descriptors) => {
-                let targets = descriptors.flatten().filter_map(|descriptor| descriptor.path().read_link().ok());
-                inodes.extend(targets.filter_map(|target| {
-                    target.to_str()?.strip_prefix("socket:[")?.strip_suffix(']')?.parse::<u64>().ok()
-                }));
+    fn addresses_of_app(&self, listeners: &[ListeningSocket]) -> Vec<SocketAddr> {
+        let sockets = AppSockets::find();
+        let uid = match &self.job.account {
+            Some(account) => account.uid,
+            None => user::own_uid(),
+        };
+        // If a process hides its descriptors, its user and the port that we chose are all there is to go by.
+        let is_own = |listener: &&ListeningSocket| {
+            sockets.inodes.contains(&listener.inode)
+                || (sockets.are_some_hidden && listener.uid == uid && listener.address.port() == self.job.port)
+        };
+        listeners.iter().filter(is_own).map(|listener| listener.address).collect()
+    }
+
+    fn choose_port(&self, addresses: &[SocketAddr]) -> Option<u16> {
+        let by_preference = [self.findings.port(), Some(self.job.port), self.job.fixed_port, Some(USUAL_PORT)];
+        for wanted in by_preference.into_iter().flatten() {
+            if addresses.iter().any(|address| address.port() == wanted) {
+                return Some(wanted);
             }
-            Err(error) => is_complete &= error.kind() != io::ErrorKind::PermissionDenied || is_zombie(pid),
+        }
+        if !self.job.takes_any_port {
+            return None;
+        }
+        let ports = addresses.iter().map(SocketAddr::port);
+        ports.filter(|port| !TOOL_PORTS.contains(port) && *port < FIRST_RANDOM_PORT).min()
+    }
+
+    fn report_wrong_ports(&mut self, addresses: &[SocketAddr], proxy: &UnixStream) {
+        for address in addresses {
+            // Under confinement, the other thread may have announced this very port meanwhile.
+            let may_report = !self.findings.is_announced() && self.reported_ports.len() < MOST_REPORTED_PORTS;
+            if may_report && self.reported_ports.insert(address.port()) {
+                tell(proxy, &ProcessEvent::WrongPort { expected: self.job.port, actual: address.port() });
+            }
         }
     }
-    (inodes, is_complete)
 }
 
-fn is_zombie(pid: rustix::process::Pid) -> bool {
-    crate::sys::usage::stat(pid).is_none_or(|stat| stat.resident_bytes == 0)
+/// A listener on every address is reached on loopback.
+fn to_dial(mut address: SocketAddr) -> SocketAddr {
+    match address.ip() {
+        IpAddr::V4(Ipv4Addr::UNSPECIFIED) => address.set_ip(Ipv4Addr::LOCALHOST.into()),
+        IpAddr::V6(Ipv6Addr::UNSPECIFIED) => address.set_ip(Ipv6Addr::LOCALHOST.into()),
+        _ => {}
+    }
+    address
+}
+
+/// The sockets that the app's processes have open.
+#[derive(Default)]
+struct AppSockets {
+    inodes: HashSet<u64>,
+    /// Whether a process did not let us see its descriptors.
+    are_some_hidden: bool,
+}
+
+impl AppSockets {
+    fn find() -> Self {
+        let mut sockets = Self::default();
+        for pid in process::descendants(process::own_pid()) {
+            match process::socket_inodes(pid) {
+                Ok(inodes) => sockets.inodes.extend(inodes),
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied && !is_zombie(pid) => {
+                    sockets.are_some_hidden = true
+                }
+                Err(_) => {}
+            }
+        }
+        sockets
+    }
+}
+
+fn is_zombie(pid: Pid) -> bool {
+    usage::stat(pid).is_none_or(|stat| stat.resident_bytes == 0)
 }

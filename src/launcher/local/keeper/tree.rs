@@ -5,39 +5,39 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
-use rustix::process::{Pid, Signal, WaitOptions, getpgid, getpid, kill_process, kill_process_group, wait};
-
 use crate::launcher::Ending;
-use crate::sys::process::{Reaped, children, descendants, reap};
+use crate::sys::process::{Pid, Reaped, children, descendants, is_in_group, own_pid, reap, wait_and_reap};
+use crate::sys::signals::UnixSignal;
 use crate::sys::usage;
 
-pub(super) struct Tree {
+pub(super) struct ProcessTree {
     /// The first process, and the leader of the group.
     app: Pid,
+    /// How the first process ended, once it has been reaped.
     status: Option<ExitStatus>,
-    state: State,
+    state: TreeState,
     is_interrupted: bool,
 }
 
-enum State {
+enum TreeState {
     Running,
-    /// With the processes that were stopped.
+    /// These processes were stopped.
     Frozen(Vec<Pid>),
-    /// With those outside the group that have had their own SIGTERM.
+    /// These processes, which are outside the group, have had their own SIGTERM.
     Terminating(HashSet<Pid>),
 }
 
-impl Tree {
+impl ProcessTree {
     pub fn new(app: Pid) -> Self {
-        Self { app, status: None, state: State::Running, is_interrupted: false }
+        Self { app, status: None, state: TreeState::Running, is_interrupted: false }
     }
 
     pub fn is_running(&self) -> bool {
-        matches!(self.state, State::Running)
+        matches!(self.state, TreeState::Running)
     }
 
     pub fn is_frozen(&self) -> bool {
-        matches!(self.state, State::Frozen(_))
+        matches!(self.state, TreeState::Frozen(_))
     }
 
     /// Reaps what has ended, and returns whether the instance goes on. After SIGTERM it does while any
@@ -47,75 +47,86 @@ impl Tree {
         if self.is_interrupted && self.status.is_some() && self.is_running() {
             self.terminate();
         }
-        let State::Terminating(asked) = &mut self.state else { return self.status.is_none() };
-        let left_group = children(getpid()).into_iter().filter(|child| getpgid(Some(*child)) != Ok(self.app));
-        send(left_group.filter(|child| asked.insert(*child)), Signal::TERM);
+        let TreeState::Terminating(asked) = &mut self.state else { return self.status.is_none() };
+        for child in children(own_pid()) {
+            if !is_in_group(child, self.app) && asked.insert(child) {
+                let _ = UnixSignal::Terminate.send_to(child);
+            }
+        }
         any_left
     }
 
     pub fn freeze(&mut self) {
-        self.signal_group(Signal::STOP);
+        self.signal_group(UnixSignal::Stop);
         let mut stopped = Vec::new();
-        // One that has left the group may fork before it stops.
-        while let found @ [_, ..] =
-            &descendants(getpid()).into_iter().filter(|pid| !stopped.contains(pid)).collect::<Vec<_>>()[..]
-        {
-            send(found.iter().copied(), Signal::STOP);
+        // A process that has left the group may fork before it stops.
+        loop {
+            let mut found = descendants(own_pid());
+            found.retain(|pid| !stopped.contains(pid));
+            if found.is_empty() {
+                break;
+            }
+            UnixSignal::Stop.send_to_each(&found);
             stopped.extend(found);
         }
-        self.state = State::Frozen(stopped);
+        self.state = TreeState::Frozen(stopped);
     }
 
     pub fn page_out(&self) -> io::Result<()> {
-        if usage::field("/proc/meminfo", "SwapTotal") == Some(0) {
+        if usage::lacks_swap() {
             return Err(io::Error::other("this machine has no swap"));
         }
-        descendants(getpid()).into_iter().try_for_each(usage::page_out)
+        descendants(own_pid()).into_iter().try_for_each(usage::page_out)
     }
 
     pub fn thaw(&mut self) {
-        if let State::Frozen(stopped) = &self.state {
-            self.signal_group(Signal::CONT);
-            send(stopped.iter().copied(), Signal::CONT);
-            self.state = State::Running;
+        if let TreeState::Frozen(stopped) = &self.state {
+            self.signal_group(UnixSignal::Continue);
+            UnixSignal::Continue.send_to_each(stopped);
+            self.state = TreeState::Running;
         }
     }
 
     /// Returns whether the first process is still there to take it.
     pub fn interrupt(&mut self) -> bool {
         self.is_interrupted = true;
-        self.signal_group(Signal::INT);
+        self.signal_group(UnixSignal::Interrupt);
         self.status.is_none()
     }
 
     pub fn terminate(&mut self) {
         self.thaw();
-        self.signal_group(Signal::TERM);
-        self.state = State::Terminating(HashSet::new());
+        self.signal_group(UnixSignal::Terminate);
+        self.state = TreeState::Terminating(HashSet::new());
     }
 
     /// Goes round until no child is left, since a process may fork while the others are listed.
     pub fn kill(mut self) -> Ending {
-        self.signal_group(Signal::KILL);
+        self.signal_group(UnixSignal::Kill);
         while self.reap_ended() {
-            let all = descendants(getpid());
+            let all = descendants(own_pid());
             // All stop first. Otherwise an app that forks without end would take each place that a kill frees.
-            send(all.iter().copied(), Signal::STOP);
-            send(all, Signal::KILL);
-            if let Ok(Some((pid, status))) = wait(WaitOptions::empty()) {
-                self.note(pid, ExitStatus::from_raw(status.as_raw()));
+            UnixSignal::Stop.send_to_each(&all);
+            UnixSignal::Kill.send_to_each(&all);
+            if let Reaped::Child(pid, status) = wait_and_reap() {
+                self.note(pid, status);
             }
         }
         let status = self.status.unwrap_or_default();
-        status.signal().map_or(Ending::Exited(status.code().unwrap_or_default()), Ending::Signalled)
+        match status.signal() {
+            Some(signal) => Ending::Signalled(signal),
+            None => Ending::Exited(status.code().unwrap_or_default()),
+        }
     }
 
-    fn signal_group(&self, signal: Signal) {
+    fn signal_group(&self, signal: UnixSignal) {
         // Once the app is reaped, its id may be someone else's.
         if self.status.is_none() {
-            let _ = kill_process_group(self.app, signal);
+            let _ = signal.send_to_group(self.app);
         } else {
-            send(descendants(getpid()).into_iter().filter(|pid| getpgid(Some(*pid)) == Ok(self.app)), signal);
+            let mut group = descendants(own_pid());
+            group.retain(|pid| is_in_group(*pid, self.app));
+            signal.send_to_each(&group);
         }
     }
 
@@ -135,12 +146,5 @@ impl Tree {
         if ended == self.app {
             self.status.get_or_insert(status);
         }
-    }
-}
-
-fn send(processes: impl IntoIterator<Item = Pid>, signal: Signal) {
-    for pid in processes {
-        // It may have ended meanwhile.
-        let _ = kill_process(pid, signal);
     }
 }

@@ -1,0 +1,46 @@
+//! The signals that a terminal sends to `run`, which passes them on to its command.
+
+use std::io;
+
+use tokio::signal::unix::{self, SignalKind};
+
+use crate::launcher::Signal;
+
+pub(super) struct TerminalSignals {
+    interrupt: unix::Signal,
+    suspend: unix::Signal,
+    terminate: unix::Signal,
+    hangup: unix::Signal,
+    quit: unix::Signal,
+}
+
+impl TerminalSignals {
+    pub fn watch() -> io::Result<Self> {
+        Ok(Self {
+            interrupt: unix::signal(SignalKind::interrupt())?,
+            suspend: unix::signal(crate::sys::signals::terminal_stop())?,
+            terminate: unix::signal(SignalKind::terminate())?,
+            hangup: unix::signal(SignalKind::hangup())?,
+            quit: unix::signal(SignalKind::quit())?,
+        })
+    }
+
+    /// Waits for a signal that ends a `run` whose command has not started yet, and returns its number.
+    pub async fn cancellation(&mut self) -> i32 {
+        tokio::select! {
+            _ = self.interrupt.recv() => SignalKind::interrupt().as_raw_value(),
+            _ = self.terminate.recv() => SignalKind::terminate().as_raw_value(),
+        }
+    }
+
+    /// Waits for a signal, and returns what the command is to get for it.
+    pub async fn next(&mut self) -> Signal {
+        tokio::select! {
+            _ = self.interrupt.recv() => Signal::Interrupt,
+            _ = self.suspend.recv() => Signal::Freeze,
+            _ = self.terminate.recv() => Signal::Terminate,
+            _ = self.hangup.recv() => Signal::Terminate,
+            _ = self.quit.recv() => Signal::Kill,
+        }
+    }
+}

@@ -1,0 +1,47 @@
+//! What a keeper's two threads know of the app's listener.
+
+use std::os::unix::net::UnixStream;
+use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::SeqCst};
+
+use crate::launcher::ProcessEvent;
+use crate::launcher::wire::tell;
+use crate::upstream::Address;
+
+#[derive(Default)]
+pub(super) struct ListenerFindings {
+    announced: AtomicBool,
+    /// Whether every `bind` so far has been seen and understood.
+    sees_all: AtomicBool,
+    /// The port last announced, or 0.
+    port: AtomicU16,
+}
+
+impl ListenerFindings {
+    pub fn announce(&self, proxy: &UnixStream, address: Address) {
+        if let Address::Tcp(address) = address {
+            self.port.store(address.port(), SeqCst);
+        }
+        self.announced.store(true, SeqCst);
+        tell(proxy, &ProcessEvent::Listening(address));
+    }
+
+    pub fn forget(&self) {
+        self.announced.store(false, SeqCst);
+    }
+
+    pub fn is_announced(&self) -> bool {
+        self.announced.load(SeqCst)
+    }
+
+    pub fn sees_all(&self) -> bool {
+        self.sees_all.load(SeqCst)
+    }
+
+    pub fn set_sees_all(&self, sees_all: bool) {
+        self.sees_all.store(sees_all, SeqCst);
+    }
+
+    pub fn port(&self) -> Option<u16> {
+        Some(self.port.load(SeqCst)).filter(|port| *port != 0)
+    }
+}

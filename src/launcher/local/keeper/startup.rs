@@ -1,0 +1,70 @@
+//! A keeper's life from its fork on: it takes its job, starts the app, and kills what is left at the end.
+
+use std::io::{self, BufReader};
+use std::net::{Ipv4Addr, SocketAddr};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use super::confinement::Confinement;
+use super::entrypoint::{self, AppStreams};
+use super::findings::ListenerFindings;
+use super::folders;
+use super::tree::ProcessTree;
+use super::watch::Keeper;
+use crate::config::Listen;
+use crate::launcher::local::job::KeeperJob;
+use crate::launcher::wire::{receive, tell};
+use crate::launcher::{Ending, ProcessEvent};
+use crate::sys::lifeline::Lifeline;
+use crate::sys::process;
+use crate::upstream::Address;
+
+pub fn run(control: UnixStream, streams: AppStreams) {
+    let ending = keep(&control, streams).unwrap_or_else(Ending::from);
+    tell(&control, &ProcessEvent::Ended(ending));
+}
+
+fn keep(control: &UnixStream, mut streams: AppStreams) -> io::Result<Ending> {
+    process::become_reaper(c"iw-keeper")?;
+    // The spawner's requests came this way. Holding the socket would hide its death from the proxy.
+    process::close_standard_input()?;
+    let mut messages = BufReader::new(control);
+    let job: KeeperJob = receive(&mut messages).ok_or(io::ErrorKind::UnexpectedEof)?;
+    process::set_descriptor_limit(job.descriptor_limit)?;
+    job.mark.apply();
+    let mut scratch = folders::prepare(&job)?;
+    let lifeline = Lifeline::new()?;
+    let port_address = SocketAddr::from((Ipv4Addr::LOCALHOST, job.port));
+    let listener = if job.listen == Listen::Inherited { Some(listen_for_app(port_address)?) } else { None };
+    let findings = Arc::<ListenerFindings>::default();
+    let confinement = Confinement::begin(&job, control, &findings)?;
+
+    // This pipe is never written and never closed, since dev servers exit at the end of their input.
+    let (silence, _held_open) = io::pipe()?;
+    streams.input.get_or_insert(silence.into());
+    let app = entrypoint::spawn(&job, streams, listener.as_ref())?;
+    let attached = lifeline.attach(app);
+    let mut tree = ProcessTree::new(app);
+    tell(control, &ProcessEvent::Spawned { pid: Some(process::number_of(app)) });
+    if let Some(confinement) = confinement {
+        confinement.start_answering();
+    }
+    if listener.is_some() {
+        findings.announce(control, Address::Tcp(port_address));
+    }
+
+    let keeper = Keeper::new(&job, control, &findings, scratch.as_mut());
+    let watched = attached.and_then(|()| keeper.watch(&mut tree, messages));
+    let ending = tree.kill();
+    watched?;
+    Ok(ending)
+}
+
+fn listen_for_app(address: SocketAddr) -> io::Result<OwnedFd> {
+    let socket = crate::sys::tcp::socket(address)?;
+    socket.set_nonblocking(false)?;
+    socket.bind(&address.into())?;
+    socket.listen(i32::MAX)?;
+    Ok(socket.into())
+}

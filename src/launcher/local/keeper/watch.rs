@@ -1,0 +1,107 @@
+//! A keeper's loop while its app runs: it obeys the proxy's signals, and reports on the app.
+
+use std::io::{self, BufReader};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::time::Instant;
+
+use super::ceiling::Ceiling;
+use super::findings::ListenerFindings;
+use super::folders::Scratch;
+use super::meter::UsageMeter;
+use super::search::ListenerSearch;
+use super::tree::ProcessTree;
+use crate::config::Listen;
+use crate::launcher::local::job::KeeperJob;
+use crate::launcher::wire::{receive, tell};
+use crate::launcher::{ProcessEvent, Signal};
+use crate::sys::signals::ChildSignals;
+
+pub(super) struct Keeper<'a> {
+    job: &'a KeeperJob,
+    control: &'a UnixStream,
+    findings: &'a ListenerFindings,
+    search: ListenerSearch<'a>,
+    meter: UsageMeter,
+    ceiling: Option<Ceiling>,
+}
+
+impl<'a> Keeper<'a> {
+    pub fn new(
+        job: &'a KeeperJob,
+        control: &'a UnixStream,
+        findings: &'a ListenerFindings,
+        scratch: Option<&'a mut Scratch>,
+    ) -> Self {
+        Self {
+            job,
+            control,
+            findings,
+            search: ListenerSearch::new(job, findings, scratch),
+            meter: UsageMeter::new(job.sample_interval),
+            ceiling: job.memory_limit.map(Ceiling::above),
+        }
+    }
+
+    /// Returns when it is time to kill whatever is left.
+    pub fn watch(mut self, tree: &mut ProcessTree, mut signals: BufReader<&UnixStream>) -> io::Result<()> {
+        let child_ended = ChildSignals::watch()?;
+        loop {
+            if signals.buffer().is_empty() {
+                child_ended.clear();
+                if !tree.tend() {
+                    return Ok(());
+                }
+                let next_look = if tree.is_running() { Some(self.look()?) } else { None };
+                let next_check = if tree.is_frozen() { None } else { self.enforce_ceiling()? };
+                let deadline = [next_look, next_check].into_iter().flatten().min();
+                let has_signal = child_ended.wait_with(Some(self.control.as_fd()), deadline)?;
+                if !has_signal {
+                    continue;
+                }
+            }
+            match receive(&mut signals) {
+                Some(Signal::Probe) => self.search.restart(),
+                Some(Signal::Freeze) => self.freeze(tree),
+                Some(Signal::Thaw) => {
+                    tree.thaw();
+                    self.meter.resume();
+                }
+                Some(Signal::Interrupt) if tree.interrupt() => {}
+                Some(Signal::Terminate) => tree.terminate(),
+                Some(Signal::Interrupt | Signal::Kill) | None => return Ok(()),
+            }
+        }
+    }
+
+    /// Does what is due, and returns when to come back.
+    fn look(&mut self) -> io::Result<Instant> {
+        if let Some(usage) = self.meter.sample_if_due() {
+            tell(self.control, &ProcessEvent::Measured(usage));
+        }
+        if self.findings.is_announced() || self.job.listen == Listen::Nothing {
+            return Ok(self.meter.due());
+        }
+        let next_search = self.search.look(self.control)?;
+        Ok(next_search.min(self.meter.due()))
+    }
+
+    /// Returns when to come back, or the error that ends an app that is far over its memory limit.
+    fn enforce_ceiling(&mut self) -> io::Result<Option<Instant>> {
+        let Some(ceiling) = &mut self.ceiling else { return Ok(None) };
+        let Some(usage) = ceiling.breach(&mut self.meter) else { return Ok(Some(ceiling.due())) };
+        tell(self.control, &ProcessEvent::Measured(usage));
+        Err(io::Error::other(ceiling.explain(usage)))
+    }
+
+    fn freeze(&mut self, tree: &mut ProcessTree) {
+        tree.freeze();
+        if self.job.page_out
+            && let Err(error) = tree.page_out()
+        {
+            tell(self.control, &ProcessEvent::Notice(format!("standby_page_out has no effect: {error}")));
+        }
+        tell(self.control, &ProcessEvent::Measured(crate::engine::Usage { cpu: 0.0, ..self.meter.sample() }));
+        tell(self.control, &ProcessEvent::Frozen);
+    }
+}

@@ -27,6 +27,7 @@ pub mod telemetry;
 pub mod tls;
 pub mod upstream;
 pub mod version;
+pub mod watch;
 
 #[cfg(test)]
 mod testing;

@@ -11,7 +11,7 @@ use hyper_util::rt::TokioIo;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::messages::{JobChoice, MetricValue, Operation, StatusQuery, Targeted};
+use super::messages::{JobChoice, MetricValue, Operation, StatusQuery, TargetQuery};
 use super::{Change, JournalName, JournalQuery, ProjectStatus, Selector};
 use crate::config::Name;
 use crate::cron::{JobRun, JobStatus};
@@ -20,7 +20,7 @@ use crate::store::{Socket, StateFolder};
 use crate::telemetry::Page;
 use crate::version::{Explanation, VersionStatus};
 
-/// A proxy that is suspended still takes connections.
+/// How long to wait for a status, since a proxy that is suspended still takes connections.
 const FIND_LIMIT: Duration = Duration::from_secs(3);
 
 pub struct AdminClient {
@@ -30,49 +30,29 @@ pub struct AdminClient {
 }
 
 impl AdminClient {
-    /// With no folder given: the only proxy running, or else the one that serves the current folder.
+    /// With no `state` folder, this finds the proxy that serves the current folder, or else the only one running.
     pub async fn find(state: Option<&Path>) -> anyhow::Result<Self> {
         if let Some(path) = state {
             let state = StateFolder::open(path).with_context(|| not_running(path))?;
             return Ok(Self { state, guessed: None });
         }
-        let mut running = Vec::new();
-        for state in StateFolder::all_defaults()? {
-            let client = Self { state, guessed: None };
-            match tokio::time::timeout(FIND_LIMIT, client.status(None)).await {
-                Ok(Ok(status)) => running.push((client, Some((status.project, status.folder)))),
-                Ok(Err(_)) => {}
-                Err(_) => running.push((client, None)),
-            }
-        }
+        let mut running = running_proxies().await?;
         ensure!(
             !running.is_empty(),
             "no proxy is running; start one with `idlewake serve`, or name its folder with --state"
         );
         let here = std::env::current_dir()?;
-        let nearness = |served: &Option<(Name, PathBuf)>| {
-            served.as_ref().filter(|(_, folder)| here.starts_with(folder)).map(|(_, folder)| folder.as_os_str().len())
-        };
-        running.sort_by_key(|(_, served)| nearness(served));
-        match running.pop_if(|(_, served)| nearness(served).is_some()) {
-            Some((client, _)) => Ok(client),
-            None if matches!(running[..], [(_, Some(_))]) => {
-                let (client, guessed) = running.remove(0);
-                Ok(Self { guessed, ..client })
-            }
-            None => {
-                let choices = running.iter().map(|(client, served)| {
-                    let about = served
-                        .as_ref()
-                        .map_or("it does not answer; is it suspended?".into(), |(_, folder)| folder.to_string_lossy());
-                    format!("\n  --state {}  ({about})", client.state.path().display())
-                });
-                bail!(
-                    "no proxy is known to serve this folder; go to a project's, or choose one:{}",
-                    choices.collect::<String>()
-                )
-            }
+        running.sort_by_key(|proxy| proxy.nearness(&here));
+        if let Some(nearest) = running.pop_if(|proxy| proxy.nearness(&here).is_some()) {
+            return Ok(nearest.client);
         }
+        if running.len() == 1
+            && let Some(status) = running[0].status.take()
+        {
+            return Ok(Self { state: running.remove(0).client.state, guessed: Some((status.project, status.folder)) });
+        }
+        let choices: String = running.iter().map(FoundProxy::as_choice).collect();
+        bail!("no proxy is known to serve this folder; go to a project's, or choose one:{choices}")
     }
 
     pub async fn status(&self, target: Option<Selector>) -> anyhow::Result<ProjectStatus> {
@@ -84,7 +64,7 @@ impl AdminClient {
     }
 
     pub async fn explain(&self, target: Selector) -> anyhow::Result<Explanation> {
-        self.get("explain", &Targeted { target }).await
+        self.get("explain", &TargetQuery { target }).await
     }
 
     pub async fn set_metric(&self, metric: &MetricValue) -> anyhow::Result<()> {
@@ -103,7 +83,7 @@ impl AdminClient {
         self.exchange(Method::GET, "/metrics", Vec::new()).await
     }
 
-    /// With the token in it.
+    /// The URL has the admin token in it.
     pub async fn dashboard_url(&self) -> anyhow::Result<String> {
         self.call(Method::POST, "/dashboard", Vec::new()).await
     }
@@ -126,7 +106,7 @@ impl AdminClient {
     }
 
     /// Returns when the change is in force, or has failed.
-    pub async fn change(&self, change: &Change) -> anyhow::Result<crate::deploy::Report> {
+    pub async fn change(&self, change: &Change) -> anyhow::Result<Vec<String>> {
         self.call(Method::POST, "/changes", serde_json::to_vec(change)?).await
     }
 
@@ -156,6 +136,43 @@ impl AdminClient {
         ensure!(succeeded, "{}", String::from_utf8_lossy(&body));
         Ok(body)
     }
+}
+
+/// A proxy that runs in one of this user's default state folders.
+struct FoundProxy {
+    client: AdminClient,
+    /// This is `None` if the proxy did not answer in time.
+    status: Option<ProjectStatus>,
+}
+
+impl FoundProxy {
+    /// Returns `None` unless the proxy's project holds `folder`. An inner project is nearer than an outer one.
+    fn nearness(&self, folder: &Path) -> Option<usize> {
+        let served = &self.status.as_ref()?.folder;
+        if folder.starts_with(served) { Some(served.as_os_str().len()) } else { None }
+    }
+
+    fn as_choice(&self) -> String {
+        let about = match &self.status {
+            Some(status) => status.folder.to_string_lossy(),
+            None => "it does not answer; is it suspended?".into(),
+        };
+        format!("\n  --state {}  ({about})", self.client.state.path().display())
+    }
+}
+
+async fn running_proxies() -> anyhow::Result<Vec<FoundProxy>> {
+    let mut running = Vec::new();
+    for state in StateFolder::all_defaults()? {
+        let client = AdminClient { state, guessed: None };
+        match tokio::time::timeout(FIND_LIMIT, client.status(None)).await {
+            Ok(Ok(status)) => running.push(FoundProxy { client, status: Some(status) }),
+            // No proxy runs in this folder.
+            Ok(Err(_)) => {}
+            Err(_) => running.push(FoundProxy { client, status: None }),
+        }
+    }
+    Ok(running)
 }
 
 fn not_running(state: &Path) -> String {

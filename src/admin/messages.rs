@@ -54,7 +54,7 @@ pub(super) struct Operation {
 }
 
 #[derive(Debug, Serialize, Deserialize)]
-pub(super) struct Targeted {
+pub(super) struct TargetQuery {
     pub target: Selector,
 }
 
@@ -67,7 +67,7 @@ pub struct MetricValue {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct JobChoice {
-    /// Its number, or its url.
+    /// The job's number, or its url.
     pub job: String,
 }
 

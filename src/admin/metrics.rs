@@ -178,7 +178,9 @@ impl Exposition {
     }
 
     fn histogram(&mut self, labels: &str, times: &Histogram) {
-        let (name, count, sum) = (self.family, times.count(), times.sum.as_secs_f64());
+        let name = self.family;
+        let count = times.count();
+        let sum = times.sum.as_secs_f64();
         for (bound, count) in times.cumulative() {
             let _ = writeln!(self.text, "idlewake_{name}_bucket{{{labels},le=\"{bound}\"}} {count}");
         }

@@ -53,7 +53,9 @@ impl From<Selector> for String {
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}", self.service)?;
-        self.version.as_ref().map_or(Ok(()), |version| write!(f, "/{version}"))
+        match &self.version {
+            Some(version) => write!(f, "{}/{version}", self.service),
+            None => write!(f, "{}", self.service),
+        }
     }
 }

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use super::serve::ListenArgs;
 use crate::config::Project;
-use crate::server::{self, Options, Supply};
+use crate::server::{self, Options, ServiceSource};
 use crate::store::StateFolder;
 
 const PROJECT: &str = include_str!("../../config/demo/idlewake.yaml");
@@ -16,7 +16,7 @@ pub async fn run(args: ListenArgs, state: Option<&Path>) -> anyhow::Result<()> {
     let file = state.path().join("demo.yaml");
     std::fs::write(&file, PROJECT)?;
     let project = Project::load(&file)?;
-    server::run(project, Supply::Files { path: file, watches: false }, state, options).await
+    server::run(project, ServiceSource::Files { path: file, watches: false }, state, options).await
 }
 
 fn things_to_try(port: u16) -> String {

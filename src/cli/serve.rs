@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use super::output::print_warnings;
 use crate::config::Project;
 use crate::proxy::ListenAddress;
-use crate::server::{self, Options, Supply};
+use crate::server::{self, Options, ServiceSource};
 use crate::store::StateFolder;
 
 /// Each worker costs memory even when idle, and one carries some 100,000 requests a second.
@@ -78,5 +78,5 @@ pub async fn run(args: ServeArgs, state: Option<&Path>) -> anyhow::Result<()> {
     let options = Options { keeps_schedules: !args.no_cron, ..args.listen.options(state)? };
     let folder = StateFolder::named_or(state, || StateFolder::default_for(&project.folder))?;
     let state = StateFolder::claim(&folder)?;
-    server::run(project, Supply::Files { path: args.path, watches: args.watch }, state, options).await
+    server::run(project, ServiceSource::Files { path: args.path, watches: args.watch }, state, options).await
 }

@@ -1,6 +1,6 @@
 //! What the database holds of a service. Its fields are a stored format.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -13,15 +13,15 @@ use crate::routing::Split;
 const HISTORY: usize = 50;
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(super) struct Record {
-    /// Oldest first.
+pub(super) struct ServiceRecord {
+    /// The deployed versions, oldest first.
     pub versions: Vec<Deployed>,
     /// A name that is not a deployed version's stands for the version in the folder, which has everything if there is no split.
     pub split: Option<Split>,
-    /// For rollbacks, oldest first.
+    /// The splits that a rollback can return to, oldest first.
     pub earlier_splits: Vec<Split>,
     pub homes: Homes,
-    /// The highest that a version has been named after.
+    /// The highest number that a version has been named after.
     pub last_number: u32,
     /// When the served folder last lost its traffic.
     #[serde(default)]
@@ -46,32 +46,36 @@ pub(super) struct Deployed {
     pub origin: Option<PathBuf>,
 }
 
-impl Record {
+impl ServiceRecord {
     pub fn has(&self, version: &Name) -> bool {
         self.versions.iter().any(|deployed| deployed.name == *version)
     }
 
     /// Notes the split that a change is about to replace.
     pub fn remember(&mut self, split: Split) {
-        let settled = split.migration.map_or(split.shares, |migration| migration.from);
+        let settled = match split.migration {
+            Some(migration) => migration.from,
+            None => split.shares,
+        };
         if !settled.is_empty() {
             self.earlier_splits.push(Split { by: split.by, ..Split::of(settled) });
         }
-        self.earlier_splits.drain(..self.earlier_splits.len().saturating_sub(HISTORY));
+        keep_latest(&mut self.earlier_splits);
     }
 
-    /// The served folder has traffic again. If we do not know since when it had none, that is since the first deploy.
+    /// Notes that the served folder has traffic again. With no record of when it lost that, the first deploy counts.
     pub fn end_folder_idle(&mut self, now: Timestamp) {
         let first_deploy = self.versions.first().map(|deployed| deployed.time);
         if let Some(from) = self.folder_left.take().or(first_deploy) {
             self.folder_idle.push(Period { from, to: now });
         }
-        self.folder_idle.drain(..self.folder_idle.len().saturating_sub(HISTORY));
+        keep_latest(&mut self.folder_idle);
     }
 
     pub fn forget(&mut self, version: &Name) {
         self.versions.retain(|deployed| deployed.name != *version);
         self.earlier_splits.retain(|split| !split.has(version));
+        self.split.take_if(|split| split.has(version));
     }
 }
 
@@ -79,4 +83,14 @@ impl Deployed {
     pub fn id(&self, service: &Name) -> VersionId {
         VersionId { service: service.clone(), version: self.name.clone() }
     }
+}
+
+/// Where a service's `folder` lies in the copy at `root`. The path has no final slash, even if `folder` is empty.
+pub(super) fn folder_in_copy(root: &Path, folder: &Path) -> PathBuf {
+    root.join(folder).components().collect()
+}
+
+fn keep_latest<T>(history: &mut Vec<T>) {
+    let excess = history.len().saturating_sub(HISTORY);
+    history.drain(..excess);
 }

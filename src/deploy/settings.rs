@@ -7,9 +7,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::config::{Name, Protection, Snapshot};
 
-/// Its fields are a stored format.
+/// The fields of this type are a stored format.
 #[derive(Clone, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Settings {
+pub(super) struct ServiceSettings {
     /// The gates and secrets of all versions, as last read. They stay in force if the files go.
     pub protection: Protection,
     /// What was deployed, for a service that the project's files do not have. A reload reads its protection there.
@@ -24,7 +24,7 @@ pub(super) struct VersionSettings {
     pub own: Protection,
 }
 
-impl Settings {
+impl ServiceSettings {
     pub fn set_protection(&mut self, protection: Protection, origin: Option<&Path>) {
         for version in self.versions.values_mut() {
             version.own.yield_to(&protection);

@@ -5,12 +5,14 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, ensure};
 
-use super::settings::Settings;
+use super::error::ChangeError;
+use super::record::folder_in_copy;
+use super::settings::ServiceSettings;
 use crate::config::{Name, OwnFiles, Project, Protection, Service, Snapshot, VersionId};
 
 /// A service, and the files that a copy of it needs.
 #[derive(Clone)]
-pub(super) struct Source {
+pub(super) struct DeploySource {
     pub service: Arc<Service>,
     /// The folder to copy.
     pub root: PathBuf,
@@ -20,14 +22,14 @@ pub(super) struct Source {
     pub folder: PathBuf,
     own_files: OwnFiles,
     snapshot: Snapshot,
-    standing: Standing,
+    authority: Authority,
     /// The gates and secrets that the service had when the deploy began.
     protection_before: Protection,
 }
 
 /// What a source's gates and secrets count for.
 #[derive(Clone, Copy, PartialEq)]
-enum Standing {
+enum Authority {
     /// These are the served project's own files, so they decide.
     Served,
     /// The served project does not have the service, so these files decide from now on.
@@ -36,9 +38,8 @@ enum Standing {
     Checkout,
 }
 
-impl Source {
+impl DeploySource {
     pub fn read(path: &Path, name: &Name, served: &Project) -> anyhow::Result<Self> {
-        ensure!(path.is_absolute(), "the path must be absolute");
         let mut project = Project::load(path)?;
         // A name that comes from a folder says nothing: every checkout has another.
         ensure!(
@@ -48,18 +49,22 @@ impl Source {
             project.name,
             served.name
         );
-        let find = |project: &Project| project.service(name).cloned();
-        let mut service = find(&project).with_context(|| format!("{} has no service `{name}`", path.display()))?;
-        // A user or a launcher in the project file must not fall away.
-        if let (None, Some(file), Some(own)) = (&project.file, &served.file, find(served).filter(|own| own.is_overlaid))
+        let mut service =
+            project.service(name).cloned().with_context(|| format!("{} has no service `{name}`", path.display()))?;
+        // A user or a launcher in the project file must not fall away when a service file is deployed alone.
+        if project.file.is_none()
+            && let Some(file) = &served.file
+            && let Some(served_service) = served.service(name)
+            && served_service.is_overlaid
         {
             ensure!(
-                own.folder == service.folder,
+                served_service.folder == service.folder,
                 "{} gives `{name}` keys that this would leave out; deploy a project file",
                 file.display()
             );
             project = Project::load(file)?;
-            service = find(&project).with_context(|| format!("{} no longer has `{name}`", file.display()))?;
+            service =
+                project.service(name).cloned().with_context(|| format!("{} no longer has `{name}`", file.display()))?;
         }
         let file = project.file.as_deref().unwrap_or(&service.place.file).file_name().unwrap_or_default();
         let root = if project.file.is_some() { &project.folder } else { &service.folder };
@@ -69,13 +74,14 @@ impl Source {
                 root.display()
             )
         })?;
+        let (snapshot, _) = Snapshot::take(&root.join(file), name)?;
         Ok(Self {
             root: root.clone(),
             file: file.into(),
             folder: folder.into(),
             own_files: OwnFiles::new(root, &service, &[&project, served]),
-            snapshot: Snapshot::take(&root.join(file), name)?.0,
-            standing: standing(&service, &project, served),
+            snapshot,
+            authority: authority(&service, &project, served),
             protection_before: Protection::default(),
             service: service.clone(),
         })
@@ -87,31 +93,32 @@ impl Source {
     }
 
     /// Notes the service's `settings` as the deploy begins. A version that gets no traffic changes no other's gates.
-    pub fn joining(mut self, settings: &Settings, is_promoted: bool) -> Self {
-        if self.standing == Standing::Origin && !is_promoted && !settings.versions.is_empty() {
-            self.standing = Standing::Checkout;
+    pub fn note_settings(&mut self, settings: &ServiceSettings, is_promoted: bool) {
+        if self.authority == Authority::Origin && !is_promoted && !settings.versions.is_empty() {
+            self.authority = Authority::Checkout;
         }
         self.protection_before = settings.protection.clone();
-        self
     }
 
     /// The service as it runs in the copy at `root`. No setting is read from there.
     pub fn deployed_service(&self, id: &VersionId, root: &Path) -> anyhow::Result<Service> {
-        let folder: PathBuf = root.join(&self.folder).components().collect();
+        let folder = folder_in_copy(root, &self.folder);
         Ok(self.protection().apply_to(&self.snapshot.service(id, &folder)?))
     }
 
-    pub fn add_to(&self, settings: &mut Settings, version: &Name) -> anyhow::Result<()> {
+    /// Stores the settings of the `version` that was made from this source.
+    pub fn add_to(&self, settings: &mut ServiceSettings, version: &Name) -> Result<(), ChangeError> {
         let own = Protection::of(&self.service);
-        ensure!(
-            settings.protection == self.protection_before || settings.protection == self.protection(),
-            "a reload has changed the gates or secrets of `{}` meanwhile; deploy again",
-            self.service.id.service
-        );
-        match self.standing {
-            Standing::Served => settings.set_protection(own.clone(), None),
-            Standing::Origin => settings.set_protection(own.clone(), Some(&self.root.join(&self.file))),
-            Standing::Checkout => {}
+        if settings.protection != self.protection_before && settings.protection != self.protection() {
+            return Err(ChangeError::Conflict(format!(
+                "a reload has changed the gates or secrets of `{}` meanwhile; deploy again",
+                self.service.id.service
+            )));
+        }
+        match self.authority {
+            Authority::Served => settings.set_protection(own.clone(), None),
+            Authority::Origin => settings.set_protection(own.clone(), Some(&self.root.join(&self.file))),
+            Authority::Checkout => {}
         }
         settings.add(version.clone(), self.snapshot.clone(), own);
         Ok(())
@@ -121,17 +128,25 @@ impl Source {
     pub fn note(&self) -> Option<String> {
         let keys = self.protection().differences(&Protection::of(&self.service)).join(", ");
         let name = &self.service.id.service;
-        (!keys.is_empty()).then(|| format!("note: `{name}` keeps its {keys}, whatever {} says", self.root.display()))
+        if keys.is_empty() {
+            return None;
+        }
+        Some(format!("note: `{name}` keeps its {keys}, whatever {} says", self.root.display()))
+    }
+
+    /// The file in which a new `persist` line counts. A list in the project file takes the place of the service file's.
+    pub fn file_for_persist(&self) -> PathBuf {
+        if self.service.is_overlaid { self.root.join(&self.file) } else { self.service.place.file.to_path_buf() }
     }
 
     fn protection(&self) -> Protection {
         let own = Protection::of(&self.service);
-        if self.standing == Standing::Checkout { self.protection_before.or(&own) } else { own }
+        if self.authority == Authority::Checkout { self.protection_before.or(&own) } else { own }
     }
 }
 
-fn standing(service: &Service, project: &Project, served: &Project) -> Standing {
-    let Some(own) = served.service(&service.id.service) else { return Standing::Origin };
+fn authority(service: &Service, project: &Project, served: &Project) -> Authority {
+    let Some(own) = served.service(&service.id.service) else { return Authority::Origin };
     let is_overlaid_alike = project.file == served.file || !(own.is_overlaid || service.is_overlaid);
-    if own.file() == service.file() && is_overlaid_alike { Standing::Served } else { Standing::Checkout }
+    if own.file() == service.file() && is_overlaid_alike { Authority::Served } else { Authority::Checkout }
 }

@@ -9,7 +9,7 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::task::JoinSet;
 
 use crate::accept::next_connection;
-use crate::deploy::Fleet;
+use crate::deploy::{self, DeployContext};
 use crate::launcher::guest::{Guest, Hello, Welcome};
 use crate::launcher::{Process, ProcessBackend, wire};
 
@@ -17,13 +17,13 @@ use crate::launcher::{Process, ProcessBackend, wire};
 const FIRST_WAIT: Duration = Duration::from_secs(10);
 
 /// Returns when the last guest has left.
-pub(super) async fn host(socket: UnixListener, fleet: Arc<Fleet>) {
+pub(super) async fn host(socket: UnixListener, deploys: Arc<DeployContext>) {
     let mut guests = JoinSet::new();
     loop {
         tokio::select! {
             biased;
             (stream, _) = next_connection(|| socket.accept()) => {
-                guests.spawn(attend(stream, fleet.clone()));
+                guests.spawn(attend(stream, deploys.clone()));
             }
             Some(_) = guests.join_next() => if guests.is_empty() { return },
             () = tokio::time::sleep(FIRST_WAIT), if guests.is_empty() => return,
@@ -32,18 +32,18 @@ pub(super) async fn host(socket: UnixListener, fleet: Arc<Fleet>) {
 }
 
 /// Serves a guest's command as a version, for as long as the guest stays connected.
-async fn attend(mut stream: UnixStream, fleet: Arc<Fleet>) -> anyhow::Result<()> {
+async fn attend(mut stream: UnixStream, deploys: Arc<DeployContext>) -> anyhow::Result<()> {
     let (reader, mut writer) = stream.split();
     let mut lines = BufReader::new(reader).lines();
     let hello: Hello = serde_json::from_str(&lines.next_line().await?.unwrap_or_default())?;
     let (process, backend) = Process::pair();
-    let hosted = fleet.host(hello.service()?.into(), Arc::new(Guest::new(process)));
+    let hosted = deploy::add_guest(&deploys, hello.service()?.into(), Arc::new(Guest::new(process)));
     let welcome: Welcome = hosted.as_ref().map(|version| version.url()).map_err(|error| format!("{error:#}"));
     // A guest that has gone shows in the next read.
     let _ = writer.write_all(&wire::encode(&welcome)?).await;
     let version = hosted?;
     let result = relay(lines, writer, backend).await;
-    fleet.dismiss(&version);
+    deploy::remove_guest(&deploys, &version);
     result
 }
 

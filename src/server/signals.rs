@@ -1,12 +1,12 @@
 //! What signals ask of the proxy, and what it tells a service manager in return.
 
-use std::io;
+use std::io::{self, IsTerminal};
 use std::sync::Arc;
 
 use sd_notify::NotifyState;
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-use crate::deploy::Fleet;
+use crate::deploy::{self, DeployContext};
 use crate::telemetry::Console;
 
 pub(super) struct StopSignals {
@@ -40,18 +40,30 @@ impl StopSignals {
     }
 }
 
-/// Returns if the signal means what it first did: that our terminal has closed.
-pub(super) async fn reload_on_hangup(mut hangups: Signal, fleet: Arc<Fleet>, console: Console) {
-    let has_terminal = || std::fs::File::open("/dev/tty").is_ok();
-    let had_terminal = has_terminal() && io::IsTerminal::is_terminal(&io::stdout());
-    while hangups.recv().await.is_some() && (!had_terminal || has_terminal()) {
-        notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
-        match fleet.reload().await {
-            Ok(report) => report.iter().for_each(|line| console.announce(line)),
-            Err(error) => console.announce(&format!("cannot reload: {error:#}")),
+/// Reloads at each SIGHUP. Returns if the signal has its older meaning, that the proxy's terminal has closed.
+pub(super) async fn reload_on_hangup(mut hangups: Signal, deploys: Arc<DeployContext>, console: Console) {
+    let had_terminal = has_terminal() && io::stdout().is_terminal();
+    while hangups.recv().await.is_some() {
+        if had_terminal && !has_terminal() {
+            return;
+        }
+        let mut reloading = vec![NotifyState::Reloading];
+        reloading.extend(NotifyState::monotonic_usec_now());
+        notify(&reloading);
+        match deploy::reload(&deploys).await {
+            Ok(lines) => {
+                for line in lines {
+                    console.announce(&line);
+                }
+            }
+            Err(error) => console.announce(&format!("cannot reload: {error}")),
         }
         notify(&[NotifyState::Ready]);
     }
+}
+
+fn has_terminal() -> bool {
+    std::fs::File::open("/dev/tty").is_ok()
 }
 
 /// Does nothing unless a service manager has asked to be told.

@@ -6,7 +6,7 @@ use anyhow::Context;
 
 use crate::cli::serve::ListenArgs;
 use crate::config::Project;
-use crate::server::{self, Supply};
+use crate::server::{self, ServiceSource};
 use crate::store::{FolderInUse, StateFolder};
 
 pub async fn host(args: ListenArgs, state: Option<&Path>) -> anyhow::Result<()> {
@@ -18,5 +18,5 @@ pub async fn host(args: ListenArgs, state: Option<&Path>) -> anyhow::Result<()> 
         Err(error) if error.is::<FolderInUse>() => return Ok(()),
         claimed => claimed?,
     };
-    server::run(Project::empty(state.path().into()), Supply::Guests, state, options).await
+    server::run(Project::empty(state.path().into()), ServiceSource::Guests, state, options).await
 }

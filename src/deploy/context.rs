@@ -1,0 +1,75 @@
+//! What every change to one project works with.
+
+use std::collections::HashSet;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use jiff::Timestamp;
+
+use super::error::ChangeError;
+use super::proxy_control::ProxyControl;
+use super::turns::Turns;
+use super::version_set::VersionSet;
+use crate::build::Builder;
+use crate::config::{Project, Service};
+use crate::data::Places;
+use crate::engine::VersionRole;
+use crate::version::{Overrides, Registry, Version};
+
+pub struct DeployContext {
+    pub(super) versions: VersionSet,
+    pub(super) turns: Turns,
+    pub(super) registry: Arc<Registry>,
+    pub(super) builder: Arc<Builder>,
+    pub(super) proxy: Arc<dyn ProxyControl>,
+    pub(super) places: Places,
+    /// The file or folder that a reload reads.
+    pub(super) served_path: Option<PathBuf>,
+}
+
+impl DeployContext {
+    /// Nothing is served until [`start`](super::start). `state_folder` must have its links resolved.
+    pub fn new(
+        registry: Arc<Registry>,
+        builder: Arc<Builder>,
+        proxy: Arc<dyn ProxyControl>,
+        state_folder: PathBuf,
+        served_path: Option<PathBuf>,
+    ) -> anyhow::Result<Arc<Self>> {
+        let versions = VersionSet::new(registry.clone(), proxy.clone())?;
+        let places = Places { state: state_folder, project: versions.project().folder.clone() };
+        Ok(Arc::new(Self { versions, turns: Turns::default(), registry, builder, proxy, places, served_path }))
+    }
+
+    /// The project as it was last read.
+    pub fn project(&self) -> Arc<Project> {
+        self.versions.project()
+    }
+
+    pub fn state_folder(&self) -> &Path {
+        &self.places.state
+    }
+
+    /// Makes a version that has no program yet, and is in no lineup.
+    pub(super) fn make_version(
+        &self,
+        project: &Project,
+        service: Arc<Service>,
+        deployed: Option<Timestamp>,
+        overrides: Overrides,
+    ) -> Result<Arc<Version>, ChangeError> {
+        let setup = self.proxy.set_up(project, &service).map_err(ChangeError::from_setup)?;
+        Ok(self.registry.add(service, deployed, overrides, setup)?)
+    }
+
+    /// Closes the ports for `uses` that only a failed change had opened.
+    pub(super) fn close_unused_ports(&self) {
+        let mut used = HashSet::new();
+        for version in self.registry.versions() {
+            if version.commands.role() != VersionRole::Closed || version.pool.load().in_flight > 0 {
+                used.extend(version.service.uses.iter().cloned());
+            }
+        }
+        self.proxy.close_ports_except(&used);
+    }
+}

@@ -1,0 +1,150 @@
+//! The listeners' routes, certificates, cron and logs, kept in step with each change of versions.
+
+use std::collections::{BTreeMap, HashSet};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use anyhow::Context as _;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::launchers::Launchers;
+use super::public_address::PublicPorts;
+use super::service_ports::ServicePorts;
+use crate::config::{self, Name, Project, Service};
+use crate::cron::Cron;
+use crate::deploy::{ApplySettings, ProxyControl};
+use crate::proxy::{ProxyContext, Site};
+use crate::routing::Offer;
+use crate::supervisor::VersionSetup;
+use crate::tls::{self, Tls};
+use crate::version::Lineup;
+
+pub(super) struct RunningProxy {
+    pub context: Arc<ProxyContext>,
+    pub launchers: Launchers,
+    pub cron: Arc<Cron>,
+    /// The routes of clients' requests.
+    pub site: watch::Sender<Site>,
+    pub service_ports: ServicePorts,
+    pub tls_port: Option<u16>,
+    pub tls_folders: tls::Folders,
+    pub tls: Mutex<Option<TlsInForce>>,
+}
+
+pub(super) struct TlsInForce {
+    tls: Arc<Tls>,
+    made_from: Option<config::Tls>,
+}
+
+impl RunningProxy {
+    fn public_ports(&self) -> PublicPorts {
+        let tls = self.tls.lock().as_ref().map(|in_force| in_force.tls.clone());
+        PublicPorts { plain: self.context.plain_port, tls: tls.zip(self.tls_port) }
+    }
+
+    fn site_for(&self, lineup: &Lineup) -> Site {
+        Site::new(lineup, self.public_ports().tls, self.context.clone(), Some(&self.site.borrow()))
+    }
+
+    /// Returns `None` if what is in force can stay.
+    fn prepare_tls(&self, settings: &Option<config::Tls>) -> anyhow::Result<Option<TlsInForce>> {
+        if self.tls_port.is_none() {
+            let Some(settings) = settings else { return Ok(None) };
+            let remedy = "add --tls-listen, as in --tls-listen 0.0.0.0:443";
+            return Err(settings.place.problem("tls is configured, and nothing listens for it", remedy).into());
+        }
+        if self.tls.lock().as_ref().is_some_and(|in_force| in_force.made_from == *settings) {
+            return Ok(None);
+        }
+        let tls = Tls::new(settings.as_ref(), &self.tls_folders, &self.context.telemetry)?;
+        Ok(Some(TlsInForce { tls: tls.into(), made_from: settings.clone() }))
+    }
+}
+
+impl ProxyControl for RunningProxy {
+    fn set_up(&self, project: &Project, service: &Arc<Service>) -> anyhow::Result<VersionSetup> {
+        let launcher = self.launchers.of(project, service)?;
+        let mut variables = BTreeMap::new();
+        for used in &service.uses {
+            let address = self.service_ports.open(used).context("cannot open a port for `uses`")?;
+            let name = used.as_str().to_ascii_uppercase().replace('-', "_");
+            variables.insert(format!("IDLEWAKE_URL_{name}"), format!("http://{address}"));
+        }
+        let address = self.public_ports().address(project, &Offer::sole(service), None);
+        Ok(VersionSetup { launcher, address, variables })
+    }
+
+    fn prepare_settings<'a>(&'a self, project: &'a Project) -> anyhow::Result<ApplySettings<'a>> {
+        crate::cron::check(project)?;
+        let new_tls = self.prepare_tls(&project.front.tls)?;
+        let switch_cron = self.cron.prepare(&project.cron)?;
+
+        let telemetry = &self.context.telemetry;
+        let access_log = project.observing.access_log.as_ref();
+        let usual_file = self.context.state_folder.join("logs/access.log");
+        let log_file = NewFile::unless_present(access_log.map(|log| log.file.clone().unwrap_or(usual_file)));
+        let switch_access_log = telemetry.access.prepare(access_log)?;
+        Ok(Box::new(move || {
+            switch_cron();
+            switch_access_log();
+            log_file.keep();
+            telemetry.alerts.send_to(project.observing.alert_webhook.clone());
+            if let Some(new) = new_tls
+                && let Some(old) = self.tls.lock().replace(new)
+            {
+                old.tls.close();
+            }
+        }))
+    }
+
+    fn preview(&self, lineup: &Lineup) {
+        self.service_ports.route_by(self.site_for(lineup));
+    }
+
+    fn publish(&self, lineup: &Lineup) {
+        let ports = self.public_ports();
+        if let Some((tls, _)) = &ports.tls {
+            tls.follow(&lineup.project, &lineup.router);
+        }
+        for (offer, versions) in lineup.router.offers().iter().zip(&lineup.versions) {
+            for version in versions {
+                let name = &version.service.id.version;
+                let name_in_url = if offer.split.has(name) { None } else { Some(name) };
+                version.set_address(ports.address(&lineup.project, offer, name_in_url));
+            }
+        }
+        let site = self.site_for(lineup);
+        self.site.send_replace(site.clone());
+        self.service_ports.route_by(site);
+    }
+
+    fn close_ports_except(&self, used: &HashSet<Name>) {
+        self.service_ports.close_except(used);
+    }
+}
+
+/// A file that a change is about to make. Dropping this removes the file again, if it is still empty.
+struct NewFile {
+    path: Option<PathBuf>,
+}
+
+impl NewFile {
+    fn unless_present(path: Option<PathBuf>) -> Self {
+        Self { path: path.filter(|path| path.symlink_metadata().is_err()) }
+    }
+
+    fn keep(mut self) {
+        self.path = None;
+    }
+}
+
+impl Drop for NewFile {
+    fn drop(&mut self) {
+        if let Some(path) = &self.path
+            && path.symlink_metadata().is_ok_and(|found| found.len() == 0)
+        {
+            let _ = std::fs::remove_file(path);
+        }
+    }
+}

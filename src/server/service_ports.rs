@@ -1,0 +1,68 @@
+//! The loopback ports by which services call those that they list under `uses`.
+
+use std::collections::{HashMap, HashSet};
+use std::io;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use crate::config::Name;
+use crate::proxy::{Listeners, Site, Workers};
+
+/// These ports have a worker of their own, which outlasts the others at shutdown.
+pub(super) struct ServicePorts {
+    /// The routes of calls between services. They are ahead of the clients' while a reload is tried.
+    site: watch::Sender<Site>,
+    worker_number: usize,
+    /// The worker starts with the first port.
+    worker: Mutex<Option<Workers>>,
+    ports: Mutex<HashMap<Name, ServicePort>>,
+}
+
+struct ServicePort {
+    address: SocketAddr,
+    /// The port closes when this is dropped.
+    _open: watch::Sender<()>,
+}
+
+impl ServicePorts {
+    pub fn new(site: Site, worker_number: usize) -> Self {
+        Self { site: watch::Sender::new(site), worker_number, worker: Mutex::default(), ports: Mutex::default() }
+    }
+
+    pub fn route_by(&self, site: Site) {
+        self.site.send_replace(site);
+    }
+
+    /// Opens the service's port, unless it is open already.
+    pub fn open(&self, service: &Name) -> io::Result<SocketAddr> {
+        let mut ports = self.ports.lock();
+        if let Some(port) = ports.get(service) {
+            return Ok(port.address);
+        }
+        let mut worker = self.worker.lock();
+        let worker = match &mut *worker {
+            Some(worker) => worker,
+            unstarted => unstarted.insert(Workers::start(self.worker_number..self.worker_number + 1, &self.site)?),
+        };
+        let listener = Listeners::own_port(service.clone())?;
+        let address = listener.plain[0];
+        let (open, is_wanted) = watch::channel(());
+        worker.listen_until(listener, is_wanted);
+        ports.insert(service.clone(), ServicePort { address, _open: open });
+        Ok(address)
+    }
+
+    pub fn close_except(&self, used: &HashSet<Name>) {
+        self.ports.lock().retain(|service, _| used.contains(service));
+    }
+
+    pub async fn drain(&self, limit: Duration) {
+        let worker = self.worker.lock().take();
+        if let Some(worker) = worker {
+            worker.drain(limit).await;
+        }
+    }
+}

@@ -1,0 +1,103 @@
+//! Which of a project's files matter to `--watch`, and to which service each belongs.
+
+use std::collections::{BTreeSet, HashSet};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use crate::config::{Ignored, Name, Project, is_named};
+use crate::data::{is_database, is_tool_folder};
+use crate::files::open_parent;
+
+const SETTING_FILES: [&str; 4] = ["idlewake", "app", "dispatch", "cron"];
+/// Each of these folders is a build's output only beside one of its tool's files.
+const BUILD_FOLDERS: [(&str, &[&str]); 3] = [
+    ("target", &["Cargo.toml", "pom.xml", "build.sbt", "project.clj", "deps.edn"]),
+    ("build", &["build.gradle", "build.gradle.kts"]),
+    ("vendor", &["composer.json"]),
+];
+const TOOL_FOLDERS: [&str; 4] = ["node_modules", "__pycache__", "venv", "tmp/cache"];
+const SCRATCH_ENDINGS: [&str; 6] = ["~", ".swp", ".tmp", ".log", ".pid", ".pyc"];
+/// Vim writes a file of this name to see whether it may write in a folder.
+const VIM_PROBE: &str = "4913";
+
+pub(super) struct SourceFilter {
+    pub project: Arc<Project>,
+    state_folder: PathBuf,
+    ignored: Ignored,
+}
+
+impl SourceFilter {
+    /// Nothing counts as ignored until [`Self::follow`].
+    pub fn new(project: Arc<Project>, state_folder: PathBuf) -> Self {
+        Self { project, state_folder, ignored: Ignored::default() }
+    }
+
+    /// Takes up the project as it now is, and reads its lists of ignored files.
+    pub fn follow(&mut self, project: Arc<Project>) -> anyhow::Result<()> {
+        self.project = project;
+        self.ignored = Ignored::read(self.roots(), &[".gitignore", ".gcloudignore"])?;
+        Ok(())
+    }
+
+    /// The project's folder, and each service's.
+    pub fn roots(&self) -> BTreeSet<&PathBuf> {
+        let mut roots = BTreeSet::from([&self.project.folder]);
+        roots.extend(self.project.services.iter().map(|service| &service.folder));
+        roots
+    }
+
+    pub fn is_setting(&self, path: &Path) -> bool {
+        SETTING_FILES.iter().any(|stem| is_named(path, stem))
+            || self.project.file.as_deref() == Some(path)
+            || self.project.services.iter().any(|service| service.setting_files.iter().any(|file| file == path))
+    }
+
+    pub fn is_source(&self, path: &Path, is_folder: bool) -> bool {
+        let is_passed_over = is_scratch(path)
+            || path.starts_with(&self.state_folder)
+            || is_tool_output(path)
+            || is_database(path)
+            || self.ignored.has(path, is_folder)
+            || self.is_data(path);
+        !is_passed_over
+    }
+
+    /// Returns the services whose source has `changed`. A file belongs to those in the nearest folder that has any.
+    pub fn edited_services(&self, changed: &BTreeSet<PathBuf>) -> HashSet<Name> {
+        let services = &self.project.services;
+        let folders: HashSet<&Path> = services.iter().map(|service| &*service.folder).collect();
+        let mut edited_folders = HashSet::new();
+        for path in changed.iter().filter(|path| !self.is_setting(path)) {
+            edited_folders.extend(path.ancestors().find(|folder| folders.contains(folder)));
+        }
+        let edited = services.iter().filter(|service| edited_folders.contains(&*service.folder));
+        edited.map(|service| service.id.service.clone()).collect()
+    }
+
+    /// Whether a service lists the path under `persist` or `per_version`.
+    fn is_data(&self, path: &Path) -> bool {
+        let mut services = self.project.services.iter();
+        services.any(|service| path.strip_prefix(&service.folder).is_ok_and(|inner| service.data.covers(inner)))
+    }
+}
+
+/// Whether the name is that of a hidden file, a log, or an editor's working file.
+fn is_scratch(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    let is_hidden = name.starts_with(['.', '#']) && !name.starts_with(".env");
+    is_hidden
+        || name == VIM_PROBE
+        || name.contains(".log.")
+        || SCRATCH_ENDINGS.iter().any(|ending| name.ends_with(ending))
+}
+
+/// A new folder is seen before its tool has marked it, so the names that builds use count too.
+fn is_tool_output(path: &Path) -> bool {
+    for (folder, manifests) in BUILD_FOLDERS {
+        if path.ends_with(folder) && manifests.iter().any(|manifest| path.with_file_name(manifest).is_file()) {
+            return true;
+        }
+    }
+    TOOL_FOLDERS.iter().any(|name| path.ends_with(name))
+        || open_parent(path).is_ok_and(|(parent, name)| is_tool_folder(&parent, name))
+}

@@ -16,15 +16,15 @@ const SERVICE_MS: f64 = 200.0;
 
 pub fn compare() -> Result<()> {
     let folder = tempfile::tempdir()?;
-    let (trace, rows) = (folder.path().join("trace.csv"), folder.path().join("rows.csv"));
+    let trace = folder.path().join("trace.csv");
+    let rows = folder.path().join("rows.csv");
     let bursts = Shape::OnOff { rate: 30.0, on: Duration::from_secs(7), off: Duration::from_secs(6) }
         .arrivals(Duration::from_secs(SECONDS), Some(1));
-    std::fs::write(
-        &trace,
-        bursts.times.fold("offset_s\n".to_owned(), |mut text, time| {
-            writeln!(text, "{}", time.as_secs_f64()).map(|()| text).unwrap_or_default()
-        }),
-    )?;
+    let mut text = "offset_s\n".to_owned();
+    for time in bursts.times {
+        writeln!(text, "{}", time.as_secs_f64())?;
+    }
+    std::fs::write(&trace, text)?;
     let scaling = "automatic_scaling: {max_concurrent_requests: 2, max_instances: 20, late_request_price: 1, idle_timeout: automatic}";
     let project = format!(
         "services:\n  default: {{entrypoint: {IDLEWAKE} sample-app --boot 1s --service-time {SERVICE_MS}ms, {scaling}}}"
@@ -42,8 +42,12 @@ pub fn compare() -> Result<()> {
     let mut instance_seconds = 0.0;
     for line in proxy.cli(&["events", "--json"])?.lines() {
         let Entry { time, kind, .. } = serde_json::from_str(line)?;
-        instance_seconds += end.duration_since(time).as_secs_f64().max(0.0)
-            * f64::from(i8::from(kind == Kind::Starting) - i8::from(kind == Kind::Ended));
+        let seconds_left = end.duration_since(time).as_secs_f64().max(0.0);
+        match kind {
+            Kind::Starting => instance_seconds += seconds_left,
+            Kind::Ended => instance_seconds -= seconds_left,
+            _ => {}
+        }
     }
     let latencies: Vec<f64> =
         std::fs::read_to_string(rows)?.lines().filter_map(|row| row.split(',').nth(1)?.parse().ok()).collect();

@@ -13,11 +13,13 @@ use std::time::Instant;
 use anyhow::Result;
 use common::is_selected;
 use idlewake::simulate::rivals::PolicyName;
-use score::{APPS, Cell, PRICES, geometric_mean};
+use score::{APPS, Cell, KNATIVE, PRICES, geometric_mean};
 use traffic::Traffic;
 
 fn main() -> Result<()> {
-    if let Some(folder) = std::env::var_os("TRACES").filter(|_| is_selected("traces")) {
+    if is_selected("traces")
+        && let Some(folder) = std::env::var_os("TRACES")
+    {
         report("traces", &traffic::in_folder(folder.as_ref())?, true)?;
     }
     if is_selected("synthetic") {
@@ -42,34 +44,51 @@ fn report(title: &str, traffic: &[Traffic], with_hindsight: bool) -> Result<()> 
         }
     }
     println!("\n{title}: our cost as a share of each rival's");
-    let columns: Vec<_> =
-        score::RIVALS.iter().map(PolicyName::to_string).chain(with_hindsight.then(|| "hindsight".into())).collect();
-    println!("{:34}{}", "", columns.iter().map(|name| format!("{name:>12}")).collect::<String>());
-    let row = |name: &str, wanted: &dyn Fn(&Cell) -> bool| {
-        let share = |column: usize| {
-            format!("{:12.3}", geometric_mean(cells.iter().filter(|cell| wanted(cell)).map(|cell| cell.shares[column])))
-        };
-        println!("{name:34}{}", (0..columns.len()).map(share).collect::<String>());
-    };
-    row("all", &|_| true);
-    PRICES.iter().for_each(|price| row(&format!("price {price}"), &|cell| cell.price == *price));
-    traffic.iter().for_each(|traffic| row(&traffic.name, &|cell| cell.traffic == traffic.name));
-    for column in [Some(0), with_hindsight.then(|| columns.len() - 1)].into_iter().flatten() {
-        if let Some(worst) = cells.iter().max_by(|a, b| a.shares[column].total_cmp(&b.shares[column])) {
-            println!(
-                "worst against {}: {:.2}, on {} with the {} app at price {}",
-                columns[column], worst.shares[column], worst.traffic, worst.app, worst.price
-            );
-        }
+    let mut columns: Vec<_> = score::RIVALS.iter().map(PolicyName::to_string).collect();
+    if with_hindsight {
+        columns.push("hindsight".into());
     }
-    let starts = || cells.iter().filter(|cell| cell.price == 100.0).map(|cell| cell.starts);
-    let (ours, knatives) = starts().fold((0.0, 0.0), |sum, (ours, theirs)| (sum.0 + ours, sum.1 + theirs));
+    println!("{:34}{}", "", columns.iter().map(|name| format!("{name:>12}")).collect::<String>());
+    let print_row = |name: &str, is_wanted: &dyn Fn(&Cell) -> bool| {
+        print!("{name:34}");
+        for column in 0..columns.len() {
+            let shares = cells.iter().filter(|cell| is_wanted(cell)).map(|cell| cell.shares[column]);
+            print!("{:12.3}", geometric_mean(shares));
+        }
+        println!();
+    };
+    print_row("all", &|_| true);
+    for price in PRICES {
+        print_row(&format!("price {price}"), &|cell| cell.price == price);
+    }
+    for traffic in traffic {
+        print_row(&traffic.name, &|cell| cell.traffic == traffic.name);
+    }
+    print_worst(&cells, &columns, KNATIVE);
+    if with_hindsight {
+        print_worst(&cells, &columns, columns.len() - 1);
+    }
+    print_starts(&cells);
+    Ok(())
+}
+
+fn print_worst(cells: &[Cell], columns: &[String], column: usize) {
+    let Some(worst) = cells.iter().max_by(|a, b| a.shares[column].total_cmp(&b.shares[column])) else { return };
+    println!(
+        "worst against {}: {:.2}, on {} with the {} app at price {}",
+        columns[column], worst.shares[column], worst.traffic, worst.app, worst.price
+    );
+}
+
+fn print_starts(cells: &[Cell]) {
+    let cells = || cells.iter().filter(|cell| cell.price == 100.0);
+    let ours: f64 = cells().map(|cell| cell.our_starts).sum();
+    let knatives: f64 = cells().map(|cell| cell.knative_starts).sum();
     println!(
         "starts at price 100, over Knative's: {:.2} in all, {:.2} by geometric mean",
         ours / knatives,
-        geometric_mean(starts().map(|(ours, theirs)| ours / theirs))
+        geometric_mean(cells().map(|cell| cell.our_starts / cell.knative_starts))
     );
-    Ok(())
 }
 
 fn speed() -> Result<()> {

@@ -22,18 +22,11 @@ impl Traffic {
     }
 
     /// A Poisson process whose rate is `share(t)` of `peak`.
-    fn varying(name: &str, peak: f64, seconds: f64, seed: u64, share: impl Fn(f64) -> f64 + Send + 'static) -> Self {
-        let (all, mut random) = (
-            Shape::Constant { rate: peak }.arrivals(Duration::from_secs_f64(seconds), Some(seed)),
-            fastrand::Rng::with_seed(seed + 99),
-        );
-        Self::new(
-            name,
-            Arrivals {
-                times: Box::new(all.times.filter(move |time| random.f64() < share(time.as_secs_f64()))),
-                span: all.span,
-            },
-        )
+    fn varying(name: &str, peak: f64, seconds: f64, seed: u64, share: impl Fn(f64) -> f64) -> Self {
+        let all = Shape::Constant { rate: peak }.arrivals(Duration::from_secs_f64(seconds), Some(seed));
+        let mut random = fastrand::Rng::with_seed(seed + 99);
+        let thinned = all.times.filter(|time| random.f64() < share(time.as_secs_f64()));
+        Self { name: name.into(), times: thinned.collect(), span: all.span }
     }
 
     pub fn arrivals(&self) -> Arrivals {
@@ -50,15 +43,12 @@ pub fn in_folder(folder: &Path) -> Result<Vec<Traffic>> {
         .filter(|path| path.extension().is_some_and(|kind| kind == "csv"))
         .collect();
     paths.sort();
-    paths
-        .iter()
-        .map(|path| {
-            Ok(Traffic::new(
-                &path.file_stem().unwrap_or_default().to_string_lossy(),
-                Trace::read(path)?.arrivals(1.0, 1),
-            ))
-        })
-        .collect()
+    let mut traffic = Vec::new();
+    for path in paths {
+        let name = path.file_stem().unwrap_or_default().to_string_lossy();
+        traffic.push(Traffic::new(&name, Trace::read(&path)?.arrivals(1.0, 1)));
+    }
+    Ok(traffic)
 }
 
 pub fn steady(rate: f64, seconds: f64, seed: u64) -> Traffic {
@@ -67,11 +57,13 @@ pub fn steady(rate: f64, seconds: f64, seed: u64) -> Traffic {
 
 pub fn synthetic(seed: u64) -> [(&'static str, Vec<Traffic>); 3] {
     let wave = |period: f64| move |time: f64| 0.525 - 0.475 * (TAU * time / period).cos();
-    let pulse = |period: f64, on: f64| move |time: f64| f64::from(time % period < on);
-    // From a base to the peak in `rise` seconds, at `at`, and then fading.
+    let pulse = |period: f64, on: f64| move |time: f64| if time % period < on { 1.0 } else { 0.0 };
+    // At `at` seconds, a crowd goes from its base to the peak in `rise` seconds, and then fades.
     let crowd = |base: f64, at: f64, rise: f64, fade: f64| {
         move |time: f64| {
-            base + (1.0 - base) * ((time - at) / rise).clamp(0.0, 1.0) * (-(time - at - rise).max(0.0) / fade).exp()
+            let risen = ((time - at) / rise).clamp(0.0, 1.0);
+            let left = (-(time - at - rise).max(0.0) / fade).exp();
+            base + (1.0 - base) * risen * left
         }
     };
     [

@@ -1,109 +1,59 @@
 //! What the engine knows of one instance.
 
-use super::health::Streak;
-use super::{Time, Usage};
+use std::time::Duration;
 
-/// Unique within a pool, and rising.
+use super::report::{CheckKind, Usage};
+use super::state::State;
+use super::time::Time;
+
+/// Each instance of a version has a higher id than those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct InstanceId(pub u32);
 
-/// Booting, preparing, serving; then draining, stopping, terminating and, if need be, killed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum State {
-    Booting {
-        deadline: Time,
-    },
-    /// The start or warmup request is running.
-    Preparing {
-        deadline: Time,
-    },
-    /// The start request has outlasted `start_timeout`, as a worker's does. No traffic, never idle.
-    Working,
-    /// Waiting for the readiness check's first pass.
-    Checking {
-        deadline: Time,
-    },
-    Serving,
-    /// Out of rotation until the readiness check passes again.
-    Unready,
-    /// In the standby reserve.
-    Frozen,
-    /// It refused a connection, and is probed until it accepts one.
-    Unreachable {
-        deadline: Time,
-    },
-    /// Scale-in has no deadline: it never cuts a request.
-    Draining {
-        deadline: Option<Time>,
-    },
-    /// The stop request is running.
-    Stopping {
-        deadline: Time,
-    },
-    Terminating {
-        deadline: Time,
-    },
-    Killed,
-}
-
-impl State {
-    /// Whether it counts as capacity on the way.
-    pub fn is_coming(self) -> bool {
-        matches!(self, Self::Booting { .. } | Self::Preparing { .. } | Self::Checking { .. } | Self::Unreachable { .. })
-    }
-
-    pub fn is_leaving(self) -> bool {
-        matches!(self, Self::Draining { .. } | Self::Stopping { .. } | Self::Terminating { .. } | Self::Killed)
-    }
-
-    pub(super) fn deadline(self) -> Option<Time> {
-        match self {
-            Self::Booting { deadline }
-            | Self::Preparing { deadline }
-            | Self::Checking { deadline }
-            | Self::Unreachable { deadline }
-            | Self::Stopping { deadline }
-            | Self::Terminating { deadline } => Some(deadline),
-            Self::Draining { deadline } => deadline,
-            Self::Working | Self::Serving | Self::Unready | Self::Frozen | Self::Killed => None,
-        }
-    }
-}
-
-/// What an instance is for. Only regular ones count as capacity.
+/// What an instance is for. Only regular instances count as capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Purpose {
     Regular,
-    /// Frozen, or starting in order to be.
+    /// The instance is frozen, or is starting in order to be frozen.
     Reserve,
-    /// Starting beside a worn instance in the same number, which leaves when this one is ready.
+    /// The instance is starting beside a worn one with the same number, which leaves when this one is ready.
     Successor,
+}
+
+/// Consecutive results of one check.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct Streak {
+    pub passes: u32,
+    pub failures: u32,
 }
 
 #[derive(Clone, Debug)]
 pub struct Instance {
     pub id: InstanceId,
-    /// Its place in the pool, which a successor takes over. Basic and manual instances are addressed by it.
+    /// The instance's place in the pool, which a successor takes over. Basic and manual instances are addressed by it.
     pub number: u32,
     pub state: State,
     pub in_flight: u32,
+    /// Upgraded connections, which hold no slot but keep the instance in use.
     pub upgraded: u32,
     pub answered: u64,
     pub launched: Time,
     pub usage: Option<Usage>,
-    /// Whether `usage` was measured after it became ready, and so shows its full size.
-    pub(super) is_sized: bool,
+    /// Whether `usage` was measured after the instance became ready, and so shows its full size.
+    is_sized: bool,
     /// An exclusive instance that failed is replaced once it has exited.
     pub(super) replace_on_exit: bool,
-    /// It had its start request from an earlier proxy.
+    /// An adopted instance had its start request from an earlier proxy.
     pub(super) is_adopted: bool,
     pub(super) purpose: Purpose,
-    /// In cores.
+    /// The cores that the instance last spent on requests.
     pub(super) cpu_of_traffic: f64,
-    pub(super) streaks: [Streak; 2],
+    readiness: Streak,
+    liveness: Streak,
+    /// When the instance first became ready.
     pub(super) ready: Option<Time>,
     pub(super) last_answer: Time,
-    /// When it became ready, or a request last ended.
+    /// When the instance became ready, or a request last ended.
     pub(super) last_active: Time,
     pub(super) last_worker: usize,
 }
@@ -124,7 +74,8 @@ impl Instance {
             is_adopted: false,
             purpose,
             cpu_of_traffic: 0.0,
-            streaks: Default::default(),
+            readiness: Streak::default(),
+            liveness: Streak::default(),
             ready: None,
             last_answer: Time::ZERO,
             last_active: now,
@@ -136,19 +87,21 @@ impl Instance {
         self.state == State::Serving
     }
 
-    pub(super) fn is_idle(&self) -> bool {
-        self.is_serving() && self.is_unused()
+    /// Whether the instance serves requests, or runs as a background worker.
+    pub(super) fn is_at_work(&self) -> bool {
+        matches!(self.state, State::Serving | State::Working)
     }
 
-    /// Its usage, once that no longer includes its boot.
-    pub(super) fn settled_usage(&self) -> Option<Usage> {
-        self.usage.filter(|_| self.is_sized)
-    }
-
+    /// Whether the instance is up, ready or not, and has no request and no upgraded connection.
     pub(super) fn is_unused(&self) -> bool {
         matches!(self.state, State::Serving | State::Unready) && self.in_flight == 0 && self.upgraded == 0
     }
 
+    pub(super) fn is_idle(&self) -> bool {
+        self.is_serving() && self.is_unused()
+    }
+
+    /// Whether the instance counts toward the number that scaling asks for.
     pub(super) fn is_active(&self) -> bool {
         self.purpose == Purpose::Regular && !self.state.is_leaving()
     }
@@ -157,8 +110,38 @@ impl Instance {
         self.purpose == Purpose::Reserve && !self.state.is_leaving()
     }
 
-    /// Whether it is the kind of instance that a request for `number` can go to.
+    /// Whether a request for `number`, or for any instance, can go to this one.
     pub(super) fn matches(&self, number: Option<u32>) -> bool {
         number.is_none_or(|number| number == self.number)
+    }
+
+    /// `None` if the instance never came up.
+    pub(super) fn uptime(&self, now: Time) -> Option<Duration> {
+        match self.ready {
+            Some(ready) => Some(now - ready),
+            None if self.state == State::Working => Some(now - self.launched),
+            None => None,
+        }
+    }
+
+    pub(super) fn streak(&mut self, kind: CheckKind) -> &mut Streak {
+        match kind {
+            CheckKind::Readiness => &mut self.readiness,
+            CheckKind::Liveness => &mut self.liveness,
+        }
+    }
+
+    pub(super) fn record_usage(&mut self, now: Time, usage: Usage) {
+        // The CPU of booting, or of background work, says nothing about traffic.
+        let was_ready_throughout = self.ready.is_some_and(|ready| now - ready >= usage.over);
+        let had_requests = self.in_flight > 0 || now - self.last_active < usage.over;
+        self.cpu_of_traffic = if was_ready_throughout && had_requests { usage.cpu } else { 0.0 };
+        self.usage = Some(usage);
+        self.is_sized = self.ready.is_some();
+    }
+
+    /// The instance's usage, once that no longer includes its boot.
+    pub(super) fn settled_usage(&self) -> Option<Usage> {
+        if self.is_sized { self.usage } else { None }
     }
 }

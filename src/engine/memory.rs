@@ -1,13 +1,17 @@
-//! A pool's part in the project's memory budget.
+//! A version's part in the project's memory budget.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
-use super::{Engine, Instance, InstanceId, RetireReason, StartReason, State, Time};
+use super::instance::{Instance, InstanceId};
+use super::instances::Instances;
+use super::reasons::StartReason;
+use super::time::Time;
 
 /// An instance that is only between two requests is not idle enough to evict.
 const EVICTABLE_AFTER: Duration = Duration::from_secs(1);
 
-/// What the budget kept a pool from doing.
+/// What the budget kept a version from doing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Shortage {
     /// Filling the reserve, which is worth no eviction.
@@ -16,12 +20,28 @@ pub enum Shortage {
     ScaleOut(u64),
 }
 
-/// Sorts with the first to evict first.
+/// An instance that could be retired to free its memory. The one to evict first sorts first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Evictable {
     pub is_awake: bool,
-    longest_idle_first: std::cmp::Reverse<Duration>,
-    id: InstanceId,
+    longest_idle_first: Reverse<Duration>,
+    pub(super) id: InstanceId,
+}
+
+impl Evictable {
+    /// An instance that is awake can go only if more than `needed` are.
+    pub(super) fn first(now: Time, instances: &Instances, needed: u32) -> Option<Self> {
+        let has_spare = instances.active() > needed;
+        let is_spare =
+            |instance: &Instance| has_spare && instance.is_idle() && now - instance.last_active >= EVICTABLE_AFTER;
+        let candidates = instances.iter().filter(|instance| instance.state.is_dormant() || is_spare(instance));
+        let ranked = candidates.map(|instance| Self {
+            is_awake: instance.is_serving(),
+            longest_idle_first: Reverse(now - instance.last_active),
+            id: instance.id,
+        });
+        ranked.min()
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -33,86 +53,67 @@ pub struct MemoryHeld {
 }
 
 #[derive(Debug)]
-pub(super) struct Memory {
-    /// Bytes of the budget that are free.
+pub(super) struct MemoryAllowance {
+    /// The bytes of the budget that are free.
     room: u64,
-    /// What a new instance is expected to take.
+    /// The bytes that a new instance is expected to take.
     typical: u64,
-    pub shortage: Option<Shortage>,
+    shortage: Option<Shortage>,
 }
 
-impl Default for Memory {
+impl Default for MemoryAllowance {
     fn default() -> Self {
         Self { room: u64::MAX, typical: 0, shortage: None }
     }
 }
 
-impl Memory {
-    /// An instance that is still starting has yet to reach its size.
-    pub fn observe(&mut self, bytes: u64, is_ready: bool) {
-        self.typical = bytes.max(if is_ready { self.typical.midpoint(bytes) } else { self.typical });
-    }
-}
-
-impl Engine {
-    /// Takes effect at the next event.
-    pub fn set_memory_room(&mut self, bytes: u64) {
-        self.memory.room = bytes;
+impl MemoryAllowance {
+    pub fn set_room(&mut self, bytes: u64) {
+        self.room = bytes;
     }
 
+    /// The worst refusal since [`Self::clear_shortage`].
     pub fn shortage(&self) -> Option<Shortage> {
-        self.memory.shortage
+        self.shortage
     }
 
-    pub fn memory_held(&self) -> MemoryHeld {
-        let size = |instance: &Instance| {
-            let measured = instance.usage.map_or(0, |usage| usage.memory);
-            if instance.is_sized { measured } else { measured.max(self.memory.typical) }
-        };
-        let leaving = self.instances.iter().filter(|instance| instance.state.is_leaving());
-        MemoryHeld { held: self.instances.iter().map(size).sum(), leaving: leaving.map(size).sum() }
+    pub fn clear_shortage(&mut self) {
+        self.shortage = None;
     }
 
-    /// Whether the budget allows one more instance. It always allows a version's first.
-    pub(super) fn claim_memory(&mut self, reason: StartReason) -> bool {
-        let is_first = self.active() == 0;
-        let Memory { room, typical, shortage } = &mut self.memory;
-        let lacking = match reason {
-            // With room for one alone, it would be evicted and refilled by turns.
-            StartReason::Standby(_) => (*room <= *typical * 2).then_some(Shortage::Standby),
-            _ => (!is_first && *room <= *typical).then_some(Shortage::ScaleOut(*typical)),
+    /// An instance that is still starting has yet to reach its size, so it can only raise the estimate.
+    pub fn observe(&mut self, bytes: u64, is_ready: bool) {
+        let estimate = if is_ready { self.typical.midpoint(bytes) } else { self.typical };
+        self.typical = estimate.max(bytes);
+    }
+
+    /// Takes room for one more instance, and returns whether there was any. A version's first instance always fits.
+    pub fn claim(&mut self, reason: StartReason, is_first: bool) -> bool {
+        let (fits, shortage) = match reason {
+            // With room for one alone, a standby instance would be evicted and refilled by turns.
+            StartReason::Standby(_) => (self.room > self.typical * 2, Shortage::Standby),
+            _ => (is_first || self.room > self.typical, Shortage::ScaleOut(self.typical)),
         };
-        *shortage = lacking.max(*shortage);
-        if lacking.is_none() {
-            *room = room.saturating_sub(*typical);
+        if fits {
+            self.room = self.room.saturating_sub(self.typical);
+        } else {
+            self.shortage = self.shortage.max(Some(shortage));
         }
-        lacking.is_none()
+        fits
     }
 
-    pub fn evictable(&self, now: Time) -> Option<Evictable> {
-        let has_spare = self.active() > self.minimum().max(self.wanted);
-        let can_go = |instance: &&Instance| {
-            instance.state == State::Frozen
-                || (has_spare && instance.is_idle() && now - instance.last_active >= EVICTABLE_AFTER)
-        };
-        let rank = |instance: &Instance| Evictable {
-            is_awake: instance.is_serving(),
-            longest_idle_first: std::cmp::Reverse(now - instance.last_active),
-            id: instance.id,
-        };
-        self.instances.iter().filter(can_go).map(rank).min()
-    }
-
-    /// Returns whether it did: a request may have come since the choice was made.
-    pub fn evict(&mut self, now: Time, chosen: Evictable) -> bool {
-        let still_unused =
-            self.evictable(now).filter(|current| current.id == chosen.id).and_then(|_| self.index_of(chosen.id));
-        if let Some(index) = still_unused {
-            self.retire(now, index, RetireReason::Evicted);
-            // The memory is for whoever lacked it, not for a refill.
-            self.refill_after = self.refill_after.map(|_| now + EVICTABLE_AFTER);
-            self.tick(now);
+    pub fn held_by(&self, instances: &[Instance]) -> MemoryHeld {
+        let mut total = MemoryHeld { held: 0, leaving: 0 };
+        for instance in instances {
+            let size = match instance.settled_usage() {
+                Some(usage) => usage.memory,
+                None => instance.usage.map_or(0, |usage| usage.memory).max(self.typical),
+            };
+            total.held += size;
+            if instance.state.is_leaving() {
+                total.leaving += size;
+            }
         }
-        still_unused.is_some()
+        total
     }
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::{Engine, Instance, RetireReason, State, Time};
+use super::time::{Alarm, Time};
 
 const DAY: Duration = Duration::from_secs(86_400);
 
@@ -11,53 +11,43 @@ pub(super) struct Quota {
     allowance: Duration,
     used: Duration,
     day_ends: Time,
-    /// How many instances have been running since when.
-    running: (u32, Time),
+    /// How many instances have been running since `charged_until`.
+    running: u32,
+    charged_until: Time,
 }
 
 impl Quota {
     pub fn new(allowance: Duration, day_ends: Time) -> Self {
-        Self { allowance, used: Duration::ZERO, day_ends, running: (0, Time::ZERO) }
+        Self { allowance, used: Duration::ZERO, day_ends, running: 0, charged_until: Time::ZERO }
     }
 
-    /// When it is renewed, if it is used up.
-    pub fn spent_until(&self) -> Option<Time> {
-        (self.used >= self.allowance).then_some(self.day_ends)
+    pub fn is_spent(&self) -> bool {
+        self.used >= self.allowance
     }
 
-    fn charge(&mut self, now: Time) {
-        let (count, mut since) = self.running;
+    pub fn renews(&self) -> Time {
+        self.day_ends
+    }
+
+    /// Adds the instance time that has been used since the last charge.
+    pub fn charge(&mut self, now: Time) {
         while now >= self.day_ends {
-            (self.used, since, self.day_ends) = (Duration::ZERO, self.day_ends, self.day_ends + DAY);
+            self.used = Duration::ZERO;
+            self.charged_until = self.day_ends;
+            self.day_ends = self.day_ends + DAY;
         }
-        self.used += (now - since) * count;
-        self.running.1 = now;
-    }
-}
-
-impl Engine {
-    pub fn is_over_quota(&self) -> bool {
-        self.quota.as_ref().is_some_and(|quota| quota.spent_until().is_some())
+        self.used += (now - self.charged_until) * self.running;
+        self.charged_until = now;
     }
 
-    /// Before anything else happens at `now`.
-    pub(super) fn charge_quota(&mut self, now: Time) {
-        let Some(quota) = &mut self.quota else { return };
-        quota.charge(now);
-        if quota.spent_until().is_some() {
-            self.retire_all(now, RetireReason::Quota);
-        }
-    }
-
-    /// After everything has. Frozen instances are free.
-    pub(super) fn meter_quota(&mut self, now: Time) {
-        let Some(quota) = &mut self.quota else { return };
-        let running = self.instances.iter().filter(|Instance { state, .. }| *state != State::Frozen).count() as u32;
-        quota.running = (running, now);
-        match (quota.spent_until(), (quota.allowance.saturating_sub(quota.used)).checked_div(running)) {
-            (Some(renewal), _) => self.alarm.set(renewal),
-            (None, Some(left)) => self.alarm.set(now + left + Duration::from_nanos(1)),
-            (None, None) => {}
+    /// Sets how many instances the next charge is for, and sets the alarm for when the quota runs out or is renewed.
+    pub fn set_running(&mut self, running: u32, alarm: &mut Alarm) {
+        self.running = running;
+        if self.is_spent() {
+            alarm.set(self.day_ends);
+        } else if running > 0 {
+            let time_left = (self.allowance - self.used) / running;
+            alarm.set(self.charged_until + time_left + Duration::from_nanos(1));
         }
     }
 }

@@ -13,7 +13,15 @@ pub struct Time {
 impl Time {
     pub const ZERO: Self = Self { nanos: 0 };
 
-    /// Cheaper than going through a `Duration`. Zero if `earlier` is in fact later.
+    /// The earlier of two times, where `None` is never.
+    pub fn earliest(a: Option<Self>, b: Option<Self>) -> Option<Self> {
+        match (a, b) {
+            (Some(a), Some(b)) => Some(a.min(b)),
+            _ => a.or(b),
+        }
+    }
+
+    /// This is cheaper than going through a `Duration`. It is zero if `earlier` is in fact later.
     pub fn seconds_since(self, earlier: Self) -> f64 {
         self.nanos.saturating_sub(earlier.nanos).cast_signed() as f64 * 1e-9
     }
@@ -30,7 +38,7 @@ impl Add<Duration> for Time {
 impl Sub for Time {
     type Output = Duration;
 
-    /// Zero if `earlier` is in fact later.
+    /// The difference is zero if `earlier` is in fact later.
     fn sub(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.nanos.saturating_sub(earlier.nanos))
     }
@@ -42,7 +50,7 @@ pub struct Alarm(Option<Time>);
 
 impl Alarm {
     pub fn set(&mut self, at: Time) {
-        self.0 = Some(self.0.map_or(at, |earliest| earliest.min(at)));
+        self.0 = Time::earliest(self.0, Some(at));
     }
 
     /// Whether `at` has come. If not, the alarm is set for it.
@@ -71,10 +79,10 @@ impl WallClock {
     }
 
     pub fn at(self, time: Time) -> Timestamp {
-        self.wall + (time - self.time) - (self.time - time)
+        if time >= self.time { self.wall + (time - self.time) } else { self.wall - (self.time - time) }
     }
 
-    /// In UTC, so that every day is as long as the next.
+    /// Midnight is taken in UTC, so that every day is as long as the next.
     pub(super) fn next_midnight(self) -> Time {
         self.time + Duration::from_secs((86_400 - self.wall.as_second().rem_euclid(86_400)).unsigned_abs())
     }

@@ -1,31 +1,51 @@
 //! The app that is simulated.
 
+use std::f64::consts::TAU;
 use std::time::Duration;
 
 #[derive(Clone, Copy, Debug)]
 pub struct App {
     pub startup: Duration,
-    /// The mean.
+    /// The mean time of a request.
     pub service_time: Duration,
-    /// The standard deviation of the service time, as a share of its mean. Service times are lognormal.
+    /// The standard deviation of the service time, as a share of its mean.
     pub spread: f64,
 }
 
-impl App {
-    pub(super) fn service_times(&self, seed: u64) -> impl FnMut() -> Duration + use<> {
-        let variance = (self.spread * self.spread).ln_1p();
-        let (centre, deviation) = (self.service_time.as_secs_f64().ln() - variance / 2.0, variance.sqrt());
-        // Apart from the arrivals' own stream of the same seed.
-        let (mut random, mut spare) = (fastrand::Rng::with_seed(!seed), None);
-        move || {
-            // The Box-Muller transform makes normal values in pairs.
-            let normal = spare.take().unwrap_or_else(|| {
-                let (radius, (sine, cosine)) =
-                    ((-2.0 * (1.0 - random.f64()).ln()).sqrt(), (std::f64::consts::TAU * random.f64()).sin_cos());
-                spare = Some(radius * sine);
-                radius * cosine
-            });
-            Duration::from_nanos(((centre + deviation * normal).exp() * 1e9) as u64)
+/// An app's service times, drawn from a lognormal distribution.
+pub(super) struct ServiceTimes {
+    /// The mean and the standard deviation of the time's logarithm.
+    centre: f64,
+    deviation: f64,
+    random: fastrand::Rng,
+    spare_normal: Option<f64>,
+}
+
+impl ServiceTimes {
+    pub fn new(app: &App, seed: u64) -> Self {
+        let variance = (app.spread * app.spread).ln_1p();
+        Self {
+            centre: app.service_time.as_secs_f64().ln() - variance / 2.0,
+            deviation: variance.sqrt(),
+            // The arrivals use the same seed, and must not get the same numbers.
+            random: fastrand::Rng::with_seed(!seed),
+            spare_normal: None,
         }
+    }
+
+    pub fn draw(&mut self) -> Duration {
+        let seconds = (self.centre + self.deviation * self.normal()).exp();
+        Duration::from_nanos((seconds * 1e9) as u64)
+    }
+
+    /// The Box-Muller transform makes normal values in pairs.
+    fn normal(&mut self) -> f64 {
+        if let Some(spare) = self.spare_normal.take() {
+            return spare;
+        }
+        let radius = (-2.0 * (1.0 - self.random.f64()).ln()).sqrt();
+        let (sine, cosine) = (TAU * self.random.f64()).sin_cos();
+        self.spare_normal = Some(radius * sine);
+        radius * cosine
     }
 }

@@ -1,13 +1,15 @@
 //! Which profile is in force: the first fixed date that covers now, else the weekly one that began last, else none.
 
+use std::cmp::Reverse;
 use std::time::Duration;
 
 use jiff::{Timestamp, ToSpan};
 
-use crate::config::{Profile, When};
+use crate::config::duration::show;
+use crate::config::{Automatic, Profile, Regime, When};
 use crate::engine::{Alarm, Time, WallClock};
 
-/// The wall clock may be set, or run on while the machine sleeps.
+/// The wall clock is read at least this often, since it may be set, or run on while the machine sleeps.
 const LONGEST_TRUST: Duration = Duration::from_secs(60);
 
 #[derive(Default)]
@@ -18,12 +20,13 @@ pub(super) struct Calendar {
 }
 
 impl Calendar {
+    /// The index of the profile in force.
     pub fn active(&self) -> Option<usize> {
         self.active
     }
 
-    pub fn next_change(&self) -> Option<Timestamp> {
-        self.next_change
+    pub fn regime<'a>(&self, settings: &'a Automatic) -> &'a Regime {
+        self.active.map_or(&settings.regime, |index| &settings.profiles[index].regime)
     }
 
     /// Returns the new profile's name, if it has changed.
@@ -31,53 +34,85 @@ impl Calendar {
         if profiles.is_empty() || !alarm.reached(now, self.look_again) {
             return None;
         }
-        let (before, wall) = (self.active, clock.at(now));
-        (self.active, self.next_change) = in_force(profiles, wall);
-        self.look_again = now
-            + self
-                .next_change
-                .map_or(LONGEST_TRUST, |change| change.duration_since(wall).unsigned_abs().min(LONGEST_TRUST));
+        let wall = clock.at(now);
+        let periods = periods_around(profiles, wall);
+        self.next_change = next_change(&periods, wall);
+        let to_change = self.next_change.map_or(Duration::MAX, |change| change.duration_since(wall).unsigned_abs());
+        self.look_again = now + to_change.min(LONGEST_TRUST);
         alarm.set(self.look_again);
-        (self.active != before).then(|| self.active.map_or("default", |index| &profiles[index].name).to_owned())
+
+        let active = in_force(&periods, wall);
+        if active == self.active {
+            return None;
+        }
+        self.active = active;
+        Some(self.name(profiles).to_owned())
+    }
+
+    pub fn explain(&self, now: Timestamp, profiles: &[Profile]) -> String {
+        let mut text = format!("The profile `{}` is in force.", self.name(profiles));
+        if let Some(change) = self.next_change {
+            text += &format!(" The schedule next changes in {}.", show(change.duration_since(now).unsigned_abs()));
+        }
+        text
+    }
+
+    fn name<'a>(&self, profiles: &'a [Profile]) -> &'a str {
+        self.active.map_or("default", |index| &profiles[index].name)
     }
 }
 
-/// Also returns the next time at which any profile begins or ends.
-pub(super) fn in_force(profiles: &[Profile], now: Timestamp) -> (Option<usize>, Option<Timestamp>) {
-    let spans = || {
-        profiles
-            .iter()
-            .enumerate()
-            .flat_map(|(index, profile)| spans_around(&profile.when, now).into_iter().map(move |span| (index, span)))
-    };
-    let is_fixed = |index: usize| matches!(profiles[index].when, When::Between(..));
-    let has_ended = |until: Option<Timestamp>| until.is_some_and(|until| until <= now);
-    let fixed = spans().find(|(index, (from, until))| is_fixed(*index) && *from <= now && !has_ended(*until));
-    // One with an end stands over those begun before it only for as long as it lasts.
-    let weekly = || {
-        spans()
-            .filter(|(index, (from, until))| !is_fixed(*index) && *from <= now && !has_ended(*until))
-            .min_by_key(|(_, (from, _))| std::cmp::Reverse(*from))
-    };
-    let next = spans().flat_map(|(_, (from, until))| [Some(from), until]).flatten().filter(|edge| *edge > now).min();
-    (fixed.or_else(weekly).map(|(index, _)| index), next)
+/// One stretch of time for which a profile is scheduled.
+struct ProfilePeriod {
+    profile: usize,
+    is_weekly: bool,
+    from: Timestamp,
+    until: Option<Timestamp>,
 }
 
-/// A time that a clock change skips falls just after the gap; one that comes twice counts the first time.
-fn spans_around(when: &When, now: Timestamp) -> Vec<(Timestamp, Option<Timestamp>)> {
-    match when {
-        When::Between(from, until) => vec![(*from, Some(*until))],
-        When::Weekly { zone, days, from, until } => {
-            let dates = (-8..=8).filter_map(|offset| zone.to_datetime(now).date().checked_add(offset.days()).ok());
-            let span = |date: jiff::civil::Date| {
-                let end = |until| {
-                    zone.to_timestamp(if until > *from { date } else { date.tomorrow().ok()? }.to_datetime(until)).ok()
-                };
-                Some((zone.to_timestamp(date.to_datetime(*from)).ok()?, until.and_then(end)))
-            };
-            dates.filter(|date| days.contains(&date.weekday())).filter_map(span).collect()
+impl ProfilePeriod {
+    fn covers(&self, time: Timestamp) -> bool {
+        self.from <= time && self.until.is_none_or(|until| time < until)
+    }
+}
+
+/// A weekly profile with an end stands over those begun before it only for as long as it lasts.
+fn in_force(periods: &[ProfilePeriod], now: Timestamp) -> Option<usize> {
+    let current = || periods.iter().filter(|period| period.covers(now));
+    let fixed = current().find(|period| !period.is_weekly);
+    let chosen = fixed.or_else(|| current().min_by_key(|period| Reverse(period.from)))?;
+    Some(chosen.profile)
+}
+
+/// The next time at which any profile begins or ends.
+fn next_change(periods: &[ProfilePeriod], now: Timestamp) -> Option<Timestamp> {
+    let edges = periods.iter().flat_map(|period| [Some(period.from), period.until]).flatten();
+    edges.filter(|edge| *edge > now).min()
+}
+
+/// A time that a clock change skips falls just after the gap. One that comes twice counts the first time.
+fn periods_around(profiles: &[Profile], now: Timestamp) -> Vec<ProfilePeriod> {
+    let mut periods = Vec::new();
+    for (profile, Profile { when, .. }) in profiles.iter().enumerate() {
+        match when {
+            When::Between(from, until) => {
+                periods.push(ProfilePeriod { profile, is_weekly: false, from: *from, until: Some(*until) });
+            }
+            When::Weekly { zone, days, from, until } => {
+                let today = zone.to_datetime(now).date();
+                let dates = (-8..=8).filter_map(|offset| today.checked_add(offset.days()).ok());
+                for date in dates.filter(|date| days.contains(&date.weekday())) {
+                    let Ok(begins) = zone.to_timestamp(date.to_datetime(*from)) else { continue };
+                    let ends = until.and_then(|until| {
+                        let last_date = if until > *from { date } else { date.tomorrow().ok()? };
+                        zone.to_timestamp(last_date.to_datetime(until)).ok()
+                    });
+                    periods.push(ProfilePeriod { profile, is_weekly: true, from: begins, until: ends });
+                }
+            }
         }
     }
+    periods
 }
 
 #[cfg(test)]
@@ -91,7 +126,8 @@ mod tests {
             panic!("not automatic")
         };
         for (time, name) in expected {
-            let active = in_force(&settings.profiles, time.parse().unwrap()).0;
+            let now = time.parse().unwrap();
+            let active = in_force(&periods_around(&settings.profiles, now), now);
             assert_eq!(active.map_or("default", |index| &settings.profiles[index].name), *name, "{time}");
         }
     }

@@ -9,20 +9,25 @@ use std::time::Duration;
 use jiff::{Timestamp, ToSpan};
 use serde::{Deserialize, Serialize};
 
-use super::{Load, Outbox, ceil};
+use super::demand::Demand;
+use super::policy::ceil;
+use crate::config::duration::show;
 use crate::config::{Predictive, PredictiveMode};
+use crate::engine::outbox::Outbox;
 use crate::engine::{Action, Time};
 
+/// The length of one period of the history.
 pub const SLOT_SECONDS: i64 = 300;
 pub const HISTORY_DAYS: i64 = 35;
-const SLOTS_A_DAY: i64 = 86_400 / SLOT_SECONDS;
+const PERIODS_AN_HOUR: i64 = 3600 / SLOT_SECONDS;
+const PERIODS_A_DAY: i64 = 24 * PERIODS_AN_HOUR;
 /// The share of its slots that a forecast instance is expected to fill.
 const UTILIZATION: f64 = 0.6;
 /// Less load than this is a stray request, and no reason to start anything.
 const NEGLIGIBLE: f64 = 0.001;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Season {
+enum Season {
     Daily,
     Weekly,
 }
@@ -34,13 +39,21 @@ pub struct ForecastPoint {
     pub actual: Option<f64>,
 }
 
-pub(in crate::engine) struct Forecast {
+/// The period that is being measured.
+#[derive(Clone, Copy)]
+struct OpenPeriod {
+    period: i64,
+    began: Time,
+    /// The instance-seconds of work that had been done by then.
+    work_before: f64,
+}
+
+pub(super) struct Forecast {
     settings: Predictive,
-    /// By slot, counted from 1970.
+    /// The load in each period. Periods are counted from 1970.
     history: BTreeMap<i64, f64>,
     season: Season,
-    /// The slot being measured, and when that began, with the work counted by then.
-    current: Option<(i64, Time, f64)>,
+    open: Option<OpenPeriod>,
     look_again: Time,
     expected: u32,
 }
@@ -51,7 +64,7 @@ impl Forecast {
             settings,
             history: BTreeMap::new(),
             season: Season::Daily,
-            current: None,
+            open: None,
             look_again: Time::ZERO,
             expected: 0,
         }
@@ -59,92 +72,125 @@ impl Forecast {
 
     pub fn restore(&mut self, history: impl IntoIterator<Item = (i64, f64)>) {
         self.history.extend(history);
-        (self.current, self.look_again) = (None, Time::ZERO);
+        self.open = None;
+        self.look_again = Time::ZERO;
     }
 
-    /// The instances to have by now. Always 0 for `forecast_only`.
-    pub(super) fn floor(&mut self, now: Time, load: &Load<'_>, out: &mut Outbox<'_>) -> u32 {
+    /// How many instances to have by now. It is always 0 for `forecast_only`.
+    pub fn floor(&mut self, now: Time, demand: &Demand<'_>, out: &mut Outbox) -> u32 {
         if out.alarm.reached(now, self.look_again) {
-            let second = load.clock.at(now).as_second();
-            self.measure(now, second.div_euclid(SLOT_SECONDS), load, out);
+            let second = demand.clock.at(now).as_second();
+            self.measure(now, period_of(second), demand, out);
             let ahead = second + self.settings.look_ahead.as_secs().cast_signed();
-            let slots = second.div_euclid(SLOT_SECONDS)..=ahead.div_euclid(SLOT_SECONDS);
-            let peak = slots.filter_map(|slot| self.predict(slot, self.season)).fold(0.0, f64::max);
+            let periods = period_of(second)..=period_of(ahead);
+            let peak = periods.filter_map(|period| self.predict(period, self.season)).fold(0.0, f64::max);
             self.expected = if peak < NEGLIGIBLE { 0 } else { ceil(peak / UTILIZATION) };
-            let to_next_slot = |second: i64| (SLOT_SECONDS - second.rem_euclid(SLOT_SECONDS)).unsigned_abs();
-            self.look_again = now + Duration::from_secs(to_next_slot(second).min(to_next_slot(ahead)));
+            self.look_again = now + to_next_period(second).min(to_next_period(ahead));
             out.alarm.set(self.look_again);
         }
         if self.is_enabled() { self.expected } else { 0 }
     }
 
-    fn measure(&mut self, now: Time, slot: i64, load: &Load<'_>, out: &mut Outbox<'_>) {
-        if self.current.is_some_and(|(current, ..)| current == slot) {
+    /// The last day and the next hour.
+    pub fn points(&self, now: Timestamp) -> Vec<ForecastPoint> {
+        let present = period_of(now.as_second());
+        let point = |period| ForecastPoint {
+            time: start_of(period),
+            forecast: self.predict(period, self.season),
+            actual: self.history.get(&period).copied(),
+        };
+        (present - PERIODS_A_DAY..=present + PERIODS_AN_HOUR).map(point).collect()
+    }
+
+    pub fn explain(&self, now: Timestamp) -> Vec<String> {
+        let points = self.points(now);
+        if points.iter().all(|point| point.forecast.is_none()) {
+            return vec!["There is no forecast yet: it needs a day of history.".into()];
+        }
+        let basis = match self.season {
+            Season::Daily => "days",
+            Season::Weekly => "weeks",
+        };
+        let effect = if self.is_enabled() { "and they are kept running" } else { "but it is not acted on" };
+        let ahead = show(self.settings.look_ahead);
+        let mut lines =
+            vec![format!("The forecast from earlier {basis} is for {} within {ahead}, {effect}.", self.expected)];
+
+        let mut total_error = 0.0;
+        let mut total_load = 0.0;
+        for (forecast, actual) in points.iter().filter_map(|point| point.forecast.zip(point.actual)) {
+            total_error += (forecast - actual).abs();
+            total_load += actual;
+        }
+        if total_load > 0.0 {
+            let percent = 100.0 * total_error / total_load;
+            lines.push(format!("Over the last day it was off by {percent:.0}% of the actual load."));
+        }
+        lines
+    }
+
+    fn measure(&mut self, now: Time, period: i64, demand: &Demand<'_>, out: &mut Outbox) {
+        if self.open.is_some_and(|open| open.period == period) {
             return;
         }
-        let work = load.meters.seconds_served / f64::from(load.slots);
-        match self.current.replace((slot, now, work)) {
-            // A slot that the proxy saw little of says little.
-            Some((ended, began, work_before)) if now.seconds_since(began) >= SLOT_SECONDS as f64 / 2.0 => {
-                let busy = (work - work_before) / now.seconds_since(began);
-                self.history.insert(ended, busy);
-                self.history = self.history.split_off(&(slot - HISTORY_DAYS * SLOTS_A_DAY));
-                out.actions.push_back(Action::Remember { slot: ended, load: busy });
-                if slot % 12 == 0 {
-                    self.choose_season(slot);
+        let work = demand.meters.seconds_served / f64::from(demand.slots);
+        match self.open.replace(OpenPeriod { period, began: now, work_before: work }) {
+            // A period that the proxy saw less than half of says little.
+            Some(ended) if now.seconds_since(ended.began) >= SLOT_SECONDS as f64 / 2.0 => {
+                let load = (work - ended.work_before) / now.seconds_since(ended.began);
+                self.history.insert(ended.period, load);
+                self.history = self.history.split_off(&(period - HISTORY_DAYS * PERIODS_A_DAY));
+                out.push(Action::Remember { slot: ended.period, load });
+                if period % PERIODS_AN_HOUR == 0 {
+                    self.choose_season(period);
                 }
             }
-            _ => self.choose_season(slot),
+            _ => self.choose_season(period),
         }
     }
 
-    /// Whichever has been closer over the last week.
-    fn choose_season(&mut self, slot: i64) {
-        let both = |(slot, actual): (&i64, &f64)| {
-            Some(
-                [Season::Daily, Season::Weekly]
-                    .map(|season| self.predict(*slot, season).map(|load| (load - actual).abs())),
-            )
-        };
-        let errors = self.history.range(slot - 7 * SLOTS_A_DAY..slot).step_by(3).filter_map(both);
-        let gain: f64 = errors.filter_map(|[daily, weekly]| Some(daily? - weekly?)).sum();
-        self.season = if gain > 0.0 { Season::Weekly } else { Season::Daily };
+    /// Chooses the season whose forecasts have been closer over the last week.
+    fn choose_season(&mut self, present: i64) {
+        let mut gain_of_weekly = 0.0;
+        for (&period, actual) in self.history.range(present - 7 * PERIODS_A_DAY..present).step_by(3) {
+            if let Some(daily) = self.predict(period, Season::Daily)
+                && let Some(weekly) = self.predict(period, Season::Weekly)
+            {
+                gain_of_weekly += (daily - actual).abs() - (weekly - actual).abs();
+            }
+        }
+        self.season = if gain_of_weekly > 0.0 { Season::Weekly } else { Season::Daily };
     }
 
     /// The median of up to seven days or four weeks, so that one odd day is not repeated.
-    fn predict(&self, slot: i64, season: Season) -> Option<f64> {
-        let (step, most) = if season == Season::Daily { (1, 7) } else { (7, 4) };
-        let time = start_of(slot).to_zoned_datetime(self.settings.zone.clone());
-        let earlier = |nth: i64| {
-            self.history
-                .get(&time.checked_sub((nth * step).days()).ok()?.timestamp().as_second().div_euclid(SLOT_SECONDS))
-                .copied()
+    fn predict(&self, period: i64, season: Season) -> Option<f64> {
+        let days_ago: &[i64] = match season {
+            Season::Daily => &[1, 2, 3, 4, 5, 6, 7],
+            Season::Weekly => &[7, 14, 21, 28],
         };
-        let mut loads: Vec<_> = (1..=most).filter_map(earlier).collect();
+        let time = start_of(period).to_zoned_datetime(self.settings.zone.clone());
+        let load_before = |days: &i64| {
+            let earlier = time.checked_sub(days.days()).ok()?;
+            self.history.get(&period_of(earlier.timestamp().as_second())).copied()
+        };
+        let mut loads: Vec<_> = days_ago.iter().filter_map(load_before).collect();
         loads.sort_by(f64::total_cmp);
         loads.get(loads.len() / 2).copied()
     }
 
-    pub(super) fn is_enabled(&self) -> bool {
+    fn is_enabled(&self) -> bool {
         self.settings.mode == PredictiveMode::Enabled
-    }
-
-    pub(super) fn outlook(&self) -> (Season, u32, Duration) {
-        (self.season, self.expected, self.settings.look_ahead)
-    }
-
-    /// The last day and the next hour.
-    pub fn points(&self, now: Timestamp) -> Vec<ForecastPoint> {
-        let slot = now.as_second().div_euclid(SLOT_SECONDS);
-        let point = |slot| ForecastPoint {
-            time: start_of(slot),
-            forecast: self.predict(slot, self.season),
-            actual: self.history.get(&slot).copied(),
-        };
-        (slot - SLOTS_A_DAY..=slot + 12).map(point).collect()
     }
 }
 
-fn start_of(slot: i64) -> Timestamp {
-    Timestamp::from_second(slot * SLOT_SECONDS).unwrap_or_default()
+fn period_of(second: i64) -> i64 {
+    second.div_euclid(SLOT_SECONDS)
+}
+
+fn to_next_period(second: i64) -> Duration {
+    Duration::from_secs((SLOT_SECONDS - second.rem_euclid(SLOT_SECONDS)).unsigned_abs())
+}
+
+fn start_of(period: i64) -> Timestamp {
+    Timestamp::from_second(period * SLOT_SECONDS).unwrap_or_default()
 }

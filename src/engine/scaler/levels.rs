@@ -8,14 +8,17 @@ use crate::engine::{Alarm, Time};
 #[derive(Debug, Default)]
 pub struct Levels {
     needed: usize,
-    /// One entry for each level that is kept. Those below `needed` are stale.
+    /// There is an entry for each level that is kept. The first `needed` entries are stale.
     last_needed: Vec<Time>,
 }
 
 impl Levels {
     /// When a level that is kept stopped being needed.
     pub fn released(&self, level: usize) -> Option<Time> {
-        self.last_needed.get(level - 1).filter(|_| level > self.needed).copied()
+        if level <= self.needed {
+            return None;
+        }
+        self.last_needed.get(level - 1).copied()
     }
 
     /// The highest level that is needed, or was within its `hold`.

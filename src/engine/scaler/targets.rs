@@ -3,56 +3,70 @@
 use std::time::Duration;
 
 use super::bottleneck::Bottleneck;
-use super::{Load, ceil};
+use super::demand::Demand;
+use super::policy::ceil;
 use crate::config::Automatic;
 use crate::engine::{Alarm, StartReason, Time};
 
-/// At least one while there is a request.
+pub(super) struct TargetCount {
+    pub count: u32,
+    pub reason: StartReason,
+}
+
+impl TargetCount {
+    /// The first instance is started and kept for requests, and never for a target.
+    fn raise_to(&mut self, count: u32, reason: StartReason) {
+        if count > self.count.max(1) {
+            *self = Self { count, reason };
+        }
+    }
+}
+
+/// The count of the most demanding target, or 0 if none calls for more than one instance.
 pub(super) fn needed(
     now: Time,
     settings: &Automatic,
-    load: &Load<'_>,
+    demand: &Demand<'_>,
     bottleneck: &Bottleneck,
     max: u32,
     alarm: &mut Alarm,
-) -> (u32, StartReason) {
-    let mut most = (u32::from(load.is_busy()), StartReason::FirstRequest);
-    let mut consider = |count, reason| {
-        if count > most.0.max(1) {
-            most = (count, reason);
-        }
-    };
+) -> TargetCount {
+    let mut most = TargetCount { count: 0, reason: StartReason::FirstRequest };
     if let Some(target) = settings.target_throughput_utilization {
         // One request never calls for two instances.
-        let share = (f64::from(load.slots) * target).max(1.0);
-        consider(ceil(f64::from(load.in_flight) / share), StartReason::Utilization { in_flight: load.in_flight });
+        let requests_each = (f64::from(demand.slots) * target).max(1.0);
+        let in_flight = demand.in_flight;
+        most.raise_to(ceil(f64::from(in_flight) / requests_each), StartReason::Utilization { in_flight });
     }
     if let Some(target) = settings.target_cpu_utilization {
-        let cores = load
-            .instances
-            .iter()
-            .filter(|instance| instance.is_serving())
-            .map(|instance| instance.cpu_of_traffic)
-            .sum();
-        consider(ceil(cores / target), StartReason::Cpu { cores });
+        let serving = demand.instances.iter().filter(|instance| instance.is_serving());
+        let cores = serving.map(|instance| instance.cpu_of_traffic).sum();
+        most.raise_to(ceil(cores / target), StartReason::Cpu { cores });
     }
-    if let Some((count, latency)) = settings.target_latency.and_then(|target| bottleneck.for_latency(target, load)) {
-        consider(count, StartReason::Latency(latency));
+    if let Some(target) = settings.target_latency
+        && let Some(latency) = bottleneck.latency()
+        && latency.mean > target
+    {
+        // The count at most doubles at a time, so that a limit that instances share shows before many are started.
+        let count = ceil(f64::from(latency.serving) * latency.mean.div_duration_f64(target).min(2.0));
+        // Latency falls with more instances only while requests share them.
+        most.raise_to(count.min(demand.requests()), StartReason::Latency(latency.mean));
     }
-    if let Some((limit, oldest)) = settings.max_pending_latency.zip(load.queues.head(None)) {
-        let overdue = waited(now, limit, load, max, alarm);
+    if let Some(limit) = settings.max_pending_latency
+        && let Some(oldest) = demand.queues.oldest(None)
+    {
+        let overdue = overdue(now, limit, demand, max, alarm);
         if overdue > 0 {
-            consider(
-                load.serving + overdue.div_ceil(load.slots),
-                StartReason::Waiting { requests: load.waiting as usize, longest: now - oldest.arrived },
-            );
+            let reason = StartReason::Waiting { requests: demand.waiting as usize, longest: now - oldest.arrived };
+            most.raise_to(demand.serving + overdue.div_ceil(demand.slots), reason);
         }
     }
     most
 }
 
-/// How many pending requests have waited `time`, counting no further than could matter.
-fn waited(now: Time, time: Duration, load: &Load<'_>, max: u32, alarm: &mut Alarm) -> u32 {
-    let arrivals = load.queues.pending_arrivals().take((max.saturating_sub(load.serving) * load.slots) as usize);
-    arrivals.take_while(|arrived| alarm.reached(now, *arrived + time)).count() as u32
+/// How many pending requests have waited for `limit`. It counts no more than new instances could take.
+fn overdue(now: Time, limit: Duration, demand: &Demand<'_>, max: u32, alarm: &mut Alarm) -> u32 {
+    let possible_slots = max.saturating_sub(demand.serving) * demand.slots;
+    let arrivals = demand.queues.pending_arrivals().take(possible_slots as usize);
+    arrivals.take_while(|arrived| alarm.reached(now, *arrived + limit)).count() as u32
 }

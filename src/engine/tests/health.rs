@@ -5,7 +5,9 @@ use crate::engine::*;
 const FIRST: InstanceId = InstanceId(1);
 
 fn check(world: &mut World, kind: CheckKind, results: &[CheckResult]) {
-    results.iter().for_each(|result| world.report(FIRST, InstanceReport::Checked(kind, *result)));
+    for result in results {
+        world.report(FIRST, InstanceReport::Checked(kind, *result));
+    }
 }
 
 fn measure(world: &mut World, id: InstanceId, cpu: f64, megabytes: u64) {
@@ -99,10 +101,7 @@ fn the_budget_holds_back_scale_out_but_never_the_first_instance() {
     assert_eq!((world.launches.len(), world.engine.shortage()), (1, Some(Shortage::ScaleOut(100 << 20))));
     world.engine.set_memory_room(150 << 20);
     world.run(500);
-    assert_eq!(
-        (world.launches.len(), world.engine.memory_held()),
-        (2, crate::engine::MemoryHeld { held: 200 << 20, leaving: 0 })
-    );
+    assert_eq!((world.launches.len(), world.engine.memory_held()), (2, MemoryHeld { held: 200 << 20, leaving: 0 }));
 }
 
 #[test]
@@ -140,34 +139,4 @@ fn a_stream_holds_up_an_exclusive_instances_successor_only_for_the_drain_timeout
     world.request(1);
     world.run(10_000);
     assert_eq!(world.fates[1], Fate::Served(15_110, 2));
-}
-
-#[test]
-fn a_failed_scale_out_is_no_failure_of_a_version_that_answers_on() {
-    let mut world = World::new("basic_scaling: {max_instances: 1}");
-    world.request(1);
-    world.run(1000);
-    world.crash(FIRST);
-    assert!(world.engine.is_failing());
-
-    let mut world = World::new("automatic_scaling: {max_instances: 2, max_concurrent_requests: 1}");
-    world.burst(2, 1000);
-    world.run(3000);
-    world.crash(InstanceId(2));
-    assert!(world.engine.is_failing());
-    world.request(1);
-    world.run(10);
-    assert!(!world.engine.is_failing());
-}
-
-#[test]
-fn a_version_that_was_warmed_and_got_no_traffic_goes_to_zero() {
-    let mut world = World::new("automatic_scaling: {min_instances: 2}");
-    world.engine.set_role(world.now, VersionRole::Addressed);
-    world.engine.warm(world.now, 1);
-    world.run(3_600_000);
-    assert_eq!(world.serving(), 2);
-    world.engine.set_role(world.now, VersionRole::Addressed);
-    world.run(600_000);
-    assert_eq!(world.serving(), 0);
 }

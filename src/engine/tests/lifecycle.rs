@@ -4,7 +4,8 @@ use crate::engine::*;
 #[test]
 fn stopping_goes_step_by_step_each_with_a_limit() {
     let mut world = World::new("runtime: go122\nmanual_scaling: {instances: 1}");
-    (world.app.stop_request, world.app.exit) = (None, None);
+    world.app.stop_request = None;
+    world.app.exit = None;
     world.run(1000);
     world.request(100_000);
     let goal = world.command(Command::Stop).unwrap();
@@ -44,7 +45,8 @@ fn a_failed_or_endless_warmup_still_serves() {
 #[test]
 fn a_failed_start_is_retried_at_once_and_then_with_capped_back_off() {
     let mut world = World::new("manual_scaling: {instances: 1}\nexclusive: false");
-    (world.app.boot, world.app.preparation) = (Some(0), Some((0, 500)));
+    world.app.boot = Some(0);
+    world.app.preparation = Some((0, 500));
     world.run(20_000);
     let times: Vec<_> = world.launches.iter().map(|(at, _)| *at).collect();
     assert_eq!(times, [0, 0, 250, 750, 1750, 3750, 7750, 12_750, 17_750]);

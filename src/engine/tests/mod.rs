@@ -1,9 +1,12 @@
+mod failing;
 mod health;
 mod invariants;
 mod lifecycle;
 mod policy;
 mod queues;
+mod roles;
 mod rules;
 mod scaling;
 mod standby;
+mod steps;
 mod world;

@@ -5,7 +5,7 @@ use idlewake_loadgen::arrivals::{Arrivals, Shape};
 use super::world::{Fate, World};
 use crate::engine::*;
 use crate::simulate::rivals::PolicyName;
-use crate::simulate::{App, Scenario, SlotOutcome};
+use crate::simulate::{App, Scenario, Score};
 use crate::testing::service;
 
 const MINUTE: Duration = Duration::from_secs(60);
@@ -19,7 +19,7 @@ fn scenario(block: &str) -> Scenario {
     Scenario { service, app, seed: 3, begins: jiff::Timestamp::UNIX_EPOCH, is_warm: true }
 }
 
-fn simulate(block: &str, shape: Shape, minutes: u32, policy: PolicyName) -> SlotOutcome {
+fn simulate(block: &str, shape: Shape, minutes: u32, policy: PolicyName) -> Score {
     scenario(block).run(shape.arrivals(MINUTE * minutes, Some(3)), policy.rival())
 }
 

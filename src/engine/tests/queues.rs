@@ -51,7 +51,10 @@ fn a_returning_request_keeps_its_age() {
     world.request(10);
     let again = Arrival { returning_since: Some(Time::ZERO), ..Arrival::default() };
     let Admission::Queued(ticket) = world.engine.admit(world.now, again) else { panic!("not queued") };
-    assert_eq!(world.engine.queues.head(None), Some(ticket));
+    world.engine.report(world.now, InstanceId(1), InstanceReport::Exited);
+    world.engine.report(world.now, InstanceId(2), InstanceReport::Listening);
+    let mut actions = std::iter::from_fn(|| world.engine.next_action());
+    assert!(actions.any(|action| matches!(action, Action::Grant(granted, _) if granted == ticket)));
 }
 
 #[test]

@@ -1,6 +1,6 @@
 //! Scripted apps and clients around an engine, on a virtual clock in milliseconds.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -11,32 +11,52 @@ pub fn ms(millis: u64) -> Duration {
     Duration::from_millis(millis)
 }
 
-/// How the app behaves. `None` is never.
-pub struct App {
+/// How long the app takes over each step, in milliseconds. `None` is for ever.
+pub struct ScriptedApp {
     pub boot: Option<u64>,
     pub exits_on_boot: bool,
+    /// The time of the start or warmup request, and its status.
     pub preparation: Option<(u64, u16)>,
     pub stop_request: Option<u64>,
     pub exit: Option<u64>,
 }
 
+impl Default for ScriptedApp {
+    fn default() -> Self {
+        Self {
+            boot: Some(100),
+            exits_on_boot: false,
+            preparation: Some((10, 200)),
+            stop_request: Some(10),
+            exit: Some(10),
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum Fate {
     Waiting(Ticket),
-    /// Granted at this time, to this instance.
+    /// The request got a slot at this time, on the instance of this name.
     Served(u64, u32),
     Refused(u64, Refusal),
     Cancelled,
 }
 
 enum Due {
-    InstanceReport(InstanceId, InstanceReport),
+    Report(InstanceId, InstanceReport),
     Finish(Slot, SlotOutcome),
+}
+
+struct QueuedRequest {
+    /// The index of its fate.
+    index: usize,
+    takes: u64,
+    outcome: SlotOutcome,
 }
 
 pub struct World {
     pub engine: Engine,
-    pub app: App,
+    pub app: ScriptedApp,
     pub now: Time,
     pub fates: Vec<Fate>,
     pub orders: Vec<(u64, Order)>,
@@ -46,7 +66,12 @@ pub struct World {
     /// Requests in flight, as the apps count them.
     pub busy: HashMap<InstanceId, u32>,
     pub names: HashMap<InstanceId, u32>,
-    waiting: HashMap<Ticket, (usize, u64, SlotOutcome)>,
+    /// The instances that were ordered to freeze, and have had no other order since.
+    pub frozen: HashSet<InstanceId>,
+    /// When the last of the announced back-offs ends.
+    pub backoff_ends: Time,
+    adopted: HashSet<InstanceId>,
+    waiting: HashMap<Ticket, QueuedRequest>,
     agenda: BTreeMap<(Time, usize), Due>,
     planned: usize,
 }
@@ -59,13 +84,7 @@ impl World {
     pub fn of(service: Arc<crate::config::Service>) -> Self {
         Self {
             engine: Engine::new(service, WallClock::new(Time::ZERO, "2027-01-04T00:00Z".parse().unwrap())),
-            app: App {
-                boot: Some(100),
-                exits_on_boot: false,
-                preparation: Some((10, 200)),
-                stop_request: Some(10),
-                exit: Some(10),
-            },
+            app: ScriptedApp::default(),
             now: Time::ZERO,
             fates: Vec::new(),
             orders: Vec::new(),
@@ -74,6 +93,9 @@ impl World {
             resizes: Vec::new(),
             busy: HashMap::new(),
             names: HashMap::new(),
+            frozen: HashSet::new(),
+            backoff_ends: Time::ZERO,
+            adopted: HashSet::new(),
             waiting: HashMap::new(),
             agenda: BTreeMap::new(),
             planned: 0,
@@ -93,12 +115,17 @@ impl World {
     }
 
     pub fn request_to(&mut self, number: Option<u32>, takes: u64, outcome: SlotOutcome) -> usize {
+        self.arrive(Arrival { number, ..Arrival::default() }, takes, outcome)
+    }
+
+    /// Returns the index of the request's fate.
+    pub fn arrive(&mut self, arrival: Arrival, takes: u64, outcome: SlotOutcome) -> usize {
         let request = self.fates.len();
-        let fate = match self.engine.admit(self.now, Arrival { number, ..Arrival::default() }) {
+        let fate = match self.engine.admit(self.now, arrival) {
             Admission::Granted(slot) => self.occupy(slot, takes, outcome),
             Admission::Refused(refusal) => Fate::Refused(self.millis(), refusal),
             Admission::Queued(ticket) => {
-                self.waiting.insert(ticket, (request, takes, outcome));
+                self.waiting.insert(ticket, QueuedRequest { index: request, takes, outcome });
                 Fate::Waiting(ticket)
             }
         };
@@ -125,12 +152,20 @@ impl World {
     }
 
     pub fn report(&mut self, id: InstanceId, report: InstanceReport) {
-        self.engine.report(self.now, id, report);
-        self.carry_out();
+        self.act(|engine, now| engine.report(now, id, report));
     }
 
     pub fn command(&mut self, command: Command) -> Result<Goal, CommandError> {
-        let result = self.engine.command(self.now, command);
+        self.act(|engine, now| engine.command(now, command))
+    }
+
+    pub fn set_role(&mut self, role: VersionRole) -> Goal {
+        self.act(|engine, now| engine.set_role(now, role))
+    }
+
+    /// Calls the engine, and carries out the actions that follow.
+    pub fn act<T>(&mut self, call: impl FnOnce(&mut Engine, Time) -> T) -> T {
+        let result = call(&mut self.engine, self.now);
         self.carry_out();
         result
     }
@@ -146,18 +181,17 @@ impl World {
     pub fn run_watching(&mut self, millis: u64, watch: impl Fn(&Self)) {
         let end = self.now + ms(millis);
         if self.now == Time::ZERO {
-            self.engine.tick(self.now);
-            self.carry_out();
+            self.act(Engine::tick);
         }
         loop {
             watch(self);
             let due = self.agenda.first_key_value().map(|((at, _), _)| *at);
-            let Some(next) = due.into_iter().chain(self.engine.deadline()).min().filter(|next| *next <= end) else {
-                break;
-            };
+            let next = [due, self.engine.deadline()].into_iter().flatten().min();
+            let Some(next) = next.filter(|next| *next <= end) else { break };
             self.now = next;
-            match (due == Some(next)).then(|| self.agenda.pop_first()).flatten() {
-                Some((_, Due::InstanceReport(id, report))) => self.engine.report(next, id, report),
+            let item = if due == Some(next) { self.agenda.pop_first() } else { None };
+            match item {
+                Some((_, Due::Report(id, report))) => self.engine.report(next, id, report),
                 Some((_, Due::Finish(slot, outcome))) => {
                     *self.busy.entry(slot.instance).or_default() -= 1;
                     self.engine.release(next, slot, outcome, 0);
@@ -176,11 +210,12 @@ impl World {
 
     fn plan_report(&mut self, after: Option<u64>, id: InstanceId, report: InstanceReport) {
         if let Some(after) = after {
-            self.plan(after, Due::InstanceReport(id, report));
+            self.plan(after, Due::Report(id, report));
         }
     }
 
     fn occupy(&mut self, slot: Slot, takes: u64, outcome: SlotOutcome) -> Fate {
+        assert!(!self.frozen.contains(&slot.instance), "a frozen instance got a request");
         *self.busy.entry(slot.instance).or_default() += 1;
         let fate = Fate::Served(self.millis(), self.names[&slot.instance]);
         self.plan(takes, Due::Finish(slot, outcome));
@@ -191,25 +226,27 @@ impl World {
         while let Some(action) = self.engine.next_action() {
             match action {
                 Action::Grant(ticket, slot) => {
-                    let (request, takes, outcome) = self.waiting.remove(&ticket).expect("a ticket ends once");
+                    let QueuedRequest { index, takes, outcome } =
+                        self.waiting.remove(&ticket).expect("a ticket ends once");
                     assert!(
                         ticket.number.is_none_or(|number| number == self.names[&slot.instance]),
                         "granted the wrong number"
                     );
-                    self.fates[request] = self.occupy(slot, takes, outcome);
+                    self.fates[index] = self.occupy(slot, takes, outcome);
                 }
                 Action::Refuse(ticket, refusal) => {
-                    let (request, ..) = self.waiting.remove(&ticket).expect("a ticket ends once");
-                    self.fates[request] = Fate::Refused(self.millis(), refusal);
+                    let request = self.waiting.remove(&ticket).expect("a ticket ends once");
+                    self.fates[request.index] = Fate::Refused(self.millis(), refusal);
                 }
                 Action::Launch { id, name, reason } => {
                     self.names.insert(id, name);
                     self.launches.push((self.millis(), reason));
-                    self.plan_report(
-                        self.app.boot,
-                        id,
-                        if self.app.exits_on_boot { InstanceReport::Exited } else { InstanceReport::Listening },
-                    );
+                    if reason == StartReason::Adopted {
+                        self.adopted.insert(id);
+                    }
+                    let report =
+                        if self.app.exits_on_boot { InstanceReport::Exited } else { InstanceReport::Listening };
+                    self.plan_report(self.app.boot, id, report);
                 }
                 Action::Notice(notice) => self.notices.push(*notice),
                 Action::Resized(resize) => self.resizes.push(*resize),
@@ -223,8 +260,11 @@ impl World {
     }
 
     fn obey(&mut self, id: InstanceId, order: Order) {
+        let was_frozen = self.frozen.remove(&id);
+        let is_busy = self.busy.get(&id).is_some_and(|busy| *busy > 0);
         match order {
             Order::Prepare => {
+                assert!(!self.adopted.contains(&id), "an adopted instance got a second start request");
                 let (after, status) = self.app.preparation.unzip();
                 self.plan_report(after, id, InstanceReport::Prepared(status));
             }
@@ -232,14 +272,20 @@ impl World {
             Order::AskToStop => self.plan_report(self.app.stop_request, id, InstanceReport::StopRequestEnded),
             Order::Terminate => self.plan_report(self.app.exit, id, InstanceReport::Exited),
             Order::Kill => self.plan_report(Some(1), id, InstanceReport::Exited),
-            Order::Drain(RetireReason::Idle(_)) => {
-                assert_eq!(self.busy.get(&id).unwrap_or(&0), &0, "scale-in chose a busy instance")
+            Order::Drain(RetireReason::Idle(_) | RetireReason::Evicted) => {
+                assert!(!is_busy, "a busy instance was taken for idle")
             }
             Order::AwaitReadiness => {
                 self.plan_report(self.app.boot, id, InstanceReport::Checked(CheckKind::Readiness, CheckResult::Passed))
             }
-            Order::Freeze => assert_eq!(self.busy.get(&id).unwrap_or(&0), &0, "a busy instance was frozen"),
-            Order::Serve | Order::Withdraw | Order::Thaw | Order::Drain(_) | Order::Fail { .. } => {}
+            Order::Freeze => {
+                assert!(!is_busy && !was_frozen, "a busy or frozen instance was frozen");
+                self.frozen.insert(id);
+            }
+            Order::Thaw => assert!(was_frozen, "a running instance was thawed"),
+            Order::Serve | Order::Withdraw => assert!(!was_frozen, "a frozen instance was used without a thaw"),
+            Order::Fail { retry_in, .. } => self.backoff_ends = self.backoff_ends.max(self.now + retry_in),
+            Order::Drain(_) => {}
         }
     }
 }

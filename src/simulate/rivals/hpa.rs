@@ -2,29 +2,38 @@
 
 use std::time::Duration;
 
-use super::{RecentPeak, TimeMean, exactly};
-use crate::engine::{Alarm, Decision, Load, Policy, Time};
+use super::recent_peak::RecentPeak;
+use super::time_mean::TimeMean;
+use crate::engine::{Alarm, Decision, Demand, Policy, Time};
 
 const SYNC: Duration = Duration::from_secs(15);
 const TOLERANCE: f64 = 0.1;
 
+#[derive(Clone, Copy)]
+pub enum HpaMetric {
+    /// The requests that are in flight or waiting.
+    Requests,
+    /// The requests in flight, which stand for CPU.
+    BusySlots,
+}
+
 pub struct Hpa {
     target: f64,
     stabilization: Duration,
-    counts_waiting: bool,
-    metric: TimeMean,
+    metric: HpaMetric,
+    mean: TimeMean,
     recommended: RecentPeak,
     next_sync: Time,
     count: u32,
 }
 
 impl Hpa {
-    pub fn new(target: f64, stabilization: Duration, counts_waiting: bool) -> Self {
+    pub fn new(target: f64, stabilization: Duration, metric: HpaMetric) -> Self {
         Self {
             target,
             stabilization,
-            counts_waiting,
-            metric: TimeMean::default(),
+            metric,
+            mean: TimeMean::default(),
             recommended: RecentPeak::default(),
             next_sync: Time::ZERO + SYNC,
             count: 1,
@@ -33,21 +42,26 @@ impl Hpa {
 }
 
 impl Policy for Hpa {
-    fn decide(&mut self, now: Time, load: &Load<'_>, alarm: &mut Alarm) -> Decision {
-        self.metric.set(now, if self.counts_waiting { load.in_pool() } else { load.in_flight });
+    fn decide(&mut self, now: Time, demand: &Demand<'_>, alarm: &mut Alarm) -> Decision {
+        let value = match self.metric {
+            HpaMetric::Requests => demand.requests(),
+            HpaMetric::BusySlots => demand.in_flight,
+        };
+        self.mean.set(now, value);
         if now >= self.next_sync {
             self.next_sync = now + SYNC;
             // Pods that are not ready count as idle ones.
-            let needed = self.metric.take() / (f64::from(load.slots) * self.target);
+            let needed = self.mean.take() / (f64::from(demand.slots) * self.target);
             let recommended = if (needed / f64::from(self.count) - 1.0).abs() <= TOLERANCE {
                 self.count
             } else {
                 (needed.ceil() as u32).max(1)
             };
             let floor = self.recommended.add(now, recommended, self.stabilization).min(self.count);
-            self.count = recommended.clamp(floor, (self.count * 2).max(self.count + 4));
+            let ceiling = (self.count * 2).max(self.count + 4);
+            self.count = recommended.clamp(floor, ceiling);
         }
         alarm.set(self.next_sync);
-        exactly(self.count)
+        Decision::exactly(self.count)
     }
 }

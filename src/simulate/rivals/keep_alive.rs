@@ -1,10 +1,11 @@
 //! Start an instance when the others are full enough, and keep it for a fixed time after it was last needed.
 //!
-//! Full, and ten minutes, is OpenWhisk's policy. At 0.6 of the slots, and fifteen minutes, it is App Engine's.
+//! OpenWhisk waits until all slots are full, and keeps an instance ten minutes. App Engine waits for 0.6 of the slots,
+//! and keeps it fifteen minutes.
 
 use std::time::Duration;
 
-use crate::engine::{Alarm, Decision, Levels, Load, Policy, Time};
+use crate::engine::{Alarm, Decision, Demand, Levels, Policy, Time};
 
 pub struct KeepAlive {
     utilization: f64,
@@ -19,9 +20,10 @@ impl KeepAlive {
 }
 
 impl Policy for KeepAlive {
-    fn decide(&mut self, now: Time, load: &Load<'_>, alarm: &mut Alarm) -> Decision {
-        let needed = (f64::from(load.in_pool()) / (f64::from(load.slots) * self.utilization) - 1e-9).ceil() as u32;
-        let want = needed.max(u32::from(load.active > load.serving));
+    fn decide(&mut self, now: Time, demand: &Demand<'_>, alarm: &mut Alarm) -> Decision {
+        let needed = (f64::from(demand.requests()) / (f64::from(demand.slots) * self.utilization) - 1e-9).ceil() as u32;
+        let is_starting = demand.active > demand.serving;
+        let want = if is_starting { needed.max(1) } else { needed };
         Decision { want, keep: self.levels.keep(now, want, |_| self.hold, alarm), ..Decision::NONE }
     }
 }

@@ -3,12 +3,21 @@
 use std::collections::VecDeque;
 use std::time::Duration;
 
-use super::{RecentPeak, TimeMean, exactly};
-use crate::engine::{Alarm, Decision, Load, Policy, Time};
+use super::recent_peak::RecentPeak;
+use super::time_mean::TimeMean;
+use crate::engine::{Alarm, Decision, Demand, Policy, Time};
 
 const BUCKET: Duration = Duration::from_secs(1);
 const BUCKETS_A_TICK: u32 = 2;
 const PANIC_THRESHOLD: f64 = 2.0;
+
+#[derive(Clone, Copy)]
+struct PanicMode {
+    /// When the load was last over the threshold.
+    renewed: Time,
+    /// The most pods that have been wanted in this panic.
+    most: u32,
+}
 
 pub struct Knative {
     utilization: f64,
@@ -16,13 +25,12 @@ pub struct Knative {
     window: usize,
     scale_down_delay: Duration,
     concurrency: TimeMean,
-    /// Each second's mean, newest first. Emptied by a whole window with no pod and no request.
+    /// Each second's mean, newest first. A whole window with no pod and no request empties it.
     buckets: VecDeque<f64>,
-    unwritten: usize,
+    seconds_at_zero: usize,
     next_bucket: Option<Time>,
     buckets_since_tick: u32,
-    /// When the test for it last held, and the most pods that it has wanted.
-    panic: Option<(Time, u32)>,
+    panic: Option<PanicMode>,
     delayed: RecentPeak,
     active_since: Time,
     count: u32,
@@ -36,7 +44,7 @@ impl Knative {
             scale_down_delay,
             concurrency: TimeMean::default(),
             buckets: VecDeque::new(),
-            unwritten: 0,
+            seconds_at_zero: 0,
             next_bucket: Some(Time::ZERO + BUCKET),
             buckets_since_tick: 0,
             panic: None,
@@ -55,58 +63,68 @@ impl Knative {
         self.buckets.iter().take(newest).sum::<f64>() / self.buckets.len().clamp(1, newest) as f64
     }
 
-    fn scale(&mut self, now: Time, stable: f64, panic: f64, ready: u32, slots: u32) {
-        let (window, ready) = (BUCKET * self.window as u32, ready.max(1));
-        let [stable, panic] = [stable, panic].map(|mean| (mean / (f64::from(slots) * self.utilization)).ceil() as u32);
-        if f64::from(panic) / f64::from(ready) >= PANIC_THRESHOLD {
-            self.panic = Some((now, self.panic.map_or(0, |(_, most)| most)));
+    fn scale(&mut self, now: Time, stable_mean: f64, panic_mean: f64, ready: u32, slots: u32) {
+        let window = BUCKET * self.window as u32;
+        let ready = ready.max(1);
+        let pods_for = |mean: f64| (mean / (f64::from(slots) * self.utilization)).ceil() as u32;
+        if f64::from(pods_for(panic_mean)) / f64::from(ready) >= PANIC_THRESHOLD {
+            self.panic = Some(PanicMode { renewed: now, most: self.panic.map_or(0, |panic| panic.most) });
         }
-        self.panic.take_if(|(since, _)| now - *since > window);
-        let [stable, panic] = [stable, panic].map(|count| count.clamp(ready / 2, ready * 1000));
-        let wanted = match &mut self.panic {
-            Some((_, most)) => {
-                *most = stable.max(panic).max(*most);
-                *most
-            }
-            None => stable,
-        };
+        self.panic.take_if(|panic| now - panic.renewed > window);
+
+        let rate_limited = |mean: f64| pods_for(mean).clamp(ready / 2, ready * 1000);
+        let mut wanted = rate_limited(stable_mean);
+        if let Some(panic) = &mut self.panic {
+            wanted = wanted.max(rate_limited(panic_mean)).max(panic.most);
+            panic.most = wanted;
+        }
         if self.count == 0 {
             self.active_since = now;
         }
-        let must_stay = self.count > 0 && now - self.active_since < window;
-        self.count = self.delayed.add(now, wanted, self.scale_down_delay).max(must_stay.into());
+        let least = if self.count > 0 && now - self.active_since < window { 1 } else { 0 };
+        self.count = self.delayed.add(now, wanted, self.scale_down_delay).max(least);
     }
 
-    fn tick(&mut self, now: Time, load: &Load<'_>) {
-        self.scale(now, self.mean_of(self.window), self.mean_of(self.window.div_ceil(10)), load.serving, load.slots);
+    fn tick(&mut self, now: Time, demand: &Demand<'_>) {
+        self.scale(
+            now,
+            self.mean_of(self.window),
+            self.mean_of(self.window.div_ceil(10)),
+            demand.serving,
+            demand.slots,
+        );
     }
 }
 
 impl Policy for Knative {
-    fn decide(&mut self, now: Time, load: &Load<'_>, alarm: &mut Alarm) -> Decision {
-        self.concurrency.set(now, load.in_pool());
-        if self.count == 0 && load.is_busy() {
+    fn decide(&mut self, now: Time, demand: &Demand<'_>, alarm: &mut Alarm) -> Decision {
+        self.concurrency.set(now, demand.requests());
+        if self.count == 0 && demand.is_busy() {
             // The activator reports the first request at once, and that forces a tick.
             self.concurrency.take();
             self.record(1.0);
             self.next_bucket = Some(now + BUCKET);
-            self.tick(now, load);
+            self.tick(now, demand);
         }
         if self.next_bucket.is_some_and(|time| now >= time) {
             let concurrency = self.concurrency.take();
             self.record(concurrency);
-            self.unwritten = if self.count == 0 { self.unwritten + 1 } else { 0 };
-            self.next_bucket = (self.unwritten < self.window).then(|| now + BUCKET);
-            if self.next_bucket.is_none() {
+            self.seconds_at_zero = if self.count == 0 { self.seconds_at_zero + 1 } else { 0 };
+            if self.seconds_at_zero < self.window {
+                self.next_bucket = Some(now + BUCKET);
+            } else {
+                self.next_bucket = None;
                 self.buckets.clear();
             }
             self.buckets_since_tick = (self.buckets_since_tick + 1) % BUCKETS_A_TICK;
             if self.buckets_since_tick == 0 {
-                self.tick(now, load);
+                self.tick(now, demand);
             }
         }
-        self.next_bucket.into_iter().for_each(|time| alarm.set(time));
-        exactly(self.count)
+        if let Some(time) = self.next_bucket {
+            alarm.set(time);
+        }
+        Decision::exactly(self.count)
     }
 }
 

@@ -1,9 +1,11 @@
 //! One level's history: how long it goes between being needed, and so when it pays to have it on.
+//!
+//! Level 1 is the first instance, level 2 the second, and so on. Its gaps are counted in bins by their length.
 
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use super::Terms;
+use super::tradeoff::Tradeoff;
 use crate::engine::{Alarm, Time};
 
 const BINS: usize = 96;
@@ -15,7 +17,7 @@ const SHORTEST_GAP: f64 = 0.25;
 const ONSET: f64 = 0.6;
 /// The seconds in which history fades by a factor of e.
 const MEMORY: f64 = 3.0 * 3600.0;
-/// Before there is history: so many gaps spread over all bins, and so many that never end.
+/// Before there is history, a level is thought to have had so many gaps spread over all bins, and so many endless ones.
 const PRIOR_GAPS: f64 = 2.0;
 const PRIOR_ENDLESS: f64 = 0.2;
 /// The share of a bin's evidence that goes to each neighbour.
@@ -30,37 +32,88 @@ static EDGES: LazyLock<[f64; BINS + 1]> = LazyLock::new(|| {
     std::array::from_fn(|bin| if bin == 0 { 0.0 } else { SHORTEST_GAP * ((bin - 1) as f64 / BINS_A_DOUBLING).exp2() })
 });
 
-/// `BINS` for anything beyond the last.
+/// A gap that is too long for any bin gets the index `BINS`.
 fn bin_of(seconds: f64) -> usize {
     if seconds < SHORTEST_GAP { 0 } else { EDGES.partition_point(|edge| *edge <= seconds) - 1 }
 }
 
 #[derive(Clone, Copy, Default)]
-struct Bin {
+struct GapBin {
     gaps: f32,
-    /// Requests that came within a start-up time of those gaps' ends, and would have been late.
+    /// The requests that came within a start-up time of those gaps' ends, and would have been late.
     at_stake: f32,
 }
 
+/// For each bin, whether the level is to be on while a gap is that old.
+#[derive(Clone, Copy, Default)]
+struct OnBins(u128);
+
+impl OnBins {
+    fn with(self, bin: usize) -> Self {
+        Self(self.0 | 1 << bin)
+    }
+
+    fn is_on(self, bin: usize) -> bool {
+        self.0 >> bin & 1 == 1
+    }
+
+    fn is_on_in_any(self, first: usize, last: usize) -> bool {
+        (self.0 >> first).trailing_zeros() as usize <= last - first
+    }
+
+    /// The bin from which on the level stays off.
+    fn end(self) -> usize {
+        (u128::BITS - self.0.leading_zeros()) as usize
+    }
+
+    /// The next bin that differs from this one. It is out of range if none does.
+    fn next_change(self, bin: usize) -> usize {
+        let rest = self.0 >> bin;
+        let run = if self.is_on(bin) { rest.trailing_ones() } else { rest.trailing_zeros() };
+        bin + run as usize
+    }
+}
+
+#[derive(Clone, Copy, Default)]
+struct CostedPlan {
+    cost: f64,
+    plan: OnBins,
+}
+
+/// The needs since a plan was made, and the needs that it rested on.
+#[derive(Clone, Copy)]
+struct Evidence {
+    new: f32,
+    old: f32,
+}
+
+/// What a level's instance is worth at present.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Worth {
+    pub starting: bool,
+    pub keeping: bool,
+}
+
 pub(super) struct Level {
-    bins: Box<[Bin; BINS + 1]>,
+    bins: Box<[GapBin; BINS + 1]>,
     last_needed: Time,
-    /// The longest gap to have ended within a start-up time, and when it ended.
-    onset: (usize, Time),
-    /// A bit for each bin: whether to be on while a gap is that old.
-    plan: u128,
+    /// The bin of the longest gap to have ended lately, and when that gap ended.
+    onset_bin: usize,
+    onset: Time,
+    plan: OnBins,
     planned: Time,
-    /// Needs since the plan was made, and how many it rested on. `None` if there has been a surprise.
-    evidence: Option<(f32, f32)>,
+    /// `None` if the plan is to be made again.
+    evidence: Option<Evidence>,
 }
 
 impl Level {
     pub fn new(now: Time) -> Self {
         Self {
-            bins: Box::new([Bin::default(); BINS + 1]),
+            bins: Box::new([GapBin::default(); BINS + 1]),
             last_needed: now,
-            onset: (BINS, now),
-            plan: 0,
+            onset_bin: BINS,
+            onset: now,
+            plan: OnBins::default(),
             planned: now,
             evidence: None,
         }
@@ -70,78 +123,100 @@ impl Level {
         self.last_needed
     }
 
-    pub fn needed(&mut self, now: Time, at_stake: f64, terms: &Terms) {
-        let bin = bin_of(now.seconds_since(std::mem::replace(&mut self.last_needed, now)));
-        if bin >= self.onset.0 || now.seconds_since(self.onset.1) > terms.startup * ONSET {
-            self.onset = (bin, now);
+    pub fn note_need(&mut self, now: Time, at_stake: f64, tradeoff: &Tradeoff) {
+        let bin = bin_of(now.seconds_since(self.last_needed));
+        self.last_needed = now;
+        if bin >= self.onset_bin || now.seconds_since(self.onset) > tradeoff.startup * ONSET {
+            self.onset_bin = bin;
+            self.onset = now;
         }
         self.bins[bin].gaps += 1.0;
-        self.bins[self.onset.0].at_stake += at_stake as f32;
-        let is_surprise = self.onset.0 > 0 && self.plan >> self.onset.0 & 1 == 0;
-        self.evidence = self
-            .evidence
-            .map(|(new, old)| (new + if is_surprise { 1.0 + old * SURPRISE } else { 1.0 }, old))
-            .filter(|(new, old)| *new < old / 8.0);
+        self.bins[self.onset_bin].at_stake += at_stake as f32;
+
+        let Some(evidence) = &mut self.evidence else { return };
+        let is_surprise = self.onset_bin > 0 && !self.plan.is_on(self.onset_bin);
+        evidence.new += if is_surprise { 1.0 + evidence.old * SURPRISE } else { 1.0 };
+        if evidence.new >= evidence.old / 8.0 {
+            self.evidence = None;
+        }
     }
 
-    /// Whether to start it, and whether to keep it. Sets `alarm` for when that changes.
-    pub fn vote(&mut self, now: Time, terms: &Terms, longest: Option<Duration>, alarm: &mut Alarm) -> (bool, bool) {
+    /// Sets `alarm` for when the answer changes.
+    pub fn worth(
+        &mut self,
+        now: Time,
+        tradeoff: &Tradeoff,
+        idle_timeout: Option<Duration>,
+        alarm: &mut Alarm,
+    ) -> Worth {
         if self.evidence.is_none() {
-            self.make_plan(now, terms);
+            self.fade(now);
+            self.evidence = Some(Evidence { new: 0.0, old: self.bins.iter().map(|bin| bin.gaps).sum() });
+            self.plan = self.cheapest_plan(tradeoff);
         }
         let age = now.seconds_since(self.last_needed);
-        if self.plan == 0
-            || age >= EDGES[128 - self.plan.leading_zeros() as usize]
-            || longest.is_some_and(|longest| alarm.reached(now, self.last_needed + longest))
+        if age >= EDGES[self.plan.end()]
+            || idle_timeout.is_some_and(|timeout| alarm.reached(now, self.last_needed + timeout))
         {
-            return (false, false);
+            return Worth::default();
         }
-        // What is started now is there a start-up time from now.
-        let (present, reachable) = (bin_of(age), bin_of(age + terms.startup));
-        for (bin, lead) in [(present, 0.0), (reachable, terms.startup)] {
-            let rest = self.plan >> bin;
-            let run = if rest & 1 == 1 { rest.trailing_ones() } else { rest.trailing_zeros() };
-            if let Some(edge) = EDGES.get(bin + run as usize) {
+        let present = bin_of(age);
+        // An instance that is started now is there a start-up time from now.
+        let reachable = bin_of(age + tradeoff.startup);
+        for (bin, lead) in [(present, 0.0), (reachable, tradeoff.startup)] {
+            if let Some(edge) = EDGES.get(self.plan.next_change(bin)) {
                 alarm.set(self.last_needed + Duration::from_secs_f64((edge - lead).max(age) + 1e-3));
             }
         }
-        (self.plan >> reachable & 1 == 1, self.plan >> present & ((2 << (reachable - present)) - 1) != 0)
+        Worth { starting: self.plan.is_on(reachable), keeping: self.plan.is_on_in_any(present, reachable) }
     }
 
-    /// By backward induction over the age of a gap, with the level on or off in each bin.
-    fn make_plan(&mut self, now: Time, terms: &Terms) {
-        let fading = (-now.seconds_since(std::mem::replace(&mut self.planned, now)) / MEMORY).exp() as f32;
-        self.bins.iter_mut().for_each(|bin| *bin = Bin { gaps: bin.gaps * fading, at_stake: bin.at_stake * fading });
-        let bins = &self.bins;
-        self.evidence = Some((0.0, bins.iter().map(|bin| bin.gaps).sum()));
-
-        // Before there is history, gaps of every length are thought alike, with as much at stake as this level has had.
-        let long = &bins[bin_of(terms.startup)..];
-        let typical_stake = (long.iter().map(|bin| f64::from(bin.at_stake)).sum::<f64>() + 0.5)
-            / (long.iter().map(|bin| f64::from(bin.gaps)).sum::<f64>() + 2.0);
-        let prior = PRIOR_GAPS / BINS as f64;
-        let blurred = |bin: usize, pick: fn(&Bin) -> f32| {
-            let at = |bin: usize| f64::from(pick(&bins[bin]));
-            at(bin) * (1.0 - 2.0 * BLUR)
-                + BLUR * (at(bin.saturating_sub(1)) + at(if bin + 1 < BINS { bin + 1 } else { bin }))
-        };
-        let restart = terms.startup + START_PENALTY;
-        let mut survivors = f64::from(bins[BINS].gaps) + PRIOR_ENDLESS;
-        // The cost from here on and the plan that has it, for a level that enters the bin on, and off.
-        let (mut if_on, mut if_off) = ((0.0, 0u128), (0.0, 0u128));
-        for bin in (0..BINS).rev() {
-            let (gaps, at_stake) =
-                (blurred(bin, |bin| bin.gaps) + prior, blurred(bin, |bin| bin.at_stake) + prior * typical_stake);
-            let on = ((survivors + gaps / 2.0) * (EDGES[bin + 1] - EDGES[bin]) + if_on.0, if_on.1 | 1 << bin);
-            let off = (terms.price * at_stake + gaps * restart + if_off.0, if_off.1);
-            survivors += gaps;
-            // Starting ahead of a need rests on a pattern, which few gaps may show by chance.
-            let warmed = (on.0 + survivors * restart + terms.price * typical_stake, on.1);
-            (if_on, if_off) = (if on.0 < off.0 { on } else { off }, if warmed.0 < off.0 { warmed } else { off });
+    fn fade(&mut self, now: Time) {
+        let fading = (-now.seconds_since(self.planned) / MEMORY).exp() as f32;
+        self.planned = now;
+        for bin in self.bins.iter_mut() {
+            bin.gaps *= fading;
+            bin.at_stake *= fading;
         }
-        // A level is needed because it is off as often as not, and one that is never worth having is never started.
-        let never: f64 = bins.iter().map(|bin| f64::from(bin.at_stake)).sum::<f64>() * terms.price
-            + PRIOR_GAPS * typical_stake * terms.price;
-        self.plan = if if_on.0 < never { if_on.1 } else { 0 };
     }
+
+    /// This works by backward induction over the age of a gap, with the level on or off in each bin.
+    fn cheapest_plan(&self, tradeoff: &Tradeoff) -> OnBins {
+        let price = tradeoff.price;
+        // The prior holds gaps of every length alike, with as much at stake as this level's long gaps have had.
+        let long = &self.bins[bin_of(tradeoff.startup)..];
+        let typical_stake = (total(long, |bin| bin.at_stake) + 0.5) / (total(long, |bin| bin.gaps) + 2.0);
+        let prior = PRIOR_GAPS / BINS as f64;
+        let restart = tradeoff.startup + START_PENALTY;
+
+        let mut longer_gaps = f64::from(self.bins[BINS].gaps) + PRIOR_ENDLESS;
+        // These are the best plans from a bin onward, for a level that enters the bin on, and for one that enters it off.
+        let mut if_on = CostedPlan::default();
+        let mut if_off = CostedPlan::default();
+        for bin in (0..BINS).rev() {
+            let gaps = self.blurred(bin, |bin| bin.gaps) + prior;
+            let at_stake = self.blurred(bin, |bin| bin.at_stake) + prior * typical_stake;
+            let idle_seconds = (longer_gaps + gaps / 2.0) * (EDGES[bin + 1] - EDGES[bin]);
+            let on = CostedPlan { cost: idle_seconds + if_on.cost, plan: if_on.plan.with(bin) };
+            let off = CostedPlan { cost: price * at_stake + gaps * restart + if_off.cost, ..if_off };
+            longer_gaps += gaps;
+            // Starting ahead of a need is charged one need more, because few gaps may show a pattern by chance.
+            let started = CostedPlan { cost: on.cost + longer_gaps * restart + price * typical_stake, ..on };
+            if_on = if on.cost < off.cost { on } else { off };
+            if_off = if started.cost < off.cost { started } else { off };
+        }
+        // A level whose best plan costs more than letting all its requests be late is never started.
+        let never_on = total(&self.bins[..], |bin| bin.at_stake) * price + PRIOR_GAPS * typical_stake * price;
+        if if_on.cost < never_on { if_on.plan } else { OnBins::default() }
+    }
+
+    fn blurred(&self, bin: usize, pick: fn(&GapBin) -> f32) -> f64 {
+        let at = |bin: usize| f64::from(pick(&self.bins[bin]));
+        let neighbours = at(bin.saturating_sub(1)) + at((bin + 1).min(BINS - 1));
+        at(bin) * (1.0 - 2.0 * BLUR) + BLUR * neighbours
+    }
+}
+
+fn total(bins: &[GapBin], pick: fn(&GapBin) -> f32) -> f64 {
+    bins.iter().map(|bin| f64::from(pick(bin))).sum()
 }

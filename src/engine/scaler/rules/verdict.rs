@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::config::{Direction, Regime};
+use crate::config::{Direction, Regime, Rule};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Why {
@@ -12,54 +12,65 @@ pub(super) enum Why {
     Unreadable(usize),
     /// The index of the rule that set the count.
     Rule(usize),
-    /// Scaling in as far as asked would have met this rule for scaling out.
+    /// The index of a rule for scaling out that scaling in as far as asked would have met.
     Flapping(usize),
 }
 
+/// The count that the rules call for.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Ruling {
+    pub count: u32,
+    pub why: Why,
+}
+
+/// A rule with its metric's value.
+struct RuleReading<'a> {
+    index: usize,
+    rule: &'a Rule,
+    value: f64,
+}
+
 /// `values` has one for each rule, already per instance where the rule asks for that.
-pub(super) fn verdict(
-    regime: &Regime,
-    values: &[Option<f64>],
-    count: u32,
-    since_action: Option<Duration>,
-) -> (u32, Why) {
+pub(super) fn verdict(regime: &Regime, values: &[Option<f64>], count: u32, since_action: Option<Duration>) -> Ruling {
     let bound = |count: u32| count.clamp(regime.min_instances, regime.max_instances);
     if bound(count) != count {
-        return (bound(count), Why::Bounds);
+        return Ruling { count: bound(count), why: Why::Bounds };
     }
     if let Some(index) = values.iter().position(Option::is_none) {
-        return (count.max(regime.default_instances), Why::Unreadable(index));
+        return Ruling { count: count.max(regime.default_instances), why: Why::Unreadable(index) };
     }
     let going = |direction| {
-        regime
-            .rules
-            .iter()
-            .zip(values.iter().flatten())
-            .enumerate()
-            .filter(move |(_, (rule, _))| rule.direction == direction)
+        let pairs = regime.rules.iter().zip(values.iter().flatten()).enumerate();
+        let readings = pairs.map(|(index, (rule, &value))| RuleReading { index, rule, value });
+        readings.filter(move |reading| reading.rule.direction == direction)
     };
-    let fires = |(_, (rule, value)): &(usize, (&crate::config::Rule, &f64))| {
-        rule.is_met_by(**value) && since_action.is_none_or(|since| since >= rule.cooldown)
+    let fires = |reading: &RuleReading<'_>| {
+        reading.rule.is_met_by(reading.value) && since_action.is_none_or(|since| since >= reading.rule.cooldown)
     };
-    // Either way, the rule that leaves the most instances wins.
-    let furthest =
-        |direction| going(direction).filter(fires).map(|(index, (rule, _))| (bound(rule.target(count)), index)).max();
+    // In either direction, the rule that leaves the most instances wins.
+    let winner = |direction| {
+        let rulings = going(direction)
+            .filter(fires)
+            .map(|reading| Ruling { count: bound(reading.rule.target(count)), why: Why::Rule(reading.index) });
+        rulings.max_by_key(|ruling| ruling.count)
+    };
 
-    if let Some((target, index)) = furthest(Direction::Out) {
-        return (target, if target > count { Why::Rule(index) } else { Why::Steady });
+    if let Some(adding) = winner(Direction::Out) {
+        return if adding.count > count { adding } else { Ruling { why: Why::Steady, ..adding } };
     }
-    let Some((target, index)) =
-        furthest(Direction::In).filter(|(target, _)| *target < count && going(Direction::In).all(|rule| fires(&rule)))
-    else {
-        return (count, Why::Steady);
-    };
-    let objector = |to| {
+    let steady = Ruling { count, why: Why::Steady };
+    let Some(removing) = winner(Direction::In) else { return steady };
+    if removing.count >= count || !going(Direction::In).all(|reading| fires(&reading)) {
+        return steady;
+    }
+    // A rule objects to a lower count if it would then be met, and add instances again.
+    let objector = |lower| {
         going(Direction::Out)
-            .find(|(_, (rule, value))| rule.is_met_by(rule.projected(**value, count, to)))
-            .map(|(index, _)| index)
+            .find(|reading| reading.rule.is_met_by(reading.rule.projected(reading.value, count, lower)))
     };
-    let safe = (target..count).find(|to| objector(*to).is_none()).unwrap_or(count);
-    (safe, objector(target).map_or(Why::Rule(index), Why::Flapping))
+    let Some(objection) = objector(removing.count) else { return removing };
+    let safe = (removing.count..count).find(|lower| objector(*lower).is_none()).unwrap_or(count);
+    Ruling { count: safe, why: Why::Flapping(objection.index) }
 }
 
 #[cfg(test)]
@@ -85,7 +96,7 @@ pub(super) mod tests {
             .iter()
             .map(|text| Some(if text.starts_with('a') { a } else { b }).filter(|value| !value.is_nan()))
             .collect();
-        verdict(&regime, &values, count, None).0
+        verdict(&regime, &values, count, None).count
     }
 
     /// The examples in Azure's autoscale documentation. 29 and 30 are about profiles, in `calendar.rs`.
@@ -100,9 +111,10 @@ pub(super) mod tests {
         let guide = ["a at_least: 80, add: 1", "a at_most: 60, remove: 1"];
         let queue = ["a at_least: 50, add: 1", "a at_most: 10, remove: 1"];
         let both = ["a above: 75, add: 1", "b above: 75, add: 1", "a below: 30, remove: 1", "b below: 50, remove: 1"];
-        let (two_counts, two_kinds) =
-            (["a above: 0, add: 3", "a above: 0, add: 5"], ["a above: 0, add: 3", "a above: 0, add: 15%"]);
-        let (narrow, fallback) = ("min_instances: 3, max_instances: 6", "default_instances: 3");
+        let two_counts = ["a above: 0, add: 3", "a above: 0, add: 5"];
+        let two_kinds = ["a above: 0, add: 3", "a above: 0, add: 15%"];
+        let narrow = "min_instances: 3, max_instances: 6";
+        let fallback = "default_instances: 3";
         let vectors = [
             (1, next(&cpu, WIDE, 1, 56.0, 0.0), 2),
             (2, next(&cpu, WIDE, 2, 28.0, 0.0), 2),
@@ -147,7 +159,7 @@ pub(super) mod tests {
         let regime = regime(
             "rules: [{metric: a, above: 1, add: 1, cooldown: 1m}, {metric: a, above: 1, raise_to: 9, cooldown: 5m}]",
         );
-        let after = |seconds| verdict(&regime, &[Some(2.0); 2], 2, Some(Duration::from_secs(seconds))).0;
+        let after = |seconds| verdict(&regime, &[Some(2.0); 2], 2, Some(Duration::from_secs(seconds))).count;
         assert_eq!([59, 60, 300].map(after), [2, 3, 9]);
     }
 }

@@ -6,7 +6,7 @@ use crate::config::{Reduction, Rule};
 use crate::engine::Time;
 
 #[derive(Clone, Copy, Debug)]
-struct Summary {
+struct Samples {
     count: f64,
     total: f64,
     least: f64,
@@ -14,12 +14,12 @@ struct Summary {
     last: f64,
 }
 
-impl Summary {
+impl Samples {
     fn of(value: f64) -> Self {
         Self { count: 1.0, total: value, least: value, most: value, last: value }
     }
 
-    fn then(self, later: Self) -> Self {
+    fn followed_by(self, later: Self) -> Self {
         Self {
             count: self.count + later.count,
             total: self.total + later.total,
@@ -41,28 +41,34 @@ impl Summary {
     }
 }
 
-#[derive(Clone, Debug, Default)]
-pub(super) struct Window {
-    /// With the time of each one's first sample.
-    buckets: VecDeque<(Time, Summary)>,
+#[derive(Clone, Copy, Debug)]
+struct Bucket {
+    /// The time of the first sample.
+    began: Time,
+    samples: Samples,
 }
 
-impl Window {
+#[derive(Clone, Debug, Default)]
+pub(super) struct MetricWindow {
+    buckets: VecDeque<Bucket>,
+}
+
+impl MetricWindow {
     pub fn add(&mut self, now: Time, rule: &Rule, value: f64) {
         match self.buckets.back_mut() {
-            Some((began, bucket)) if now - *began < rule.grain => *bucket = bucket.then(Summary::of(value)),
-            _ => self.buckets.push_back((now, Summary::of(value))),
+            Some(bucket) if now - bucket.began < rule.grain => {
+                bucket.samples = bucket.samples.followed_by(Samples::of(value))
+            }
+            _ => self.buckets.push_back(Bucket { began: now, samples: Samples::of(value) }),
         }
-        while self.buckets.pop_front_if(|(began, _)| now - *began >= rule.window).is_some() {}
+        while self.buckets.pop_front_if(|bucket| now - bucket.began >= rule.window).is_some() {}
     }
 
     /// `None` if the window has no sample.
     pub fn value(&self, now: Time, rule: &Rule) -> Option<f64> {
-        let within = self.buckets.iter().filter(|(began, _)| now - *began < rule.window);
-        within
-            .map(|(_, bucket)| Summary::of(bucket.reduce(rule.statistic)))
-            .reduce(Summary::then)
-            .map(|all| all.reduce(rule.aggregation))
+        let within = self.buckets.iter().filter(|bucket| now - bucket.began < rule.window);
+        let statistics = within.map(|bucket| Samples::of(bucket.samples.reduce(rule.statistic)));
+        Some(statistics.reduce(Samples::followed_by)?.reduce(rule.aggregation))
     }
 }
 
@@ -85,8 +91,11 @@ mod tests {
         ];
         for (statistic, aggregation, expected) in cases {
             let rule = &regime(&format!("rules: {{metric: concurrency, above: 1, add: 1, window: 6s, grain: 2s, statistic: {statistic}, aggregation: {aggregation}}}")).rules[0];
-            let (mut window, at) = (Window::default(), |second| Time::ZERO + Duration::from_secs(second));
-            (1..=8).for_each(|second| window.add(at(second), rule, second as f64));
+            let mut window = MetricWindow::default();
+            let at = |second| Time::ZERO + Duration::from_secs(second);
+            for second in 1..=8 {
+                window.add(at(second), rule, second as f64);
+            }
             assert_eq!(
                 (window.value(at(8), rule), window.value(at(20), rule)),
                 (Some(expected), None),

@@ -1,0 +1,56 @@
+//! What the engine asks its caller to do.
+
+use std::time::Duration;
+
+use super::instance::InstanceId;
+use super::notice::Notice;
+use super::queue::Ticket;
+use super::reasons::{Failure, RetireReason, StartReason};
+use super::request::{Refusal, Slot};
+use super::resize::Resize;
+
+#[derive(Debug, PartialEq)]
+pub enum Action {
+    Grant(Ticket, Slot),
+    Refuse(Ticket, Refusal),
+    /// `name` is the number of a numbered instance, and otherwise its id.
+    Launch {
+        id: InstanceId,
+        name: u32,
+        reason: StartReason,
+    },
+    Order(InstanceId, Order),
+    Resized(Box<Resize>),
+    Notice(Box<Notice>),
+    /// Store the load of one period of the forecast's history. `slot` numbers the period.
+    Remember {
+        slot: i64,
+        load: f64,
+    },
+}
+
+/// A step in an instance's life. Each replaces the one before.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Order {
+    /// Send the start or warmup request.
+    Prepare,
+    /// Repeat the readiness check until it passes.
+    AwaitReadiness,
+    Serve,
+    /// Take the instance out of rotation, and go on checking it.
+    Withdraw,
+    Freeze,
+    /// Thaw, and serve.
+    Thaw,
+    /// Report when the instance accepts connections again.
+    Probe,
+    Drain(RetireReason),
+    /// Send the stop request.
+    AskToStop,
+    Terminate,
+    Kill,
+    Fail {
+        failure: Failure,
+        retry_in: Duration,
+    },
+}

@@ -1,0 +1,505 @@
+//! The engine, which passes each event to its parts, and passes values between them.
+
+use std::sync::Arc;
+
+use super::action::Action;
+use super::command::{Command, CommandError, Goal};
+use super::dispatcher::{Availability, Dispatcher};
+use super::instance::{Instance, InstanceId};
+use super::memory::{Evictable, MemoryHeld, Shortage};
+use super::meters::Meters;
+use super::outbox::Outbox;
+use super::permit::RunPermit;
+use super::queue::Ticket;
+use super::quota::Quota;
+use super::reasons::RetireReason;
+use super::report::InstanceReport;
+use super::request::{Admission, Arrival, Refusal, Slot, SlotOutcome};
+use super::resize_log::ResizeLog;
+use super::resizer::{Resizer, Thawed};
+use super::role::VersionRole;
+use super::roster::{LifeEvent, Roster};
+use super::scaler::{ForecastPoint, Policy};
+use super::sizer::Sizer;
+use super::time::{Alarm, Time, WallClock};
+use crate::config::{Scaling, Service};
+
+pub struct Engine {
+    service: Arc<Service>,
+    clock: WallClock,
+    permit: RunPermit,
+    dispatcher: Dispatcher,
+    roster: Roster,
+    sizer: Sizer,
+    meters: Meters,
+    resizes: ResizeLog,
+    out: Outbox,
+}
+
+/// Time, and the engine's output.
+impl Engine {
+    /// Nothing starts until the first call that takes the time.
+    pub fn new(service: Arc<Service>, clock: WallClock) -> Self {
+        let quota = service.containment.daily_quota.map(|allowance| Quota::new(allowance, clock.next_midnight()));
+        Self {
+            clock,
+            permit: RunPermit::new(quota),
+            dispatcher: Dispatcher::new(service.clone()),
+            roster: Roster::new(service.clone()),
+            sizer: Sizer::new(service.scaling.clone()),
+            meters: Meters::default(),
+            resizes: ResizeLog::default(),
+            out: Outbox::default(),
+            service,
+        }
+    }
+
+    /// Brings everything up to date. Every event ends here, so no decision waits for a timer.
+    pub fn tick(&mut self, now: Time) {
+        self.out.alarm = Alarm::default();
+        if let Some(quota) = &mut self.permit.quota {
+            quota.charge(now);
+            if quota.is_spent() {
+                self.retire_all(now, RetireReason::Quota);
+            }
+        }
+        for event in self.roster.advance(now, &mut self.out) {
+            self.pass_on(event);
+        }
+        self.balance(now);
+
+        let instances = &self.roster.instances;
+        if let Some(quota) = &mut self.permit.quota {
+            quota.set_running(instances.running(), &mut self.out.alarm);
+        }
+        self.resizes.report_finished(now, instances, &mut self.out);
+        for deadline in instances.iter().filter_map(|instance| instance.state.deadline()) {
+            self.out.alarm.set(deadline);
+        }
+    }
+
+    pub fn next_action(&mut self) -> Option<Action> {
+        self.out.pop()
+    }
+
+    pub fn deadline(&self) -> Option<Time> {
+        self.out.alarm.earliest()
+    }
+
+    /// The wall clock drifts from the engine's, and may be set.
+    pub fn set_clock(&mut self, clock: WallClock) {
+        self.clock = clock;
+    }
+
+    /// Fits requests and instances to each other. A thaw brings slots and a refusal lowers the load, so either repeats it.
+    fn balance(&mut self, now: Time) {
+        loop {
+            let sharing = self.sizer.plan().sharing;
+            self.dispatcher.dispatch(now, sharing, &mut self.roster.instances, &mut self.meters, &mut self.out);
+            if self.resize(now) == Thawed::Yes {
+                continue;
+            }
+            let refused = self.dispatcher.expire(now, self.availability(now), &self.roster, &mut self.out);
+            if refused == 0 {
+                return;
+            }
+            self.meters.failures += refused;
+        }
+    }
+
+    fn resize(&mut self, now: Time) -> Thawed {
+        self.roster.memory.clear_shortage();
+        if !self.permit.may_run() {
+            return Thawed::No;
+        }
+        let mut resizer = Resizer {
+            now,
+            role: self.permit.role,
+            service: &self.service,
+            queues: self.dispatcher.queues(),
+            roster: &mut self.roster,
+            log: &mut self.resizes,
+            out: &mut self.out,
+        };
+        self.sizer.resize(&mut resizer, &self.meters, self.clock)
+    }
+
+    fn availability(&self, now: Time) -> Availability {
+        Availability {
+            refusal: self.permit.refusal(now),
+            is_paused: self.permit.role == VersionRole::Paused,
+            max_instances: self.sizer.maximum(),
+            sharing: self.sizer.plan().sharing,
+        }
+    }
+
+    fn pass_on(&mut self, event: LifeEvent) {
+        match event {
+            LifeEvent::Started { took } => self.meters.note_start(took),
+            LifeEvent::Failed { id, failure } => self.resizes.note_failure(id, failure),
+        }
+    }
+}
+
+/// Requests.
+impl Engine {
+    pub fn admit(&mut self, now: Time, arrival: Arrival) -> Admission {
+        if !self.permit.role.takes_request(arrival.names_version) {
+            return Admission::Refused(Refusal::Moved);
+        }
+        if arrival.returning_since.is_none() {
+            self.meters.arrivals += 1;
+            if let Some(scaler) = self.sizer.scaler() {
+                let waiting = self.dispatcher.queues().len(None) as u32;
+                scaler.note_arrival(now, self.roster.instances.in_flight() + waiting);
+            }
+        }
+        if self.permit.quota.is_some() {
+            // The quota may have run out, or been renewed, since the last tick.
+            self.tick(now);
+        }
+        let admission = self.dispatcher.admit(now, arrival, self.availability(now), &mut self.roster);
+        match &admission {
+            Admission::Granted(slot) => self.meters.note_grant(slot),
+            Admission::Queued(_) => {}
+            Admission::Refused(_) => {
+                self.meters.failures += 1;
+                return admission;
+            }
+        }
+        self.tick(now);
+        admission
+    }
+
+    pub fn cancel(&mut self, now: Time, ticket: Ticket) {
+        self.dispatcher.cancel(ticket);
+        self.tick(now);
+    }
+
+    pub fn release(&mut self, now: Time, slot: Slot, outcome: SlotOutcome, worker: usize) {
+        let Some(index) = self.roster.instances.index_of(slot.instance) else { return };
+        self.roster.instances[index].last_worker = worker;
+        self.roster.release(now, index, &slot, outcome, &mut self.out);
+        self.meters.note_release(now, &slot, outcome);
+        // An instance's first answer includes its loading, which would pass for a queue inside the app.
+        let is_typical = self.roster.instances[index].answered > 1 || self.service.slots == 1;
+        if let Some(scaler) = self.sizer.scaler()
+            && matches!(outcome, SlotOutcome::Answered | SlotOutcome::ServerError)
+            && is_typical
+        {
+            scaler.note_answer(now, &slot);
+        }
+        self.tick(now);
+    }
+
+    /// Trades the slot for an upgraded connection, which must be closed with [`Engine::close_upgraded`].
+    pub fn upgrade(&mut self, now: Time, slot: Slot, worker: usize) -> Result<InstanceId, Refusal> {
+        let id = slot.instance;
+        let instances = &mut self.roster.instances;
+        let has_room = instances.upgraded() < self.service.limits.max_upgraded_connections;
+        if has_room && let Some(index) = instances.index_of(id) {
+            instances[index].upgraded += 1;
+        }
+        self.release(now, slot, SlotOutcome::Answered, worker);
+        if has_room { Ok(id) } else { Err(Refusal::TooManyUpgrades) }
+    }
+
+    pub fn close_upgraded(&mut self, now: Time, id: InstanceId) {
+        let Some(index) = self.roster.instances.index_of(id) else { return };
+        let instance = &mut self.roster.instances[index];
+        instance.upgraded -= 1;
+        instance.last_active = now;
+        self.tick(now);
+    }
+
+    /// The length of a numbered instance's queue, or of the pending queue.
+    pub fn waiting(&self, number: Option<u32>) -> usize {
+        self.dispatcher.queues().len(number)
+    }
+
+    /// How many requests have ever arrived.
+    pub fn requests(&self) -> u64 {
+        self.meters.arrivals
+    }
+}
+
+/// Instances, and their memory.
+impl Engine {
+    pub fn report(&mut self, now: Time, id: InstanceId, report: InstanceReport) {
+        let Some(index) = self.roster.instances.index_of(id) else { return };
+        if let Some(event) = self.roster.report(now, index, report, &mut self.out) {
+            self.pass_on(event);
+        }
+        self.tick(now);
+    }
+
+    /// Takes over an instance that is running already, if a number is free for it. Names must come in rising order.
+    pub fn adopt(&mut self, now: Time, name: u32) -> bool {
+        let is_adopted = self.roster.adopt(now, name, self.sizer.maximum(), &mut self.out);
+        if is_adopted && !self.service.scaling.is_numbered() {
+            // The scaler has yet to see the load that these instances were started for.
+            self.sizer.hold(self.roster.instances.active());
+            self.sizer.note_traffic(now);
+        }
+        is_adopted
+    }
+
+    pub fn instances(&self) -> &[Instance] {
+        &self.roster.instances
+    }
+
+    /// How many instances are not frozen.
+    pub fn running(&self) -> u32 {
+        self.roster.instances.running()
+    }
+
+    /// What URLs, logs and commands call the instance.
+    pub fn name_of(&self, instance: &Instance) -> u32 {
+        self.roster.name_of(instance)
+    }
+
+    /// Whether no instance serves, or is on its way to.
+    pub fn is_asleep(&self) -> bool {
+        self.roster.instances.active() == 0
+    }
+
+    /// Whether an instance has failed, and since then none has answered a request or run until it was not wanted.
+    pub fn is_failing(&self) -> bool {
+        self.roster.gate.is_failing()
+    }
+
+    /// Whether every instance that the version may have is up.
+    pub fn is_at_maximum(&self) -> bool {
+        self.roster.instances.up() >= self.sizer.maximum()
+    }
+
+    /// The new room takes effect at the next event.
+    pub fn set_memory_room(&mut self, bytes: u64) {
+        self.roster.memory.set_room(bytes);
+    }
+
+    pub fn shortage(&self) -> Option<Shortage> {
+        self.roster.memory.shortage()
+    }
+
+    pub fn memory_held(&self) -> MemoryHeld {
+        self.roster.memory.held_by(&self.roster.instances)
+    }
+
+    pub fn evictable(&self, now: Time) -> Option<Evictable> {
+        Evictable::first(now, &self.roster.instances, self.minimum().max(self.sizer.plan().needed))
+    }
+
+    /// Returns whether the instance was evicted. A request may have come since it was chosen.
+    pub fn evict(&mut self, now: Time, chosen: Evictable) -> bool {
+        if self.evictable(now).is_none_or(|current| current.id != chosen.id) {
+            return false;
+        }
+        let Some(index) = self.roster.instances.index_of(chosen.id) else { return false };
+        self.roster.retire(now, index, RetireReason::Evicted, &mut self.out);
+        self.roster.reserve.note_eviction(now);
+        self.tick(now);
+        true
+    }
+}
+
+/// Commands and roles.
+impl Engine {
+    pub fn command(&mut self, now: Time, command: Command) -> Result<Goal, CommandError> {
+        self.permit.check(command, self.minimum())?;
+        let goal = match command {
+            Command::Sleep { all: false } => {
+                self.forget_demand();
+                self.roster.put_to_sleep(now, self.permit.role.has_reserve(), &mut self.out);
+                self.all_gone()
+            }
+            Command::Sleep { all: true } => {
+                self.roster.reserve.suspend_refills();
+                self.retire_all(now, RetireReason::Sleep);
+                self.all_gone()
+            }
+            Command::Stop => {
+                self.permit.is_stopped = true;
+                self.retire_all(now, RetireReason::Stop);
+                self.all_gone()
+            }
+            Command::Wake => {
+                self.roster.gate.forgive_all();
+                let is_awake = self.roster.begin_waking(now);
+                if is_awake {
+                    // The scaler sees the wish for one tick, and so starts its idle time afresh.
+                    self.tick(now);
+                    self.roster.end_waking();
+                }
+                Goal::Up(self.minimum().max(1))
+            }
+            Command::Start => {
+                self.permit.is_stopped = false;
+                self.roster.end_waking();
+                self.roster.gate.forgive_all();
+                Goal::Up(self.minimum())
+            }
+            Command::Scale { instances } => {
+                self.sizer.set_manual_count(instances)?;
+                self.roster.gate.forgive_all();
+                self.roster.retire_from(now, instances, RetireReason::Scale, &mut self.out);
+                Goal::Up(self.minimum())
+            }
+        };
+        self.tick(now);
+        Ok(goal)
+    }
+
+    /// The goal is reached when the instances that this sends away have gone.
+    pub fn set_role(&mut self, now: Time, role: VersionRole) -> Goal {
+        let before = self.permit.role;
+        if before != VersionRole::Closed {
+            self.permit.role = role;
+        }
+        match (before, role) {
+            (VersionRole::Closed, _) => {}
+            (_, VersionRole::Traffic) => {
+                self.roster.reserve.resume_refills(now);
+                self.sizer.note_traffic(now);
+            }
+            // The version may have been warmed for a trial, and no traffic has followed.
+            (VersionRole::Addressed | VersionRole::Barred, VersionRole::Addressed) => self.sizer.end_hold(),
+            (_, VersionRole::Paused) => self.retire_all(now, RetireReason::MakingWay),
+            (_, VersionRole::Addressed | VersionRole::Barred | VersionRole::Closed) => {
+                self.retire_all(now, RetireReason::Superseded);
+                self.dispatcher.refuse_all(Refusal::Moved, &mut self.out);
+            }
+        }
+        self.tick(now);
+        self.all_gone()
+    }
+
+    /// Starts `count` instances, or the minimum that will apply if that is more, and keeps them.
+    pub fn warm(&mut self, now: Time, count: u32) -> Goal {
+        let count = count.max(self.sizer.minimum(VersionRole::Traffic)).min(self.sizer.maximum());
+        self.sizer.hold(count);
+        if self.permit.role == VersionRole::Traffic {
+            self.sizer.note_traffic(now);
+        }
+        self.roster.gate.forgive_all();
+        self.tick(now);
+        Goal::Up(count)
+    }
+
+    pub fn has_reached(&self, goal: Goal) -> bool {
+        let instances = &self.roster.instances;
+        match goal {
+            Goal::GoneUpTo(last) => {
+                !instances.iter().any(|instance| instance.id <= last && instance.state.is_leaving())
+            }
+            Goal::Up(count) => instances.count(Instance::is_at_work) >= count && !self.has_lingering_instance(),
+        }
+    }
+
+    pub fn role(&self) -> VersionRole {
+        self.permit.role
+    }
+
+    pub fn is_stopped(&self) -> bool {
+        self.permit.is_stopped
+    }
+
+    pub fn is_over_quota(&self) -> bool {
+        self.permit.is_over_quota()
+    }
+
+    /// Whether a numbered instance above the maximum has yet to go. One that is finishing a request does not count,
+    /// since that may take any time.
+    fn has_lingering_instance(&self) -> bool {
+        let lingers = |instance: &Instance| instance.number >= self.sizer.maximum() && instance.in_flight == 0;
+        self.service.scaling.is_numbered() && self.roster.instances.iter().any(lingers)
+    }
+
+    fn retire_all(&mut self, now: Time, reason: RetireReason) {
+        self.forget_demand();
+        self.roster.retire_from(now, 0, reason, &mut self.out);
+    }
+
+    fn forget_demand(&mut self) {
+        self.roster.end_waking();
+        self.sizer.forget_demand();
+    }
+
+    fn all_gone(&self) -> Goal {
+        Goal::GoneUpTo(self.roster.last_id())
+    }
+}
+
+/// Scaling.
+impl Engine {
+    pub fn service(&self) -> &Service {
+        &self.service
+    }
+
+    /// The service's scaling, with any manual count that a command has set.
+    pub fn scaling(&self) -> &Scaling {
+        self.sizer.scaling()
+    }
+
+    /// The maximum under the profile in force.
+    pub fn max_instances(&self) -> u32 {
+        self.sizer.maximum()
+    }
+
+    /// Sets the manual count of an earlier run. It is ignored if the service's scaling no longer allows it.
+    pub fn restore_count(&mut self, count: u32) {
+        let _ = self.sizer.set_manual_count(count);
+    }
+
+    /// Gives the forecast what earlier [`Action::Remember`]s stored.
+    pub fn restore_history(&mut self, history: Vec<(i64, f64)>) {
+        if let Some(scaler) = self.sizer.scaler() {
+            scaler.restore_history(history);
+        }
+    }
+
+    /// Lets one of the simulator's rivals decide in place of the scaler.
+    pub fn replace_policy(&mut self, policy: Box<dyn Policy>) {
+        if let Some(scaler) = self.sizer.scaler() {
+            scaler.replace_policy(policy);
+        }
+    }
+
+    /// Returns whether the service has a custom metric of this name.
+    pub fn set_metric(&mut self, now: Time, name: &str, value: f64) -> bool {
+        self.sizer.scaler().is_some_and(|scaler| scaler.set_metric(now, name, value))
+    }
+
+    pub fn forecast(&mut self, now: Time) -> Vec<ForecastPoint> {
+        match self.sizer.scaler() {
+            Some(scaler) => scaler.forecast(self.clock.at(now)),
+            None => Vec::new(),
+        }
+    }
+
+    /// Why the version has the instances that it has, and what would change that.
+    pub fn explain(&self, now: Time) -> Vec<String> {
+        let active = self.roster.instances.active();
+        let mut lines = vec![format!(
+            "It has {active} of up to {} instances, with {} requests in flight and {} waiting.",
+            self.sizer.maximum(),
+            self.roster.instances.in_flight(),
+            self.waiting(None)
+        )];
+        match self.permit.explain() {
+            Some(reason) => lines.push(reason.into()),
+            None => lines.extend(self.sizer.explain(now, self.clock, active)),
+        }
+        if self.shortage().is_some() {
+            lines.push("memory_budget is holding back a start.".into());
+        }
+        if self.is_failing() {
+            lines.push("An instance has failed, and none has answered since; `idlewake logs` shows why.".into());
+        }
+        lines
+    }
+
+    fn minimum(&self) -> u32 {
+        self.sizer.minimum(self.permit.role)
+    }
+}

@@ -1,0 +1,60 @@
+//! Whether a version may run at all: by its role, by the operator's word, and by its quota.
+
+use super::command::{Command, CommandError};
+use super::quota::Quota;
+use super::request::Refusal;
+use super::role::VersionRole;
+use super::time::Time;
+
+pub(super) struct RunPermit {
+    pub role: VersionRole,
+    pub is_stopped: bool,
+    pub quota: Option<Quota>,
+}
+
+impl RunPermit {
+    pub fn new(quota: Option<Quota>) -> Self {
+        Self { role: VersionRole::Traffic, is_stopped: false, quota }
+    }
+
+    pub fn is_over_quota(&self) -> bool {
+        self.quota.as_ref().is_some_and(Quota::is_spent)
+    }
+
+    pub fn may_run(&self) -> bool {
+        matches!(self.role, VersionRole::Traffic | VersionRole::Addressed) && !self.is_stopped && !self.is_over_quota()
+    }
+
+    /// The refusal that every request gets, if there is one.
+    pub fn refusal(&self, now: Time) -> Option<Refusal> {
+        if self.is_stopped || self.role == VersionRole::Barred {
+            return Some(Refusal::Stopped);
+        }
+        match &self.quota {
+            Some(quota) if quota.is_spent() => Some(Refusal::OverQuota { retry_in: quota.renews() - now }),
+            _ => None,
+        }
+    }
+
+    /// `minimum` is how many instances the version must run.
+    pub fn check(&self, command: Command, minimum: u32) -> Result<(), CommandError> {
+        match command {
+            Command::Sleep { .. } if minimum > 0 && !self.is_stopped => Err(CommandError::HasMinimum(minimum)),
+            Command::Wake | Command::Scale { .. } if self.is_stopped => Err(CommandError::Stopped),
+            Command::Wake if self.role == VersionRole::Barred => Err(CommandError::Barred),
+            Command::Wake | Command::Scale { .. } if self.is_over_quota() => Err(CommandError::OverQuota),
+            _ => Ok(()),
+        }
+    }
+
+    /// What overrides the version's own scaling, if anything does.
+    pub fn explain(&self) -> Option<&'static str> {
+        match self.role {
+            _ if self.is_stopped => Some("It is stopped, until `idlewake start`."),
+            VersionRole::Barred => Some("It is exclusive, and another version has its data."),
+            VersionRole::Addressed => Some("It has no traffic, so it runs only for requests that name it."),
+            _ if self.is_over_quota() => Some("The day's instance_hours are used up, until midnight UTC."),
+            _ => None,
+        }
+    }
+}

@@ -1,0 +1,56 @@
+//! What the engine is told about an instance.
+
+use std::time::Duration;
+
+use crate::config::{Check, Health};
+
+/// News of an instance.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum InstanceReport {
+    Listening,
+    /// The start or warmup request ended, with this status if it was answered.
+    Prepared(Option<u16>),
+    StopRequestEnded,
+    /// The whole process tree is gone.
+    Exited,
+    /// The proxy had no descriptors or processes to start the instance with, which is not the app's fault.
+    NotLaunched,
+    NoCapacity,
+    /// Another instance on its machine has stopped answering.
+    InDoubt,
+    Checked(CheckKind, CheckResult),
+    Measured(Usage),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "snake_case")]
+pub enum CheckKind {
+    Readiness,
+    Liveness,
+}
+
+impl CheckKind {
+    pub fn of(self, health: &Health) -> Option<&Check> {
+        match self {
+            Self::Readiness => health.readiness.as_ref(),
+            Self::Liveness => health.liveness.as_ref(),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum CheckResult {
+    Passed,
+    Failed,
+    TimedOut,
+}
+
+/// What an instance's whole process tree uses.
+#[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
+pub struct Usage {
+    /// The mean number of cores in use during `over`.
+    pub cpu: f64,
+    pub over: Duration,
+    /// The memory in use, in bytes.
+    pub memory: u64,
+}

@@ -1,0 +1,80 @@
+//! All that a scaling policy is told about the present.
+
+use crate::engine::instances::Instances;
+use crate::engine::meters::Meters;
+use crate::engine::queue::Queues;
+use crate::engine::roster::Roster;
+use crate::engine::{State, WallClock};
+
+pub struct Demand<'a> {
+    /// The slots of one instance.
+    pub slots: u32,
+    /// The requests on active instances.
+    pub in_flight: u32,
+    /// The length of the pending queue.
+    pub waiting: u32,
+    pub serving: u32,
+    /// The instances that are serving, on their way, or unready.
+    pub active: u32,
+    pub(in crate::engine) unready: u32,
+    /// The instances that have an upgraded connection.
+    pub(super) pinned: u32,
+    /// Whether an instance is wanted even if there is no request.
+    pub(super) is_woken: bool,
+    pub(super) instances: &'a Instances,
+    pub(super) queues: &'a Queues,
+    pub(super) meters: &'a Meters,
+    pub(super) clock: WallClock,
+}
+
+impl<'a> Demand<'a> {
+    pub(in crate::engine) fn new(
+        slots: u32,
+        roster: &'a Roster,
+        queues: &'a Queues,
+        meters: &'a Meters,
+        clock: WallClock,
+    ) -> Self {
+        let mut demand = Self {
+            slots,
+            in_flight: 0,
+            waiting: queues.len(None) as u32,
+            serving: 0,
+            active: 0,
+            unready: 0,
+            pinned: 0,
+            is_woken: roster.is_waking(),
+            instances: &roster.instances,
+            queues,
+            meters,
+            clock,
+        };
+        for instance in roster.instances.iter().filter(|instance| instance.is_active()) {
+            demand.in_flight += instance.in_flight;
+            demand.active += 1;
+            match instance.state {
+                State::Serving => demand.serving += 1,
+                State::Unready => demand.unready += 1,
+                _ => {}
+            }
+            if instance.upgraded > 0 {
+                demand.pinned += 1;
+            }
+        }
+        demand
+    }
+
+    /// The requests that are in flight or waiting.
+    pub fn requests(&self) -> u32 {
+        self.in_flight + self.waiting
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.requests() > 0
+    }
+
+    /// How many instances must be up, whatever any policy, target or rule says.
+    pub(super) fn floor(&self) -> u32 {
+        if self.is_busy() || self.is_woken { self.pinned.max(1) } else { self.pinned }
+    }
+}

@@ -1,0 +1,184 @@
+//! How many instances a version should have, for each kind of scaling.
+
+use std::time::Duration;
+
+use super::command::CommandError;
+use super::meters::Meters;
+use super::reasons::StartReason;
+use super::resizer::{Resizer, Thawed};
+use super::role::VersionRole;
+use super::scaler::{Demand, Scaler};
+use super::time::{Time, WallClock};
+use super::warm_hold::WarmHold;
+use crate::config::Scaling;
+use crate::config::duration::show;
+
+/// How long an unused instance stays in a version without traffic, unless basic scaling sets a time.
+const IDLE_TIMEOUT_WITHOUT_TRAFFIC: Duration = Duration::from_secs(5 * 60);
+
+/// What the latest resize decided, as far as the rest of the engine goes by it.
+#[derive(Clone, Copy, Debug, Default)]
+pub(super) struct SizePlan {
+    /// How many of the serving instances share the traffic. The rest get only overflow, so that they fall idle.
+    pub sharing: u32,
+    /// How many instances would be started again at once, if they were evicted.
+    pub needed: u32,
+}
+
+pub(super) struct Sizer {
+    /// The service's scaling, with any manual count that a command has set.
+    scaling: Scaling,
+    /// There is a scaler only if scaling is automatic.
+    scaler: Option<Box<Scaler>>,
+    hold: WarmHold,
+    plan: SizePlan,
+}
+
+impl Sizer {
+    pub fn new(scaling: Scaling) -> Self {
+        let scaler = match &scaling {
+            Scaling::Automatic(settings) => Some(Box::new(Scaler::new(settings.clone()))),
+            Scaling::Basic(_) | Scaling::Manual { .. } => None,
+        };
+        Self { scaling, scaler, hold: WarmHold::default(), plan: SizePlan::default() }
+    }
+
+    pub fn scaling(&self) -> &Scaling {
+        &self.scaling
+    }
+
+    pub fn scaler(&mut self) -> Option<&mut Scaler> {
+        self.scaler.as_deref_mut()
+    }
+
+    pub fn plan(&self) -> SizePlan {
+        self.plan
+    }
+
+    /// The maximum under the profile in force.
+    pub fn maximum(&self) -> u32 {
+        match &self.scaler {
+            Some(scaler) => scaler.regime().max_instances,
+            None => self.scaling.max_instances(),
+        }
+    }
+
+    /// How many instances must run in a version with this role.
+    pub fn minimum(&self, role: VersionRole) -> u32 {
+        if role != VersionRole::Traffic {
+            return 0;
+        }
+        match (&self.scaler, &self.scaling) {
+            (Some(scaler), _) => scaler.minimum(),
+            (None, Scaling::Manual { instances }) => *instances,
+            (None, _) => 0,
+        }
+    }
+
+    pub fn set_manual_count(&mut self, count: u32) -> Result<(), CommandError> {
+        let Scaling::Manual { instances } = &mut self.scaling else { return Err(CommandError::NotManual) };
+        if !(1..=Scaling::MOST_INSTANCES).contains(&count) {
+            return Err(CommandError::BadCount);
+        }
+        *instances = count;
+        Ok(())
+    }
+
+    /// Keeps `count` instances until the version has had traffic for long enough to show its load.
+    pub fn hold(&mut self, count: u32) {
+        self.hold = WarmHold::new(count);
+    }
+
+    pub fn note_traffic(&mut self, now: Time) {
+        self.hold.note_traffic(now);
+    }
+
+    pub fn end_hold(&mut self) {
+        self.hold = WarmHold::default();
+    }
+
+    /// Once all instances have been sent away, past load is no reason to start or keep others.
+    pub fn forget_demand(&mut self) {
+        self.end_hold();
+        if let Some(scaler) = &mut self.scaler {
+            scaler.forget_demand();
+        }
+    }
+
+    pub fn resize(&mut self, resizer: &mut Resizer<'_>, meters: &Meters, clock: WallClock) -> Thawed {
+        let max = self.maximum();
+        let held = self.hold.count(resizer.now, &mut resizer.out.alarm).min(max);
+        let mut thawed = Thawed::No;
+        if held > 0 {
+            thawed = resizer.grow_to(held, max, StartReason::Warming);
+        }
+        if resizer.role == VersionRole::Addressed {
+            return self.resize_on_demand(resizer, held, thawed);
+        }
+        thawed = match self.scaling {
+            Scaling::Automatic(_) => self.resize_by_scaler(resizer, held, meters, clock).or(thawed),
+            Scaling::Basic(_) => self.resize_on_demand(resizer, held, thawed),
+            Scaling::Manual { instances } => {
+                self.plan = SizePlan { sharing: instances, needed: instances };
+                resizer.grow_to(instances, max, StartReason::Minimum(instances)).or(thawed)
+            }
+        };
+        resizer.recycle();
+        resizer.refill_reserve(self.maximum());
+        thawed
+    }
+
+    fn resize_by_scaler(&mut self, resizer: &mut Resizer<'_>, held: u32, meters: &Meters, clock: WallClock) -> Thawed {
+        let Some(scaler) = &mut self.scaler else { return Thawed::No };
+        let demand = Demand::new(resizer.service.slots, resizer.roster, resizer.queues, meters, clock);
+        let decision = scaler.decide(resizer.now, &demand, resizer.out);
+        let active = demand.active;
+        let up = demand.serving + demand.unready;
+        let keep = decision.keep.max(held);
+        let most = decision.most.max(held);
+        self.plan = SizePlan { sharing: keep, needed: decision.want.max(held) };
+        if decision.want > active {
+            return resizer.grow_to(decision.want, self.maximum(), decision.reason);
+        }
+        if up > keep || active > most {
+            resizer.shrink(up.saturating_sub(keep), most);
+        }
+        Thawed::No
+    }
+
+    /// This is basic scaling, which a version of any kind follows while it has no traffic.
+    fn resize_on_demand(&mut self, resizer: &mut Resizer<'_>, held: u32, mut thawed: Thawed) -> Thawed {
+        let max = self.maximum();
+        let idle_timeout = match &self.scaling {
+            Scaling::Basic(basic) => basic.idle_timeout,
+            Scaling::Automatic(_) | Scaling::Manual { .. } => IDLE_TIMEOUT_WITHOUT_TRAFFIC,
+        };
+        // Filling the first instances lets the others reach their idle timeout.
+        let sharing = resizer.roster.instances.in_flight() / resizer.service.slots + 1;
+        self.plan = SizePlan { sharing, needed: held };
+        resizer.set_aside_idle(idle_timeout, held);
+        if resizer.roster.is_waking() {
+            thawed = resizer.grow_to(1, max, StartReason::Woken).or(thawed);
+        }
+        if resizer.queues.is_empty() {
+            return thawed;
+        }
+        match resizer.start_addressed().or(thawed) {
+            // A thawed instance takes requests first. The engine resizes again for any that are left.
+            Thawed::Yes => Thawed::Yes,
+            Thawed::No => resizer.grow_for_pending(max),
+        }
+    }
+
+    /// Why a version with traffic has `active` instances, and what would change that.
+    pub fn explain(&self, now: Time, clock: WallClock, active: u32) -> Vec<String> {
+        match (&self.scaler, &self.scaling) {
+            (Some(scaler), _) => scaler.explain(now, clock, active),
+            (None, Scaling::Basic(basic)) => vec![format!(
+                "One starts when none has a free slot, or when it is addressed. Each goes after {} idle.",
+                show(basic.idle_timeout)
+            )],
+            (None, _) => vec!["The count is manual: `idlewake scale` changes it.".into()],
+        }
+    }
+}

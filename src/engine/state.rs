@@ -1,0 +1,72 @@
+//! The states of an instance's life.
+
+use super::time::Time;
+
+/// An instance boots, prepares and serves. Then it drains, stops, terminates and, if need be, is killed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum State {
+    Booting {
+        deadline: Time,
+    },
+    /// The start or warmup request is running.
+    Preparing {
+        deadline: Time,
+    },
+    /// The start request has outlasted `start_timeout`, as a background worker's does.
+    /// The instance gets no traffic, and is never idle.
+    Working,
+    /// The readiness check has yet to pass for the first time.
+    Checking {
+        deadline: Time,
+    },
+    Serving,
+    /// The instance is out of rotation until the readiness check passes again.
+    Unready,
+    /// The instance is in the standby reserve.
+    Frozen,
+    /// The instance refused a connection, and is probed until it accepts one.
+    Unreachable {
+        deadline: Time,
+    },
+    /// Scale-in has no deadline: it never cuts a request.
+    Draining {
+        deadline: Option<Time>,
+    },
+    /// The stop request is running.
+    Stopping {
+        deadline: Time,
+    },
+    Terminating {
+        deadline: Time,
+    },
+    Killed,
+}
+
+impl State {
+    /// Whether the instance counts as capacity on the way.
+    pub fn is_coming(self) -> bool {
+        matches!(self, Self::Booting { .. } | Self::Preparing { .. } | Self::Checking { .. } | Self::Unreachable { .. })
+    }
+
+    pub fn is_leaving(self) -> bool {
+        matches!(self, Self::Draining { .. } | Self::Stopping { .. } | Self::Terminating { .. } | Self::Killed)
+    }
+
+    /// Whether the instance is idle in a way that costs no instance time, and can be put back to work without a boot.
+    pub fn is_dormant(self) -> bool {
+        self == Self::Frozen
+    }
+
+    pub(super) fn deadline(self) -> Option<Time> {
+        match self {
+            Self::Booting { deadline }
+            | Self::Preparing { deadline }
+            | Self::Checking { deadline }
+            | Self::Unreachable { deadline }
+            | Self::Stopping { deadline }
+            | Self::Terminating { deadline } => Some(deadline),
+            Self::Draining { deadline } => deadline,
+            Self::Working | Self::Serving | Self::Unready | Self::Frozen | Self::Killed => None,
+        }
+    }
+}

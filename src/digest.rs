@@ -1,4 +1,4 @@
-//! Digests and secrets, as hex.
+//! SHA-256 digests and secrets, as hex.
 
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
@@ -15,22 +15,27 @@ pub fn of_file(path: &Path) -> io::Result<String> {
 }
 
 pub fn of_open(file: File) -> io::Result<String> {
-    let (mut digest, mut file) = (Context::new(&SHA256), BufReader::with_capacity(64 * 1024, file));
-    while let piece @ [_, ..] = file.fill_buf()? {
+    let mut digest = Context::new(&SHA256);
+    let mut reader = BufReader::with_capacity(64 * 1024, file);
+    loop {
+        let piece = reader.fill_buf()?;
+        if piece.is_empty() {
+            break;
+        }
         digest.update(piece);
         let length = piece.len();
-        file.consume(length);
+        reader.consume(length);
     }
     Ok(hex(digest.finish().as_ref()))
 }
 
-/// 32 digits.
+/// A secret of 32 hex digits.
 pub fn random_secret() -> anyhow::Result<String> {
     let mut secret = [0; 16];
     aws_lc_rs::rand::fill(&mut secret)?;
     Ok(hex(&secret))
 }
 
-fn hex(bytes: &[u8]) -> String {
+pub fn hex(bytes: &[u8]) -> String {
     bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }

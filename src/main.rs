@@ -1,3 +1,5 @@
+//! The program's entry: the command line, or the spawner that the proxy starts under another name.
+
 use std::process::ExitCode;
 
 use idlewake::launcher::local::spawner;
@@ -6,7 +8,7 @@ use idlewake::launcher::local::spawner;
 static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
 
 fn main() -> ExitCode {
-    // Before any runtime exists: the spawner forks, so it must never have a thread.
+    // This comes before any runtime exists, because the spawner forks and so must never have a thread.
     if std::env::args_os().next().is_some_and(|name| name == spawner::NAME) {
         return spawner::run().map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS);
     }

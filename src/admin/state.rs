@@ -13,7 +13,7 @@ use crate::cron::Cron;
 use crate::deploy::DeployContext;
 use crate::engine::VersionRole;
 use crate::proxy::{ProxyContext, Site};
-use crate::routing::Client;
+use crate::routing::ClientKind;
 use crate::version::{Registry, Version};
 
 pub struct Admin {
@@ -59,7 +59,7 @@ impl Admin {
     /// Returns the version that a local request with this host would reach.
     pub(super) fn find_by_host(&self, host: &str) -> Result<Arc<Version>, AdminError> {
         let lineup = self.registry.lineup();
-        match normalize_host(host).and_then(|host| lineup.router.resolve(&host, Client::Local)) {
+        match normalize_host(host).and_then(|host| lineup.router.resolve(&host, ClientKind::Local)) {
             Some(found) => Ok(lineup.versions[found.service][found.version.unwrap_or(0)].clone()),
             None => Err(AdminError::NotFound("no service has this host name".into())),
         }

@@ -9,7 +9,7 @@ use super::recipe::Recipe;
 use crate::config::{Build, Service, read_text};
 use crate::launcher::Capabilities;
 
-pub(super) struct Draft<'a> {
+pub(super) struct RecipeDraft<'a> {
     pub service: &'a Service,
     pub build_folder: &'a Path,
     pub recipe: Recipe,
@@ -26,7 +26,7 @@ pub(super) enum Start {
     },
 }
 
-impl<'a> Draft<'a> {
+impl<'a> RecipeDraft<'a> {
     pub fn new(service: &'a Service, build_folder: &'a Path) -> Self {
         Self { service, build_folder, recipe: Recipe::default(), bin_folders: Vec::new() }
     }

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::draft::{Draft, Start};
+use super::draft::{RecipeDraft, Start};
 use super::error::PlanError;
 use super::recipe::{Inputs, Recipe};
 use super::runtimes;
@@ -29,7 +29,7 @@ pub(super) fn plan(service: &Service, build_folder: &Path) -> Result<Recipe, Pla
         let entrypoint = service.source.entrypoint.clone().unwrap_or_default();
         return Ok(Recipe { program: Program { entrypoint, ..Program::default() }, ..Recipe::default() });
     }
-    let mut draft = Draft::new(service, build_folder);
+    let mut draft = RecipeDraft::new(service, build_folder);
     let start = runtimes::plan(&mut draft)?;
     draft.recipe.program.entrypoint = entrypoint(service, start)?;
     if let Build::Command { script, inputs } = &service.source.build {
@@ -74,7 +74,7 @@ pub fn missing_program(service: &Service, recipe: &Recipe) -> Option<String> {
     if program.contains(['$', '(', '{']) || SHELL_WORDS.contains(&program.as_str()) {
         return None;
     }
-    let mut draft = Draft::new(service, Path::new(PLACEHOLDER_FOLDER));
+    let mut draft = RecipeDraft::new(service, Path::new(PLACEHOLDER_FOLDER));
     if let Some(path) = recipe.program.variables.get("PATH") {
         draft.bin_folders.extend(std::env::split_paths(path));
     }

@@ -3,14 +3,14 @@
 use std::cell::LazyCell;
 
 use crate::config::{CronJob, Problem, Problems, Project};
-use crate::routing::{Client, Router, Target};
+use crate::routing::{ClientKind, RouteMatch, Router};
 
 /// Routes the job as a request to its target's name at Google would be routed, so dispatch rules beat the target.
-pub(super) fn target_of(job: &CronJob, project: &Project, router: &Router) -> Option<Target> {
+pub(super) fn target_of(job: &CronJob, project: &Project, router: &Router) -> Option<RouteMatch> {
     let labels: String = job.target.iter().map(|name| format!("{name}.")).collect();
     // Under appspot.com an unknown name reaches the default service, so the name is first looked up under localhost.
-    router.resolve(&format!("{labels}localhost"), Client::Local)?;
-    router.route(&format!("{labels}{}.appspot.com", project.name), job.url.path(), Client::Local)
+    router.resolve(&format!("{labels}localhost"), ClientKind::Local)?;
+    router.route(&format!("{labels}{}.appspot.com", project.name), job.url.path(), ClientKind::Local)
 }
 
 /// Refuses the jobs that are aimed at a service that takes no requests.

@@ -11,11 +11,11 @@ use ipnet::IpNet;
 use super::gates::Gates;
 use crate::config::{ConnectionLimits, LogFormat};
 use crate::digest::random_secret;
-use crate::routing::{Client, PrivatePaths, Router};
+use crate::routing::{ClientKind, PrivatePaths, Router};
 use crate::spool::Space;
 use crate::supervisor::PublicAddress;
 use crate::telemetry::{Sink, Telemetry};
-use crate::tls::Tls;
+use crate::tls::TlsServer;
 use crate::version::{Lineup, Version};
 
 /// What stays the same for as long as the proxy runs.
@@ -47,7 +47,7 @@ pub struct Site {
 
 #[derive(Clone)]
 pub(super) struct Https {
-    pub tls: Arc<Tls>,
+    pub tls: Arc<TlsServer>,
     pub port: u16,
 }
 
@@ -83,7 +83,7 @@ impl Site {
     /// `tls` comes with the port that it listens on.
     pub fn new(
         lineup: &Lineup,
-        tls: Option<(Arc<Tls>, u16)>,
+        tls: Option<(Arc<TlsServer>, u16)>,
         context: Arc<ProxyContext>,
         earlier: Option<&Self>,
     ) -> Self {
@@ -115,8 +115,8 @@ impl Site {
         self.https.iter().flat_map(|https| https.tls.expiries()).collect()
     }
 
-    pub(super) fn shows_failures_to(&self, client: Client) -> bool {
-        self.context.shows_failures && client == Client::Local
+    pub(super) fn shows_failures_to(&self, client: ClientKind) -> bool {
+        self.context.shows_failures && client == ClientKind::Local
     }
 
     pub(super) fn trusts(&self, address: IpAddr) -> bool {

@@ -5,18 +5,29 @@ use std::collections::HashMap;
 use super::hosts::dotted;
 use crate::config::{DispatchRule, HostPattern, Name, PathPattern};
 
-pub(super) struct Dispatch(Vec<Rule>);
+pub(super) struct Dispatch {
+    rules: Vec<PreparedRule>,
+}
 
-struct Rule {
+/// Where the rules send a request.
+pub(super) enum Dispatched {
+    /// An index into the router's offers.
+    To(usize),
+    /// The rule names a service that the project does not have.
+    ToUnknownService,
+    ByNoRule,
+}
+
+struct PreparedRule {
     host: HostPattern,
     path: PathPattern,
-    /// `None` if the project has no such service.
+    /// This is `None` if the project has no such service.
     service: Option<usize>,
 }
 
 impl Dispatch {
     pub fn new(rules: &[DispatchRule], services: &HashMap<Name, usize>) -> Self {
-        let rule = |rule: &DispatchRule| Rule {
+        let prepare = |rule: &DispatchRule| PreparedRule {
             host: match &rule.host {
                 HostPattern::Any => HostPattern::Any,
                 HostPattern::Suffix(suffix) => HostPattern::Suffix(dotted(suffix).into()),
@@ -25,34 +36,38 @@ impl Dispatch {
             path: rule.path.clone(),
             service: services.get(&rule.service).copied(),
         };
-        Self(rules.iter().map(rule).collect())
+        Self { rules: rules.iter().map(prepare).collect() }
     }
 
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        self.rules.is_empty()
     }
 
     /// Whether a rule is for this host in particular.
     pub fn names(&self, host: &str) -> bool {
-        self.0.iter().any(|rule| rule.host != HostPattern::Any && rule.covers(host))
+        self.rules.iter().any(|rule| rule.host != HostPattern::Any && rule.covers(host))
     }
 
     /// The services that the rules for exactly this host lead to.
     pub fn services_of(&self, host: &str) -> impl Iterator<Item = usize> {
-        let exact = self.0.iter().filter(move |rule| matches!(&rule.host, HostPattern::Exact(exact) if exact == host));
+        let exact =
+            self.rules.iter().filter(move |rule| matches!(&rule.host, HostPattern::Exact(exact) if exact == host));
         exact.filter_map(|rule| rule.service)
     }
 
-    /// The first matching rule's service. The platform's own paths are not dispatched.
-    pub fn service_for(&self, host: &str, path: &str) -> Option<Option<usize>> {
+    /// The first rule that matches decides. The platform's own paths are not dispatched.
+    pub fn look_up(&self, host: &str, path: &str) -> Dispatched {
         if path.starts_with("/_ah/") && !path.starts_with("/_ah/queue/deferred") && !path.starts_with("/_ah/api") {
-            return None;
+            return Dispatched::ByNoRule;
         }
-        self.0.iter().find(|rule| rule.covers(host) && rule.path.matches(path)).map(|rule| rule.service)
+        match self.rules.iter().find(|rule| rule.covers(host) && rule.path.matches(path)) {
+            Some(rule) => rule.service.map_or(Dispatched::ToUnknownService, Dispatched::To),
+            None => Dispatched::ByNoRule,
+        }
     }
 }
 
-impl Rule {
+impl PreparedRule {
     fn covers(&self, host: &str) -> bool {
         match &self.host {
             HostPattern::Any => true,

@@ -1,4 +1,4 @@
-//! A path to the login that it needs, and to the file that it names.
+//! From a path to the login that it needs, and to the file that it names.
 
 use std::borrow::Cow;
 
@@ -7,7 +7,7 @@ use percent_encoding::percent_decode;
 use super::spellings;
 use crate::config::{Handler, Login, Piece, Service, StaticFiles};
 
-/// What handlers are matched against.
+/// The path as handlers are matched against it.
 pub fn decoded(path: &str) -> Cow<'_, [u8]> {
     percent_decode(path.as_bytes()).into()
 }
@@ -17,37 +17,56 @@ pub fn login_for(service: &Service, path: &str) -> Login {
     login_for_app(&service.handlers, path).max(login_for_app(&service.project_logins, path))
 }
 
-/// For a request that goes to the app: the strictest that any reading of its path needs.
+/// The strictest login that any reading of the path needs, for a request that goes to the app.
 pub fn login_for_app(handlers: &[Handler], path: &str) -> Login {
     if handlers.iter().all(|handler| handler.login == Login::Optional) {
         return Login::Optional;
     }
-    // A missing file passes such a handler by, and the request has come to the app.
-    let decides = |handler: &Handler| handler.files.as_ref().is_none_or(|files| !files.falls_through);
-    let first = |path: &[u8]| handlers.iter().position(|handler| decides(handler) && handler.url.matches(path));
-    let login = |index: Option<usize>| index.map_or(Login::Optional, |index| handlers[index].login);
-    let of_reading = |path: &[u8]| {
-        let own = first(path);
-        // Many routers take `/cron/` for `/cron`.
-        let bare = path.strip_suffix(b"/").and_then(first).filter(|bare| own.is_none_or(|own| *bare < own));
-        login(own).max(login(bare))
-    };
     if spellings::is_plain(path.as_bytes()) {
-        return of_reading(path.as_bytes());
+        return login_for_reading(handlers, path.as_bytes());
     }
-    let with_resolved = |reading: Vec<u8>| {
+    let mut strictest = Login::Optional;
+    for reading in spellings::readings(path.as_bytes()) {
         let mut resolved = spellings::resolved(&reading);
         if resolved.is_empty() || spellings::names_folder(&reading) {
             resolved.push(b'/');
         }
-        of_reading(&reading).max(of_reading(&resolved))
-    };
-    spellings::readings(path.as_bytes()).map(with_resolved).max().unwrap_or(Login::Required)
+        strictest = strictest.max(login_for_reading(handlers, &reading));
+        strictest = strictest.max(login_for_reading(handlers, &resolved));
+    }
+    strictest
+}
+
+fn login_for_reading(handlers: &[Handler], path: &[u8]) -> Login {
+    let mut login = Login::Optional;
+    let mut earlier = handlers;
+    if let Some(index) = deciding_handler(handlers, path) {
+        login = handlers[index].login;
+        earlier = &handlers[..index];
+    }
+    // Many routers take `/cron/` for `/cron`, so an earlier handler for the path without its slash counts too.
+    if let Some(bare_path) = path.strip_suffix(b"/")
+        && let Some(index) = deciding_handler(earlier, bare_path)
+    {
+        login = login.max(earlier[index].login);
+    }
+    login
+}
+
+/// A handler that falls through does not decide: the request has come to the app, so its file was missing.
+fn deciding_handler(handlers: &[Handler], path: &[u8]) -> Option<usize> {
+    let falls_through = |handler: &Handler| handler.files.as_ref().is_some_and(|files| files.falls_through);
+    handlers.iter().position(|handler| !falls_through(handler) && handler.url.matches(path))
 }
 
 /// The path under the handler's root, if the handler publishes a file of that name.
 pub fn file_for(handler: &Handler, files: &StaticFiles, path: &[u8]) -> Option<Vec<u8>> {
-    let (group, mut name) = (handler.url.groups(path), Vec::with_capacity(path.len() + 16));
+    // `//private/x` would pass by a handler that guards `/private`, and name the same file.
+    if path.windows(2).any(|pair| pair == b"//") {
+        return None;
+    }
+    let group = handler.url.groups(path);
+    let mut name = Vec::with_capacity(path.len() + 16);
     for piece in &files.template {
         name.extend_from_slice(match piece {
             Piece::Text(text) => text.as_bytes(),
@@ -55,19 +74,19 @@ pub fn file_for(handler: &Handler, files: &StaticFiles, path: &[u8]) -> Option<V
         });
     }
     // A group often brings its own slash.
-    name.drain(..name.iter().take_while(|byte| **byte == b'/').count());
-    // `//private/x` would pass by a handler that guards `/private`, and name the same file.
-    let has_empty_segment = path.windows(2).any(|pair| pair == b"//");
-    (!has_empty_segment && is_published(files, &name)).then_some(name)
+    let leading_slashes = name.iter().take_while(|byte| **byte == b'/').count();
+    name.drain(..leading_slashes);
+    is_published(files, &name).then_some(name)
 }
 
-/// Hidden files are not, unless the handler names them in full.
+/// A hidden file is not published, unless the handler names it in full.
 pub fn is_published(files: &StaticFiles, name: &[u8]) -> bool {
     let is_named = matches!(&files.template[..], [Piece::Text(only)] if only.as_bytes() == name);
-    let is_hidden = |segment: &[u8]| segment.starts_with(b".") && segment != b".well-known";
-    (is_named || !name.split(|byte| *byte == b'/').any(is_hidden))
-        && !name.contains(&0)
-        && files.upload.as_ref().is_none_or(|upload| upload.matches(&[files.written_root.as_bytes(), name].concat()))
+    let is_hidden = name.split(|byte| *byte == b'/').any(|part| part.starts_with(b".") && part != b".well-known");
+    if (is_hidden && !is_named) || name.contains(&0) {
+        return false;
+    }
+    files.upload.as_ref().is_none_or(|upload| upload.matches(&[files.written_root.as_bytes(), name].concat()))
 }
 
 #[cfg(test)]
@@ -119,8 +138,12 @@ mod tests {
     fn only_what_a_handler_publishes_has_a_file() {
         let file = |handler: &str, path: &str| {
             let handler = service(&format!("handlers:\n- {handler}")).handlers.remove(0);
-            let (files, path) = (handler.files.as_ref().unwrap(), decoded(path));
-            let name = handler.url.matches(&path).then(|| file_for(&handler, files, &path))??;
+            let files = handler.files.as_ref().unwrap();
+            let path = decoded(path);
+            if !handler.url.matches(&path) {
+                return None;
+            }
+            let name = file_for(&handler, files, &path)?;
             Some(format!("{}{}", files.written_root, String::from_utf8(name).unwrap()))
         };
         let folder = "{url: /s/, static_dir: ./www/}";

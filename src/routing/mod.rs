@@ -1,15 +1,17 @@
-//! From a request's host and path to its target. Pure.
+//! From a request's host and path to the version that gets it. Nothing here does I/O.
 
 mod dispatch;
 mod handlers;
 mod hosts;
 mod offer;
 mod private_paths;
+mod router;
 mod spellings;
 mod split;
 
 pub use handlers::{decoded, file_for, is_published, login_for, login_for_app};
-pub use hosts::{Client, Router, Standing, Target, public_host};
+pub use hosts::public_host;
 pub use offer::Offer;
 pub use private_paths::PrivatePaths;
+pub use router::{CertificateClaim, ClientKind, RouteMatch, Router};
 pub use split::{Migration, SHARDS, Shard, Shares, Split, SplitBy};

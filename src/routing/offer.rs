@@ -7,15 +7,16 @@ use crate::config::{Name, Service};
 
 #[derive(Clone)]
 pub struct Offer {
-    /// Never empty. The first leads: it has the largest share, and takes what cannot be split.
+    /// There is at least one version. The first has the largest share, and takes what cannot be split.
     pub versions: Vec<Arc<Service>>,
     pub split: Split,
     pub hosts: Vec<String>,
-    /// Only local clients may reach it.
+    /// Only local clients may reach the service.
     pub internal: bool,
 }
 
 impl Offer {
+    /// An offer with one version, which has all the traffic.
     pub fn sole(service: &Arc<Service>) -> Self {
         Self {
             versions: vec![service.clone()],
@@ -33,7 +34,7 @@ impl Offer {
         self.versions.iter().position(|service| service.id.version.as_str() == version)
     }
 
-    /// The version for a request that names none. `shard` is asked only if there is a choice.
+    /// The index of the version for a request that names none. `shard` is called only if there is a choice.
     pub fn choose(&self, shard: impl FnOnce(SplitBy) -> Shard) -> usize {
         if self.versions.len() == 1 || !self.split.is_divided() {
             return 0;

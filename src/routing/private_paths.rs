@@ -4,7 +4,7 @@ use super::spellings;
 use crate::config::Lifecycle;
 
 pub struct PrivatePaths {
-    /// Each in lower case, as `/a/b`.
+    /// Each path is in lower case, in the form `/a/b`.
     paths: Vec<Vec<u8>>,
 }
 
@@ -22,18 +22,20 @@ impl PrivatePaths {
         if spellings::is_plain(path) {
             return self.covers(path);
         }
-        spellings::readings(path).any(|reading| spellings::passes_through(&reading, |step| self.covers(step)))
+        spellings::readings(path).iter().any(|reading| spellings::passes_through(reading, |step| self.covers(step)))
     }
 
     /// Frameworks match by prefix, ignore case, and take `.json` as a format, so all of those count.
     fn covers(&self, path: &[u8]) -> bool {
-        let continues_word = |byte: &u8| byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_');
         self.paths.iter().any(|private| {
-            path.split_at_checked(private.len()).is_some_and(|(head, rest)| {
-                head.eq_ignore_ascii_case(private) && !rest.first().is_some_and(continues_word)
-            })
+            let Some((head, rest)) = path.split_at_checked(private.len()) else { return false };
+            head.eq_ignore_ascii_case(private) && !rest.first().is_some_and(is_word_byte)
         })
     }
+}
+
+fn is_word_byte(byte: &u8) -> bool {
+    byte.is_ascii_alphanumeric() || matches!(byte, b'-' | b'_')
 }
 
 #[cfg(test)]

@@ -12,6 +12,9 @@ use crate::config::Name;
 /// A client falls in one of this many shards, as at Google. So a share is a whole number of thousandths.
 pub const SHARDS: u16 = 1000;
 
+/// Shuffles the order in which shards migrate. It has no factor in common with [`SHARDS`], so no two get one turn.
+const MIGRATION_STRIDE: u32 = 617;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Shard(u16);
 
@@ -49,9 +52,12 @@ impl Shard {
         Self(fastrand::u16(..SHARDS))
     }
 
-    /// Our own cookies hold the shard's number. Google's hold other text.
+    /// The proxy's own cookies hold the shard's number. Google's hold other text.
     pub fn of_cookie(value: &str) -> Self {
-        value.parse().ok().filter(|number| *number < SHARDS).map_or_else(|| Self::hashed(value.as_bytes()), Self)
+        match value.parse() {
+            Ok(number) if number < SHARDS => Self(number),
+            _ => Self::hashed(value.as_bytes()),
+        }
     }
 
     pub fn of_address(address: IpAddr) -> Self {
@@ -62,14 +68,25 @@ impl Shard {
         }
     }
 
-    /// The same in every run, so that a restart moves no client.
+    /// The hash is the same in every run, so that a restart moves no client.
     fn hashed(bytes: &[u8]) -> Self {
         let digest = aws_lc_rs::digest::digest(&aws_lc_rs::digest::SHA256, bytes);
-        Self(
-            digest.as_ref()[..8]
-                .iter()
-                .fold(0, |rest, byte| ((u32::from(rest) << 8 | u32::from(*byte)) % u32::from(SHARDS)) as u16),
-        )
+        let mut first_bytes = [0; 8];
+        first_bytes.copy_from_slice(&digest.as_ref()[..8]);
+        Self((u64::from_be_bytes(first_bytes) % u64::from(SHARDS)) as u16)
+    }
+
+    /// How far a migration has gone when this shard moves, from 0 to 1.
+    fn turn(self) -> f64 {
+        let place = u32::from(self.0) * MIGRATION_STRIDE % u32::from(SHARDS);
+        f64::from(place) / f64::from(SHARDS)
+    }
+}
+
+impl Migration {
+    fn has_moved(&self, shard: Shard, now: Timestamp) -> bool {
+        let length = self.ends.duration_since(self.began);
+        now.duration_since(self.began) > length.mul_f64(shard.turn())
     }
 }
 
@@ -80,15 +97,23 @@ impl fmt::Display for Shard {
 }
 
 impl Shares {
-    /// In proportion to the weights. A version with any weight at all gets at least one shard.
+    /// Shares in proportion to the weights. A version with any weight at all gets at least one shard.
     pub fn weighted(weights: impl IntoIterator<Item = (Name, f64)>) -> Self {
         let weights: BTreeMap<_, _> = weights.into_iter().filter(|(_, weight)| *weight > 0.0).collect();
         let mut shards: BTreeMap<_, _> = weights.keys().map(|name| (name.clone(), 1)).collect();
+        // Each further shard goes to the version with the most weight for the shards it has (Webster's method).
         for _ in shards.len()..usize::from(SHARDS) {
-            let claims =
-                shards.values_mut().zip(weights.values()).map(|(has, weight)| (weight / (f64::from(*has) + 0.5), has));
-            let Some((_, has)) = claims.max_by(|a, b| a.0.total_cmp(&b.0)) else { break };
-            *has += 1;
+            let mut best_claim = 0.0;
+            let mut winner = None;
+            for (count, weight) in shards.values_mut().zip(weights.values()) {
+                let claim = weight / (f64::from(*count) + 0.5);
+                if claim >= best_claim {
+                    best_claim = claim;
+                    winner = Some(count);
+                }
+            }
+            let Some(count) = winner else { break };
+            *count += 1;
         }
         Self(shards)
     }
@@ -105,12 +130,12 @@ impl Shares {
         self.0.keys()
     }
 
-    /// From 0 to 1.
+    /// The version's share, from 0 to 1.
     pub fn of(&self, version: &Name) -> f64 {
         self.0.get(version).map_or(0.0, |shards| f64::from(*shards) / f64::from(SHARDS))
     }
 
-    /// With each version under the name that `rename` gives it. Those that get none leave their shares to the rest.
+    /// Gives each version the name that `rename` returns. Those that get none leave their shares to the rest.
     pub fn mapped(&self, rename: impl Fn(&Name) -> Option<Name>) -> Self {
         if self.versions().all(|name| rename(name).as_ref() == Some(name)) {
             return self.clone();
@@ -121,10 +146,13 @@ impl Shares {
     /// Each version has one run of shards, so a change in two shares moves only the clients that it must.
     fn owner(&self, Shard(shard): Shard) -> Option<&Name> {
         let mut end = 0;
-        self.0.iter().find_map(|(name, shards)| {
+        for (name, shards) in &self.0 {
             end += shards;
-            (shard < end).then_some(name)
-        })
+            if shard < end {
+                return Some(name);
+            }
+        }
+        None
     }
 }
 
@@ -141,7 +169,7 @@ impl Split {
         Self { shares, ..Self::default() }
     }
 
-    /// Those that have traffic now, or will have by the end of a migration. One may come twice.
+    /// The versions that have traffic now, or will have by the end of a migration. One may come twice.
     pub fn versions(&self) -> impl Iterator<Item = &Name> {
         self.shares.versions().chain(self.migration.iter().flat_map(|migration| migration.from.versions()))
     }
@@ -152,16 +180,19 @@ impl Split {
 
     /// Whether more than one version has traffic.
     pub fn is_divided(&self) -> bool {
-        self.versions().any(|name| Some(name) != self.versions().next())
+        let mut versions = self.versions();
+        let Some(first) = versions.next() else { return false };
+        versions.any(|name| name != first)
     }
 
+    /// `now` is called only during a migration.
     pub fn version_for(&self, shard: Shard, now: impl FnOnce() -> Timestamp) -> Option<&Name> {
-        // The factor has nothing in common with SHARDS, and spreads the turns over all runs.
-        let turn = f64::from(u32::from(shard.0) * 617 % u32::from(SHARDS)) / f64::from(SHARDS);
-        let stays = |migration: &&Migration| {
-            now().duration_since(migration.began) <= migration.ends.duration_since(migration.began).mul_f64(turn)
-        };
-        self.migration.as_ref().filter(stays).map_or(&self.shares, |migration| &migration.from).owner(shard)
+        if let Some(migration) = &self.migration
+            && !migration.has_moved(shard, now())
+        {
+            return migration.from.owner(shard);
+        }
+        self.shares.owner(shard)
     }
 
     /// The shares as they stand, part of the way through a migration.
@@ -177,13 +208,17 @@ impl Split {
     }
 
     pub fn mapped(&self, rename: impl Fn(&Name) -> Option<Name>) -> Self {
-        let shares = self.shares.mapped(&rename);
-        let migration =
-            self.migration.as_ref().map(|migration| Migration { from: migration.from.mapped(&rename), ..*migration });
-        match migration.filter(|migration| !migration.from.is_empty()) {
-            Some(migration) if shares.is_empty() => Self { shares: migration.from, by: self.by, migration: None },
-            migration => Self { shares, by: self.by, migration },
+        let mut split = Self { shares: self.shares.mapped(&rename), by: self.by, migration: None };
+        if let Some(migration) = &self.migration {
+            let from = migration.from.mapped(&rename);
+            // A migration goes on only while both of its ends have a version.
+            if split.shares.is_empty() {
+                split.shares = from;
+            } else if !from.is_empty() {
+                split.migration = Some(Migration { from, ..*migration });
+            }
         }
+        split
     }
 }
 
@@ -204,7 +239,8 @@ mod tests {
 
         #[test]
         fn every_shard_has_an_owner_in_proportion(weights in proptest::collection::vec(0.0001..100.0, 1..6)) {
-            let (shares, total) = (shares(&weights), weights.iter().sum::<f64>());
+            let shares = shares(&weights);
+            let total: f64 = weights.iter().sum();
             for (name, weight) in shares.versions().zip(&weights) {
                 let owned = (0..SHARDS).filter(|shard| shares.owner(Shard(*shard)) == Some(name)).count() as f64;
                 assert!(owned >= 1.0 && (owned - 1000.0 * weight / total).abs() < 5.0, "{shares}");
@@ -238,9 +274,12 @@ mod tests {
         assert!(low.count().abs_diff(30_000) < 1000);
         let shard = |text: &str| Shard::of_address(text.parse().unwrap());
         assert_eq!(shard("2001:db8::1"), shard("2001:db8::2:3"));
-        assert_eq!(
-            [Shard::of_cookie("7"), Shard::of_cookie("abc")],
-            [Shard(7), Shard(0xba78_16bf_8f01_cfea_u64.rem_euclid(1000) as u16)]
-        );
+    }
+
+    #[test]
+    fn a_cookie_is_a_shard_number_or_is_hashed() {
+        assert_eq!(Shard::of_cookie("7"), Shard(7));
+        let start_of_sha256: u64 = 0xba78_16bf_8f01_cfea;
+        assert_eq!(Shard::of_cookie("abc"), Shard((start_of_sha256 % 1000) as u16));
     }
 }

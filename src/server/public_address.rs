@@ -5,7 +5,7 @@ use std::sync::Arc;
 use crate::config::{Name, Project};
 use crate::routing::{Offer, public_host};
 use crate::supervisor::PublicAddress;
-use crate::tls::Tls;
+use crate::tls::TlsServer;
 
 const HTTP_PORT: u16 = 80;
 const HTTPS_PORT: u16 = 443;
@@ -13,7 +13,7 @@ const HTTPS_PORT: u16 = 443;
 /// The proxy's first listener of each kind.
 pub(super) struct PublicPorts {
     pub plain: Option<u16>,
-    pub tls: Option<(Arc<Tls>, u16)>,
+    pub tls: Option<(Arc<TlsServer>, u16)>,
 }
 
 struct UrlStart {

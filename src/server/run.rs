@@ -160,7 +160,7 @@ fn assemble_proxy(
         service_ports: ServicePorts::new(site.clone(), options.workers),
         site: watch::Sender::new(site),
         tls_port: listeners.tls.first().map(SocketAddr::port),
-        tls_folders: tls::Folders { local_ca: options.local_ca.clone(), acme: state.acme_folder() },
+        tls_folders: tls::TlsFolders { local_ca: options.local_ca.clone(), acme: state.acme_folder() },
         tls: Default::default(),
     }))
 }

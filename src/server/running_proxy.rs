@@ -17,7 +17,7 @@ use crate::deploy::{ApplySettings, ProxyControl};
 use crate::proxy::{ProxyContext, Site};
 use crate::routing::Offer;
 use crate::supervisor::VersionSetup;
-use crate::tls::{self, Tls};
+use crate::tls::{self, TlsServer};
 use crate::version::Lineup;
 
 pub(super) struct RunningProxy {
@@ -28,12 +28,12 @@ pub(super) struct RunningProxy {
     pub site: watch::Sender<Site>,
     pub service_ports: ServicePorts,
     pub tls_port: Option<u16>,
-    pub tls_folders: tls::Folders,
+    pub tls_folders: tls::TlsFolders,
     pub tls: Mutex<Option<TlsInForce>>,
 }
 
 pub(super) struct TlsInForce {
-    tls: Arc<Tls>,
+    tls: Arc<TlsServer>,
     made_from: Option<config::Tls>,
 }
 
@@ -57,7 +57,7 @@ impl RunningProxy {
         if self.tls.lock().as_ref().is_some_and(|in_force| in_force.made_from == *settings) {
             return Ok(None);
         }
-        let tls = Tls::new(settings.as_ref(), &self.tls_folders, &self.context.telemetry)?;
+        let tls = TlsServer::new(settings.as_ref(), &self.tls_folders, &self.context.telemetry)?;
         Ok(Some(TlsInForce { tls: tls.into(), made_from: settings.clone() }))
     }
 }

@@ -69,11 +69,11 @@ impl From<rusqlite::Error> for OpenError {
     }
 }
 
-/// Calls block, unless they are `async`.
+/// A handle to the database. Its methods block, unless they are `async`.
 #[derive(Clone)]
 pub struct Database {
     connection: Arc<Mutex<Connection>>,
-    spare: Arc<Path>,
+    spare_path: Arc<Path>,
 }
 
 impl Database {
@@ -87,17 +87,8 @@ impl Database {
         if verdict != "ok" {
             return Err(OpenError::Damaged(verdict.replace('\n', " ")));
         }
-        let upgrade = connection.transaction()?;
-        let version: u32 = upgrade.pragma_query_value(None, "user_version", |row| row.get(0))?;
-        if version as usize > MIGRATIONS.len() {
-            return Err(OpenError::Newer(version));
-        }
-        for (step, done) in MIGRATIONS.iter().zip(1u32..).skip(version as usize) {
-            upgrade.execute_batch(step)?;
-            upgrade.pragma_update(None, "user_version", done)?;
-        }
-        upgrade.commit()?;
-        Ok(Self { connection: Mutex::new(connection).into(), spare: Self::spare_of(path).into() })
+        migrate(&mut connection)?;
+        Ok(Self { connection: Mutex::new(connection).into(), spare_path: Self::spare_of(path).into() })
     }
 
     /// Where a second copy is kept while there are deployed versions, to recover from.
@@ -108,39 +99,31 @@ impl Database {
     /// A spare that cannot be renewed is removed, since an outdated one would bring back old gates.
     pub(super) fn renew_spare(&self) {
         let connection = self.connection.lock();
-        let draft = self.spare.with_added_extension("new");
-        let renew = || {
+        let draft = self.spare_path.with_added_extension("new");
+        if let Err(error) = write_spare(&connection, &draft, &self.spare_path) {
+            tracing::warn!("cannot write {}: {error:#}", self.spare_path.display());
             let _ = fs::remove_file(&draft);
-            if !connection.prepare("SELECT 1 FROM services")?.exists([])? {
-                let _ = fs::remove_file(&self.spare);
-                return Ok(());
-            }
-            let file = File::options().write(true).create_new(true).mode(0o600).open(&draft)?;
-            connection.execute("VACUUM INTO CAST(? AS TEXT)", [draft.as_os_str().as_encoded_bytes()])?;
-            file.sync_all()?;
-            anyhow::Ok(fs::rename(&draft, &self.spare)?)
-        };
-        if let Err(error) = renew() {
-            tracing::warn!("cannot write {}: {error:#}", self.spare.display());
-            let _ = fs::remove_file(&draft);
-            let _ = fs::remove_file(&self.spare);
+            let _ = fs::remove_file(&self.spare_path);
         }
     }
 
     pub fn documents<T: DeserializeOwned>(&self, table: Table) -> anyhow::Result<HashMap<String, T>> {
         let connection = self.connection.lock();
         let mut query = connection.prepare(&format!("SELECT * FROM {table}"))?;
-        let rows = query
-            .query_and_then([], |row| anyhow::Ok((row.get(0)?, serde_json::from_str(row.get_ref(1)?.as_str()?)?)))?;
+        let rows = query.query_and_then([], |row| {
+            let key = row.get(0)?;
+            let document = serde_json::from_str(row.get_ref(1)?.as_str()?)?;
+            anyhow::Ok((key, document))
+        })?;
         rows.collect::<Result<_, _>>().with_context(|| format!("cannot read the table {table} of the state database"))
     }
 
-    /// `None` removes it. It is on disk when this returns.
+    /// Stores a document, or removes it if it is `None`. The change is on disk when this returns.
     pub async fn put(&self, table: Table, key: String, document: Option<&impl Serialize>) -> anyhow::Result<()> {
         self.write(vec![Row::new(table, key, document)?]).await
     }
 
-    /// All of the rows or none. They are on disk when this returns.
+    /// Writes all of the rows or none. They are on disk when this returns.
     pub async fn write(&self, rows: Vec<Row>) -> anyhow::Result<()> {
         if rows.is_empty() {
             return Ok(());
@@ -151,20 +134,7 @@ impl Database {
 
     /// The blocking form of [`Self::write`].
     pub fn write_now(&self, rows: &[Row]) -> anyhow::Result<()> {
-        let write = || {
-            let mut connection = self.connection.lock();
-            let change = connection.transaction()?;
-            for Row { table, key, text } in rows {
-                match text {
-                    Some(text) => {
-                        change.execute(&format!("INSERT OR REPLACE INTO {table} VALUES (?, ?)"), [key, text])?
-                    }
-                    None => change.execute(&format!("DELETE FROM {table} WHERE key = ?"), [key])?,
-                };
-            }
-            change.commit()
-        };
-        write().context("cannot write to the state database")?;
+        write_rows(&mut self.connection.lock(), rows).context("cannot write to the state database")?;
         // Cron times change every minute, and an old one only makes a job run once more.
         if rows.iter().any(|row| row.table != Table::CronJobs) {
             self.renew_spare();
@@ -172,21 +142,58 @@ impl Database {
         Ok(())
     }
 
-    /// By service, since its traffic outlasts any one version.
+    /// The load in each slot of time. It is kept by service, since traffic outlasts any one version.
     pub fn load_history(&self, service: &Name) -> rusqlite::Result<Vec<(i64, f64)>> {
         let connection = self.connection.lock();
         let mut query = connection.prepare_cached("SELECT slot, load FROM load_history WHERE service = ?")?;
         query.query_map([service.as_str()], |row| Ok((row.get(0)?, row.get(1)?)))?.collect()
     }
 
-    /// Also forgets every service's slots before `oldest`, which bounds the table.
+    /// Stores one slot's load. It also forgets every service's slots before `oldest`, which bounds the table.
     pub fn remember_load(&self, service: &Name, slot: i64, load: f64, oldest: i64) -> rusqlite::Result<()> {
         let mut connection = self.connection.lock();
-        let change = connection.transaction()?;
-        change.execute("INSERT OR REPLACE INTO load_history VALUES (?, ?, ?)", (service.as_str(), slot, load))?;
-        change.execute("DELETE FROM load_history WHERE slot < ?", [oldest])?;
-        change.commit()
+        let transaction = connection.transaction()?;
+        transaction.execute("INSERT OR REPLACE INTO load_history VALUES (?, ?, ?)", (service.as_str(), slot, load))?;
+        transaction.execute("DELETE FROM load_history WHERE slot < ?", [oldest])?;
+        transaction.commit()
     }
+}
+
+fn migrate(connection: &mut Connection) -> Result<(), OpenError> {
+    let transaction = connection.transaction()?;
+    let mut version: u32 = transaction.pragma_query_value(None, "user_version", |row| row.get(0))?;
+    let Some(steps) = MIGRATIONS.get(version as usize..) else { return Err(OpenError::Newer(version)) };
+    for step in steps {
+        transaction.execute_batch(step)?;
+        version += 1;
+        transaction.pragma_update(None, "user_version", version)?;
+    }
+    Ok(transaction.commit()?)
+}
+
+fn write_rows(connection: &mut Connection, rows: &[Row]) -> rusqlite::Result<()> {
+    let transaction = connection.transaction()?;
+    for Row { table, key, text } in rows {
+        match text {
+            Some(text) => transaction.execute(&format!("INSERT OR REPLACE INTO {table} VALUES (?, ?)"), [key, text])?,
+            None => transaction.execute(&format!("DELETE FROM {table} WHERE key = ?"), [key])?,
+        };
+    }
+    transaction.commit()
+}
+
+/// Writes the spare by way of `draft`, or removes it if there are no deployed versions.
+fn write_spare(connection: &Connection, draft: &Path, spare: &Path) -> anyhow::Result<()> {
+    let _ = fs::remove_file(draft);
+    let has_deployed_versions = connection.prepare("SELECT 1 FROM services")?.exists([])?;
+    if !has_deployed_versions {
+        let _ = fs::remove_file(spare);
+        return Ok(());
+    }
+    let file = File::options().write(true).create_new(true).mode(0o600).open(draft)?;
+    connection.execute("VACUUM INTO CAST(? AS TEXT)", [draft.as_os_str().as_encoded_bytes()])?;
+    file.sync_all()?;
+    Ok(fs::rename(draft, spare)?)
 }
 
 #[cfg(test)]
@@ -194,15 +201,30 @@ mod tests {
     use super::*;
 
     #[test]
-    fn history_is_bounded_survives_reopening_and_a_newer_format_is_refused() {
-        let (folder, service) = (tempfile::tempdir().unwrap(), Name::default_service());
-        let path = folder.path().join("state.db");
-        (0..5).for_each(|slot| Database::open(&path).unwrap().remember_load(&service, slot, 0.5, slot - 1).unwrap());
-        assert_eq!(Database::open(&path).unwrap().load_history(&service).unwrap(), [(3, 0.5), (4, 0.5)]);
-        let database = Database::open(&path).unwrap();
+    fn history_is_bounded_and_survives_reopening() {
+        let folder = tempfile::tempdir().unwrap();
+        let open = || Database::open(&folder.path().join("state.db")).unwrap();
+        let service = Name::default_service();
+        for slot in 0..5 {
+            open().remember_load(&service, slot, 0.5, slot - 1).unwrap();
+        }
+        assert_eq!(open().load_history(&service).unwrap(), [(3, 0.5), (4, 0.5)]);
+    }
+
+    #[test]
+    fn commits_wait_for_the_disk() {
+        const EXTRA: u8 = 3;
+        let folder = tempfile::tempdir().unwrap();
+        let database = Database::open(&folder.path().join("state.db")).unwrap();
         let level: u8 = database.connection.lock().pragma_query_value(None, "synchronous", |row| row.get(0)).unwrap();
-        assert_eq!(level, 3, "EXTRA");
+        assert_eq!(level, EXTRA);
+    }
+
+    #[test]
+    fn a_newer_format_is_refused() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("state.db");
         Connection::open(&path).unwrap().pragma_update(None, "user_version", 99).unwrap();
-        assert!(format!("{:#}", Database::open(&path).err().unwrap()).contains("from a newer idlewake"));
+        assert!(matches!(Database::open(&path), Err(OpenError::Newer(99))));
     }
 }

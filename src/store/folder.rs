@@ -19,7 +19,7 @@ pub struct FolderInUse(PathBuf);
 #[strum(serialize_all = "lowercase")]
 pub enum Socket {
     Admin,
-    /// For `idlewake run`.
+    /// The socket that `idlewake run` connects to.
     Guests,
 }
 
@@ -33,27 +33,23 @@ impl StateFolder {
         Ok(Self { path: std::path::absolute(path)?, handle: File::open(path)? })
     }
 
-    /// Makes the folder if need be, and keeps other proxies out of it for as long as we live.
+    /// Makes the folder if need be, and keeps other proxies out of it while the result lives.
     pub fn claim(path: &Path) -> anyhow::Result<Self> {
-        // An app that runs as another user must pass through to its data. Nothing here is open to it.
+        // The folder is not private, because an app that runs as another user must pass through to its data.
         let made = crate::files::make_folder(path).and_then(|()| Self::open(path));
         let folder = made.with_context(|| {
             format!("cannot make the state folder {} (choose another with --state)", path.display())
         })?;
         match folder.handle.try_lock() {
             Ok(()) => Ok(folder),
-            Err(TryLockError::WouldBlock) => {
-                bail!(FolderInUse(path.into()))
-            }
+            Err(TryLockError::WouldBlock) => bail!(FolderInUse(path.into())),
             Err(TryLockError::Error(error)) => Err(error).context("cannot lock the state folder"),
         }
     }
 
-    /// Named by the project's folder alone, so that renaming the project does not strand its data.
+    /// The name comes from the project's folder alone, so that renaming the project does not strand its data.
     pub fn default_for(project_folder: &Path) -> anyhow::Result<PathBuf> {
-        // FNV-1a: the name is stored, so the hash must never change.
-        let bytes = project_folder.as_os_str().as_encoded_bytes().iter();
-        let hash = bytes.fold(0x811c_9dc5_u32, |hash, byte| (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193));
+        let hash = fnv1a(project_folder.as_os_str().as_encoded_bytes());
         Self::default_named(&format!("{}-{hash:08x}", Name::of_folder(project_folder)))
     }
 
@@ -62,7 +58,10 @@ impl StateFolder {
         named: Option<&Path>,
         default: impl FnOnce() -> anyhow::Result<PathBuf>,
     ) -> anyhow::Result<PathBuf> {
-        named.map_or_else(default, |path| Ok(path.to_owned()))
+        match named {
+            Some(path) => Ok(path.to_owned()),
+            None => default(),
+        }
     }
 
     pub fn default_named(name: &str) -> anyhow::Result<PathBuf> {
@@ -71,12 +70,18 @@ impl StateFolder {
 
     /// This user's default folders, whether a proxy runs in them or not.
     pub fn all_defaults() -> anyhow::Result<impl Iterator<Item = Self>> {
-        Ok(root()?.read_dir().into_iter().flatten().flatten().filter_map(|entry| Self::open(&entry.path()).ok()))
+        // A missing root holds no folders.
+        let entries = root()?.read_dir().into_iter().flatten();
+        Ok(entries.flatten().filter_map(|entry| Self::open(&entry.path()).ok()))
     }
 
-    /// One for all of a user's projects, so that it is trusted once; but a folder that was named has its own.
+    /// The local authority's folder. A user's projects share it, so it is trusted once. A `--state` folder has its own.
     pub fn local_ca(named: Option<&Path>) -> anyhow::Result<PathBuf> {
-        Ok(named.map_or_else(root, |path| Ok(std::path::absolute(path)?))?.join("local-ca"))
+        let parent = match named {
+            Some(path) => std::path::absolute(path)?,
+            None => root()?,
+        };
+        Ok(parent.join("local-ca"))
     }
 
     pub fn open_database(&self) -> anyhow::Result<super::Database> {
@@ -95,32 +100,50 @@ impl StateFolder {
         self.path.join("data")
     }
 
-    /// By way of the open folder, since a socket's path can hold only 107 bytes.
+    /// The socket's path goes by way of the open folder, since it can hold only 107 bytes.
     pub fn socket(&self, socket: Socket) -> PathBuf {
         crate::sys::files::path_for_self(&self.handle).join(format!("{socket}.sock"))
     }
 
     pub fn bind(&self, name: Socket) -> anyhow::Result<tokio::net::UnixListener> {
-        let (path, socket) = (self.socket(name), socket2::Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?);
+        let path = self.socket(name);
+        let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
         let _ = fs::remove_file(&path);
         socket
             .bind(&SockAddr::unix(&path)?)
             .with_context(|| format!("cannot open the {name} socket in the state folder"))?;
-        // Before listening, so that nobody else can ever connect, even in a folder that is open to all.
+        // The mode is set before listening, so that nobody else can ever connect, even in a folder open to all.
         fs::set_permissions(path, Permissions::from_mode(0o600))?;
         socket.listen(128)?;
         Ok(tokio::net::UnixListener::from_std(socket.into())?)
     }
 
     pub fn remove_sockets(&self) {
-        [Socket::Admin, Socket::Guests].into_iter().for_each(|socket| drop(fs::remove_file(self.socket(socket))));
+        for socket in [Socket::Admin, Socket::Guests] {
+            let _ = fs::remove_file(self.socket(socket));
+        }
     }
 }
 
+/// The folder that holds this user's default state folders.
 fn root() -> anyhow::Result<PathBuf> {
-    let configured = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from).filter(|path| path.is_absolute());
-    // Apps that drop privileges could not reach their data under root's home.
-    let configured = configured.or_else(|| crate::sys::user::is_root().then(|| "/var/lib".into()));
-    let home = configured.or_else(|| Some(std::env::home_dir()?.join(".local/state")));
-    Ok(home.context("there is no home folder to keep state in; name a folder with --state")?.join("idlewake"))
+    let configured = std::env::var_os("XDG_STATE_HOME").map(PathBuf::from);
+    let base = match configured {
+        Some(path) if path.is_absolute() => path,
+        // Apps that drop privileges could not reach their data under root's home.
+        _ if crate::sys::user::is_root() => PathBuf::from("/var/lib"),
+        _ => std::env::home_dir()
+            .context("there is no home folder to keep state in; name a folder with --state")?
+            .join(".local/state"),
+    };
+    Ok(base.join("idlewake"))
+}
+
+/// The result is part of a folder's name, so this function must never change.
+fn fnv1a(bytes: &[u8]) -> u32 {
+    let mut hash: u32 = 0x811c_9dc5;
+    for byte in bytes {
+        hash = (hash ^ u32::from(*byte)).wrapping_mul(0x0100_0193);
+    }
+    hash
 }

@@ -1,8 +1,8 @@
-//! Opening a state folder's database, unless it has lost what the folder shows that it held.
+//! Opens a state folder's database, and refuses one that has lost track of the deployed versions in the folder.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::os::unix::fs::OpenOptionsExt;
+use std::fs::{File, Permissions};
+use std::os::unix::fs::{OpenOptionsExt, PermissionsExt};
 use std::path::Path;
 
 use anyhow::{Context, anyhow};
@@ -14,10 +14,11 @@ use super::{Database, OpenError, Table};
 pub(super) fn open_database(folder: &Path) -> anyhow::Result<Database> {
     let path = folder.join("state.db");
     let deployed = services_with_copies(&folder.join("versions"));
-    if !deployed.is_empty() && !path.metadata().is_ok_and(|file| file.len() > 0) {
+    let has_content = path.metadata().is_ok_and(|file| file.len() > 0);
+    if !deployed.is_empty() && !has_content {
         return Err(refusal(folder, "it is missing or empty, and there are deployed versions"));
     }
-    // SQLite would make it readable to all, and gives its journal the same mode.
+    // The file is made here, because SQLite would make it readable to all. The journal gets the same mode.
     File::options()
         .append(true)
         .create(true)
@@ -34,7 +35,7 @@ pub(super) fn open_database(folder: &Path) -> anyhow::Result<Database> {
         return Err(refusal(folder, &format!("it does not know the deployed versions of `{service}`")));
     }
     // A database that was put back by hand may be open to all, and it holds secrets.
-    std::fs::set_permissions(&path, std::os::unix::fs::PermissionsExt::from_mode(0o600))
+    std::fs::set_permissions(&path, Permissions::from_mode(0o600))
         .with_context(|| format!("cannot make {} private", path.display()))?;
     database.renew_spare();
     Ok(database)

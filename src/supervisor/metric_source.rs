@@ -48,7 +48,7 @@ async fn keep_reading(version: Arc<VersionContext>, metric: CustomMetric, url: h
     }
 }
 
-async fn read(client: &outside::Client, url: &http::Uri, pointer: &str) -> anyhow::Result<f64> {
+async fn read(client: &outside::OutsideClient, url: &http::Uri, pointer: &str) -> anyhow::Result<f64> {
     let response = client.request(outside::request(http::Method::GET, url, Default::default())?).await?;
     ensure!(response.status().is_success(), "it answered {}", response.status());
     let body = outside::read_body(response.into_body(), MAX_ANSWER_BYTES).await?;

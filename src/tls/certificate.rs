@@ -20,16 +20,16 @@ pub(super) struct Certificate {
 }
 
 impl Certificate {
-    /// The two may be the same text.
+    /// `chain` and `key` may be the same text.
     pub fn from_pem(chain: &[u8], key: &[u8]) -> anyhow::Result<Self> {
-        let without_mark = |text| <[u8]>::strip_prefix(text, "\u{feff}".as_bytes()).unwrap_or(text);
-        let chain = CertificateDer::pem_slice_iter(without_mark(chain))
+        let chain = CertificateDer::pem_slice_iter(without_byte_order_mark(chain))
             .collect::<Result<Vec<_>, _>>()
             .context("the certificate is not valid PEM")?;
         let leaf = chain.first().context("there is no PEM certificate in it")?;
-        let validity =
-            x509_parser::parse_x509_certificate(leaf).context("the certificate is malformed")?.1.validity().clone();
-        let key = PrivateKeyDer::from_pem_slice(without_mark(key)).context("there is no unencrypted PEM key")?;
+        let (_, leaf) = x509_parser::parse_x509_certificate(leaf).context("the certificate is malformed")?;
+        let validity = leaf.validity().clone();
+        let key =
+            PrivateKeyDer::from_pem_slice(without_byte_order_mark(key)).context("there is no unencrypted PEM key")?;
         let key = CertifiedKey::from_der(chain, key, &aws_lc_rs::default_provider())
             .context("the key does not go with the certificate")?;
         Ok(Self {
@@ -40,15 +40,12 @@ impl Certificate {
     }
 
     pub fn covers(&self, name: &str) -> bool {
-        let (Ok(leaf), Ok(name)) =
-            (self.key.end_entity_cert().and_then(ParsedCertificate::try_from), ServerName::try_from(name))
-        else {
-            return false;
-        };
+        let Ok(leaf) = self.key.end_entity_cert().and_then(ParsedCertificate::try_from) else { return false };
+        let Ok(name) = ServerName::try_from(name) else { return false };
         rustls::client::verify_server_name(&leaf, &name).is_ok()
     }
 
-    /// After two thirds of its life. By the wall clock, which moves on while a machine sleeps.
+    /// When two thirds of its life are over. This is wall-clock time, which moves on while a machine sleeps.
     pub fn renewal(&self) -> SystemTime {
         self.not_before + self.lifetime() * 2 / 3
     }
@@ -66,4 +63,8 @@ impl Certificate {
         })?;
         Some(CertificateIdentifier::new(authority_key.0.into(), leaf.raw_serial().into()))
     }
+}
+
+fn without_byte_order_mark(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text)
 }

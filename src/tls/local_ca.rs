@@ -1,8 +1,8 @@
-//! An authority of our own, which can vouch for `localhost` names and for nothing else.
+//! The proxy's own authority, which can vouch for `localhost` names and for nothing else.
 
 use std::collections::HashMap;
 use std::net::{Ipv4Addr, Ipv6Addr};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -23,11 +23,11 @@ const CACHED_NAMES: usize = 2000;
 
 pub struct LocalCa {
     folder: PathBuf,
-    state: Mutex<State>,
+    cache: Mutex<KeyCache>,
 }
 
 #[derive(Default)]
-struct State {
+struct KeyCache {
     key: Option<KeyPair>,
     issued: HashMap<String, Certificate>,
 }
@@ -35,23 +35,23 @@ struct State {
 impl LocalCa {
     /// Nothing is made until it is needed.
     pub fn new(folder: PathBuf) -> Self {
-        Self { folder, state: Mutex::default() }
+        Self { folder, cache: Mutex::default() }
     }
 
     pub fn covers(name: &str) -> bool {
         name == "localhost" || name.ends_with(".localhost")
     }
 
-    /// The file to trust.
+    /// The path of the authority's certificate, which clients are to trust.
     pub fn certificate_path(&self) -> anyhow::Result<PathBuf> {
         self.load_or_make(SystemTime::now())?;
         Ok(self.folder.join("ca.pem"))
     }
 
     pub(super) fn certificate(&self, name: &str, now: SystemTime) -> anyhow::Result<Arc<CertifiedKey>> {
-        let State { key, issued } = &mut *self.state.lock();
-        if let Some(certificate) =
-            issued.get(name).filter(|certificate| (certificate.not_before..certificate.renewal()).contains(&now))
+        let KeyCache { key, issued } = &mut *self.cache.lock();
+        if let Some(certificate) = issued.get(name)
+            && (certificate.not_before..certificate.renewal()).contains(&now)
         {
             return Ok(certificate.key.clone());
         }
@@ -63,42 +63,46 @@ impl LocalCa {
         if issued.len() >= CACHED_NAMES {
             issued.clear();
         }
-        Ok(issued.entry(name.into()).insert_entry(certificate).get().key.clone())
+        issued.insert(name.into(), certificate.clone());
+        Ok(certificate.key)
     }
 
     fn load_or_make(&self, now: SystemTime) -> anyhow::Result<KeyPair> {
-        let attempt = || {
-            // Several proxies share the folder, and must end up with one authority.
-            let _lock = lock_folder(&self.folder)?;
-            let (key_path, certificate_path) = (self.folder.join("ca.key"), self.folder.join("ca.pem"));
-            if !key_path.exists() {
-                let _ = std::fs::remove_file(&certificate_path);
-                write_whole(&key_path, KeyPair::generate()?.serialize_pem().as_bytes(), 0o600)?;
-            }
-            let key = KeyPair::from_pem(&std::fs::read_to_string(&key_path)?)?;
-            if !certificate_path.exists() {
-                write_whole(&certificate_path, authority(&key, now).self_signed(&key)?.pem().as_bytes(), 0o644)?;
-            }
-            anyhow::Ok(key)
-        };
-        attempt().with_context(|| format!("cannot use the local certificate authority in {}", self.folder.display()))
+        load_or_make_in(&self.folder, now)
+            .with_context(|| format!("cannot use the local certificate authority in {}", self.folder.display()))
     }
 }
 
-/// The same name for the same key, so leaves chain to the stored certificate without our reading it.
+/// Returns the authority's key, and makes its two files if they are missing.
+fn load_or_make_in(folder: &Path, now: SystemTime) -> anyhow::Result<KeyPair> {
+    // Several proxies share the folder, and must end up with one authority.
+    let _lock = lock_folder(folder)?;
+    let key_path = folder.join("ca.key");
+    let certificate_path = folder.join("ca.pem");
+    if !key_path.exists() {
+        let _ = std::fs::remove_file(&certificate_path);
+        write_whole(&key_path, KeyPair::generate()?.serialize_pem().as_bytes(), 0o600)?;
+    }
+    let key = KeyPair::from_pem(&std::fs::read_to_string(&key_path)?)?;
+    if !certificate_path.exists() {
+        let certificate = authority(&key, now).self_signed(&key)?;
+        write_whole(&certificate_path, certificate.pem().as_bytes(), 0o644)?;
+    }
+    Ok(key)
+}
+
+/// The authority's name follows from its key, so leaves chain to the stored certificate without it being read.
 fn authority(key: &KeyPair, now: SystemTime) -> CertificateParams {
-    let tag: String = key.der_bytes().iter().rev().take(4).map(|byte| format!("{byte:02x}")).collect();
-    let mut params = named(&format!("idlewake local CA {tag}"), now, DAY * 3650);
+    let last_bytes: Vec<u8> = key.der_bytes().iter().rev().take(4).copied().collect();
+    let tag = crate::digest::hex(&last_bytes);
+    let mut params = base_params(&format!("idlewake local CA {tag}"), now, DAY * 3650);
     params.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
     params.key_usages = vec![KeyUsagePurpose::KeyCertSign, KeyUsagePurpose::CrlSign];
-    let loopback = [
-        CidrSubnet::from_v4_prefix(Ipv4Addr::LOCALHOST.octets(), 32),
-        CidrSubnet::from_v6_prefix(Ipv6Addr::LOCALHOST.octets(), 128),
+    let permitted_subtrees = vec![
+        GeneralSubtree::DnsName("localhost".into()),
+        GeneralSubtree::IpAddress(CidrSubnet::from_v4_prefix(Ipv4Addr::LOCALHOST.octets(), 32)),
+        GeneralSubtree::IpAddress(CidrSubnet::from_v6_prefix(Ipv6Addr::LOCALHOST.octets(), 128)),
     ];
-    let permitted_subtrees = [GeneralSubtree::DnsName("localhost".into())]
-        .into_iter()
-        .chain(loopback.map(GeneralSubtree::IpAddress))
-        .collect();
     params.name_constraints = Some(NameConstraints { permitted_subtrees, excluded_subtrees: Vec::new() });
     params
 }
@@ -109,7 +113,7 @@ fn issue(name: &str, authority_key: &KeyPair, now: SystemTime) -> anyhow::Result
     } else {
         vec![name.into()]
     };
-    let mut params = named("idlewake", now, DAY * 30);
+    let mut params = base_params("idlewake", now, DAY * 30);
     params.subject_alt_names = CertificateParams::new(names)?.subject_alt_names;
     // Apple's clients and Python's strict mode insist on these.
     params.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
@@ -121,12 +125,13 @@ fn issue(name: &str, authority_key: &KeyPair, now: SystemTime) -> anyhow::Result
     Certificate::from_pem(leaf.pem().as_bytes(), key.serialize_pem().as_bytes())
 }
 
-/// Valid from two days back, for clocks that differ or step.
-fn named(common_name: &str, now: SystemTime, life: Duration) -> CertificateParams {
+/// A certificate is valid from two days back, for clocks that differ or step.
+fn base_params(common_name: &str, now: SystemTime, life: Duration) -> CertificateParams {
     let mut params = CertificateParams::default();
     params.distinguished_name = DistinguishedName::new();
     params.distinguished_name.push(DnType::CommonName, common_name);
-    (params.not_before, params.not_after) = ((now - DAY * 2).into(), (now + life).into());
+    params.not_before = (now - DAY * 2).into();
+    params.not_after = (now + life).into();
     params
 }
 
@@ -159,7 +164,8 @@ mod tests {
     #[test]
     fn the_first_handshake_after_a_clock_jump_is_valid() {
         let folder = tempfile::tempdir().unwrap();
-        let (ca, now) = (LocalCa::new(folder.path().into()), SystemTime::now());
+        let ca = LocalCa::new(folder.path().into());
+        let now = SystemTime::now();
         for time in [now, now + DAY, now + DAY * 400, now + DAY * 400 - DAY / 24, now - DAY / 24] {
             assert!(verifies(&ca, "0.v1.api.shop.localhost", time));
         }
@@ -170,9 +176,8 @@ mod tests {
         let folder = tempfile::tempdir().unwrap();
         LocalCa::new(folder.path().into()).certificate_path().unwrap();
         let again = LocalCa::new(folder.path().into());
-        assert!(
-            verifies(&again, "localhost", SystemTime::now()) && !verifies(&again, "example.org", SystemTime::now())
-        );
+        assert!(verifies(&again, "localhost", SystemTime::now()));
+        assert!(!verifies(&again, "example.org", SystemTime::now()));
         assert_eq!(folder.path().join("ca.key").metadata().unwrap().permissions().mode() & 0o777, 0o600);
     }
 }

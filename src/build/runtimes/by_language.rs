@@ -1,11 +1,11 @@
 //! Hands a draft to the runtime of its service's language.
 
 use super::{go, java, node, php, python, ruby};
-use crate::build::draft::{Draft, Start};
+use crate::build::draft::{RecipeDraft, Start};
 use crate::build::error::PlanError;
 use crate::config::Language;
 
-pub(in crate::build) fn plan(draft: &mut Draft<'_>) -> Result<Start, PlanError> {
+pub(in crate::build) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
     if let Some(runtime) = &draft.service.source.runtime
         && let Some(language) = runtime.language
     {

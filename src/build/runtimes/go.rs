@@ -2,12 +2,12 @@
 
 use std::path::Path;
 
-use crate::build::draft::{Draft, Start, quoted};
+use crate::build::draft::{RecipeDraft, Start, quoted};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 use crate::config::Runtime;
 
-pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
     let has_source = runtime.main.is_some() || has_go_file(&draft.service.folder);
     if !draft.wants_runtime_build() || !has_source {
         return Ok(match draft.given_entrypoint() {

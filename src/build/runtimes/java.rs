@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::build::draft::{Draft, Start, quoted};
+use crate::build::draft::{RecipeDraft, Start, quoted};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 
@@ -32,7 +32,7 @@ const MAVEN: BuildTool =
 const GRADLE: BuildTool =
     BuildTool { program: "gradle", wrapper: "gradlew", arguments: "--no-daemon assemble", jar_folder: "build/libs" };
 
-pub(super) fn plan(draft: &mut Draft<'_>) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
     if let Some(command) = draft.given_entrypoint() {
         return Ok(Start::Command(command.into()));
     }
@@ -58,7 +58,7 @@ pub(super) fn plan(draft: &mut Draft<'_>) -> Result<Start, PlanError> {
 }
 
 /// Adds the steps that make a jar, and returns where it will be.
-fn build_jar(draft: &mut Draft<'_>, root: &str, tool: &BuildTool) -> Result<PathBuf, PlanError> {
+fn build_jar(draft: &mut RecipeDraft<'_>, root: &str, tool: &BuildTool) -> Result<PathBuf, PlanError> {
     let BuildTool { program, wrapper, arguments, jar_folder } = *tool;
     draft.add_step(&format!("cd {root}"));
     if draft.has(&format!("{root}/{wrapper}")) {

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::build::draft::{Draft, Start, quoted};
+use crate::build::draft::{RecipeDraft, Start, quoted};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 
@@ -31,7 +31,7 @@ impl PackageJson {
     }
 }
 
-pub(super) fn plan(draft: &mut Draft<'_>) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
     let package: PackageJson = draft.manifest("package.json")?;
     let command = if let Some(command) = draft.given_entrypoint() {
         command.into()
@@ -52,7 +52,7 @@ pub(super) fn plan(draft: &mut Draft<'_>) -> Result<Start, PlanError> {
     Ok(Start::Command(command))
 }
 
-fn default_command(draft: &Draft<'_>, package: &PackageJson) -> Option<String> {
+fn default_command(draft: &RecipeDraft<'_>, package: &PackageJson) -> Option<String> {
     if let Some(start) = package.scripts.get("start") {
         // The script runs without npm where it can, since npm takes longer to start than most apps do.
         let needs_npm = package.scripts.contains_key("prestart") || start.contains("npm_");
@@ -62,7 +62,7 @@ fn default_command(draft: &Draft<'_>, package: &PackageJson) -> Option<String> {
     Some(format!("node {}", quoted(file)))
 }
 
-fn add_build(draft: &mut Draft<'_>, package: &PackageJson) -> Result<(), PlanError> {
+fn add_build(draft: &mut RecipeDraft<'_>, package: &PackageJson) -> Result<(), PlanError> {
     let build_script = package.build_script();
     let (manager, options) = if draft.has("yarn.lock") {
         ("yarn", "--frozen-lockfile")

@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::build::draft::{Draft, Start, quoted};
+use crate::build::draft::{RecipeDraft, Start, quoted};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 use crate::config::Runtime;
@@ -20,7 +20,7 @@ if (strpos(preg_replace('~/\.well-known/~', '/', rawurldecode(strtok($_SERVER['R
 }
 END"#;
 
-pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
     draft.recipe.inputs = Inputs::Paths(vec!["composer.json".into(), "composer.lock".into()]);
     let entrypoint = draft.given_entrypoint().unwrap_or("serve");
     let words: Vec<_> = entrypoint.split_whitespace().filter(|word| !word.starts_with("--")).collect();
@@ -51,12 +51,12 @@ pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<Start, Pl
 }
 
 /// The standard environment gives every request to the front controller.
-fn standard_command(draft: &mut Draft<'_>, front_controller: &str) -> Result<String, PlanError> {
+fn standard_command(draft: &mut RecipeDraft<'_>, front_controller: &str) -> Result<String, PlanError> {
     let root = front_controller.rsplit_once('/').map_or(".", |(folder, _)| folder);
     server_command(draft, root, &quoted(front_controller))
 }
 
-fn server_command(draft: &mut Draft<'_>, root: &str, router: &str) -> Result<String, PlanError> {
+fn server_command(draft: &mut RecipeDraft<'_>, root: &str, router: &str) -> Result<String, PlanError> {
     draft.require_tool("php", "PHP's command-line program")?;
     // Each worker takes one request at a time. PHP refuses a count of 1.
     if draft.service.slots > 1 {
@@ -70,7 +70,7 @@ fn server_command(draft: &mut Draft<'_>, root: &str, router: &str) -> Result<Str
     ))
 }
 
-fn needs_composer(draft: &Draft<'_>) -> Result<bool, PlanError> {
+fn needs_composer(draft: &RecipeDraft<'_>) -> Result<bool, PlanError> {
     let manifest: Value = draft.manifest("composer.json")?;
     // A package's name has a slash. The rest of `require` is about PHP itself.
     let has_packages =

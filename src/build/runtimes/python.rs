@@ -1,6 +1,6 @@
 //! A virtual environment, with gunicorn in it.
 
-use crate::build::draft::{Draft, Start, quoted};
+use crate::build::draft::{RecipeDraft, Start, quoted};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 use crate::config::Runtime;
@@ -10,7 +10,7 @@ const LIST_DEPENDENCIES: &str = r#"python -c 'import tomllib
 project = tomllib.load(open("pyproject.toml", "rb")).get("project", {})
 print(*project.get("dependencies", []), sep="\n")' > "$BUILD_DIR/requirements.txt""#;
 
-pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
     let command = match draft.given_entrypoint() {
         Some(command) => command.into(),
         // Gunicorn's timeout is off, because the proxy limits a request's time.
@@ -31,7 +31,7 @@ pub(super) fn plan(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<Start, Pl
 }
 
 /// The environment has the runtime's version of Python if that is installed, and otherwise `python3`.
-fn make_environment(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<(), PlanError> {
+fn make_environment(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<(), PlanError> {
     let wanted = match &runtime.version {
         Some(version) => format!("python{version}"),
         None => "python3".into(),
@@ -48,7 +48,7 @@ fn make_environment(draft: &mut Draft<'_>, runtime: &Runtime) -> Result<(), Plan
     Ok(())
 }
 
-fn install_packages(draft: &mut Draft<'_>, uses_gunicorn: bool) {
+fn install_packages(draft: &mut RecipeDraft<'_>, uses_gunicorn: bool) {
     if draft.has("requirements.txt") {
         draft.add_step("python -m pip install --progress-bar off -r requirements.txt");
     } else if draft.has("pyproject.toml") {

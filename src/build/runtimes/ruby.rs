@@ -1,6 +1,6 @@
 //! Bundler, and Rails or Rack.
 
-use crate::build::draft::{Draft, Start};
+use crate::build::draft::{RecipeDraft, Start};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 
@@ -16,7 +16,7 @@ const BUNDLER_FILES: [BundlerFiles; 2] = [
     BundlerFiles { gemfile: "gems.rb", lock: "gems.locked" },
 ];
 
-pub(super) fn plan(draft: &mut Draft<'_>) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
     let bundler_files = BUNDLER_FILES.into_iter().find(|files| draft.has(files.gemfile));
     let prefix = if bundler_files.is_some() { "bundle exec " } else { "" };
     let mut command = match draft.given_entrypoint() {
@@ -42,7 +42,7 @@ pub(super) fn plan(draft: &mut Draft<'_>) -> Result<Start, PlanError> {
     Ok(Start::Command(command))
 }
 
-fn install_gems(draft: &mut Draft<'_>, BundlerFiles { gemfile, lock }: BundlerFiles) -> Result<(), PlanError> {
+fn install_gems(draft: &mut RecipeDraft<'_>, BundlerFiles { gemfile, lock }: BundlerFiles) -> Result<(), PlanError> {
     draft.require_tool("ruby", "Ruby")?;
     draft.require_tool("bundle", "Bundler")?;
     // Bundler writes a missing lock file beside the Gemfile, so it is given a Gemfile in the build folder.

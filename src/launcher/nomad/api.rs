@@ -10,7 +10,7 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use super::environment::NomadAccess;
-use crate::outside::{self, Client};
+use crate::outside::{self, OutsideClient};
 
 /// The wait before a failed call is made again.
 pub(super) const RETRY_PAUSE: Duration = Duration::from_secs(1);
@@ -25,7 +25,7 @@ const MAX_REFUSAL_BYTES: usize = 1 << 16;
 pub(super) struct NomadApi {
     /// The address has no credentials in it, so it can be shown.
     pub address: Uri,
-    client: Client,
+    client: OutsideClient,
     headers: HeaderMap,
     /// The namespace and the region, as a query.
     scope: String,

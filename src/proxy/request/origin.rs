@@ -9,7 +9,7 @@ use super::headers::{HOPS, NotableHeaders, list};
 use crate::proxy::client::Peer;
 use crate::proxy::listener::Scheme;
 use crate::proxy::site::Site;
-use crate::routing::Client;
+use crate::routing::ClientKind;
 
 /// A request that has been to one service this often, or through us this often in all, is going round in circles.
 const MOST_VISITS: usize = 3;
@@ -17,7 +17,7 @@ const MOST_HOPS: usize = 20;
 const LONGEST_REQUEST_ID: usize = 200;
 
 pub(in crate::proxy) struct Origin {
-    pub client: Client,
+    pub client: ClientKind,
     /// Whether it has forwarding headers from a trusted proxy.
     pub is_vouched_for: bool,
     /// The nearest address that is not a trusted proxy's.
@@ -35,7 +35,7 @@ impl Origin {
         let is_ours = || notable.hops && list(headers, HOPS).any(|hop| hop == site.context.local_mark.as_bytes());
         let is_local = peer.address.is_loopback() && (!notable.forwarding || is_ours());
         let mut origin = Self {
-            client: if is_local { Client::Local } else { Client::Remote },
+            client: if is_local { ClientKind::Local } else { ClientKind::Remote },
             address: peer.address,
             scheme: peer.listener.scheme,
             is_vouched_for: notable.forwarding && site.trusts(peer.address),

@@ -10,7 +10,7 @@ use super::draft::{Draft, REASON, Source};
 use crate::config::{ErrorCode, ErrorPage, WaitingPage};
 use crate::proxy::error::{ProxyError, status_and_words};
 use crate::proxy::site::Site;
-use crate::routing::Client;
+use crate::routing::ClientKind;
 use crate::supervisor::quoted_output;
 use crate::telemetry::{Reason, RequestEnd};
 use crate::version::Version;
@@ -18,7 +18,12 @@ use crate::version::Version;
 const LISTED_SERVICES: usize = 50;
 
 /// `version` is the one that had the request, if any did.
-pub(in crate::proxy) fn refusal(error: ProxyError, site: &Site, version: Option<&Version>, client: Client) -> Draft {
+pub(in crate::proxy) fn refusal(
+    error: ProxyError,
+    site: &Site,
+    version: Option<&Version>,
+    client: ClientKind,
+) -> Draft {
     let reason = error.reason();
     let (status, words) = status_and_words(reason);
     let text = format!("{status}: {words}\n");
@@ -33,7 +38,7 @@ pub(in crate::proxy) fn refusal(error: ProxyError, site: &Site, version: Option<
     } else if let Some(page) = page {
         draft = Draft::text(status, page.body.clone());
         draft.headers.insert(CONTENT_TYPE, page.mime_type.clone());
-    } else if client == Client::Local {
+    } else if client == ClientKind::Local {
         draft = Draft::text(status, text + &advice(reason, site));
     } else {
         draft = Draft::text(status, text);

@@ -19,7 +19,7 @@ use crate::proxy::gates::Admitted;
 use crate::proxy::request::{Request, cookies, is_navigation};
 use crate::proxy::response::{Draft, Relay, Source};
 use crate::proxy::site::Site;
-use crate::routing::Client;
+use crate::routing::ClientKind;
 use crate::telemetry::{Reason, RequestEnd};
 use crate::upstream::{Connection, Exchange, RequestBody};
 use crate::version::{Version, VersionState};
@@ -92,7 +92,7 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
         let origin = &self.request.origin;
         let is_told = match traffic.server_timing {
             Audience::Always => true,
-            Audience::Local => origin.client == Client::Local,
+            Audience::Local => origin.client == ClientKind::Local,
             Audience::Never => false,
         };
         if let Some(phases) = &answer.awaited_start

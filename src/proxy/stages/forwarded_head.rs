@@ -7,7 +7,7 @@ use idlewake_http1::is_hop_by_hop;
 use super::handshake::Handshake;
 use crate::config::Service;
 use crate::proxy::request::{FORWARDING, HOPS, Request, authority, has_prefix, list};
-use crate::routing::Client;
+use crate::routing::ClientKind;
 use crate::upstream::{HeaderSink, Outgoing};
 
 /// Apps trust headers with these prefixes to come from the platform.
@@ -74,7 +74,7 @@ impl Outgoing for ForwardedHead<'_> {
         let service = self.service.id.service.as_str().as_bytes();
         if self.request.notable.hops {
             extend(out, headers, HOPS, &[service]);
-        } else if origin.client == Client::Local {
+        } else if origin.client == ClientKind::Local {
             out.header(HOPS, &[self.request.site.context.local_mark.as_bytes(), b", ", service]);
         } else {
             out.header(HOPS, &[service]);

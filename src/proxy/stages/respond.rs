@@ -8,7 +8,7 @@ use crate::proxy::error::ProxyError;
 use crate::proxy::request::{Request, cookies};
 use crate::proxy::response::{Draft, Gzip, Recorder, Response, ResponseBody, Source, refusal};
 use crate::proxy::site::Site;
-use crate::routing::{Client, Shard};
+use crate::routing::{ClientKind, Shard};
 use crate::telemetry::RequestOutcome;
 
 const REQUEST_ID: HeaderName = HeaderName::from_static("x-request-id");
@@ -49,7 +49,8 @@ pub(super) fn respond(
 
 /// Answers bytes that were not a request, and so passed no other stage.
 pub(in crate::proxy) fn refuse_unreadable(site: &Site, error: RequestError) -> Response {
-    let Draft { status, headers, header_lines, source, end, .. } = refusal(error.into(), site, None, Client::Remote);
+    let Draft { status, headers, header_lines, source, end, .. } =
+        refusal(error.into(), site, None, ClientKind::Remote);
     let outcome = RequestOutcome { status: Some(status), served: None, end, ended_at: Instant::now() };
     site.context.telemetry.unrouted.lock().count(&outcome);
     let body = match source {

@@ -14,7 +14,7 @@ use crate::proxy::request::{Request, cookies, is_looping};
 use crate::proxy::response::Draft;
 use crate::proxy::site::{Route, Site};
 use crate::proxy::statics::{self, Opened};
-use crate::routing::{self, Client, Shard, SplitBy};
+use crate::routing::{self, ClientKind, Shard, SplitBy};
 use crate::telemetry::Reason;
 
 pub(super) struct Target<'a> {
@@ -137,7 +137,7 @@ fn other_scheme(request: &Request<'_>, host: &str, handler: &Handler) -> Option<
     }
     match (handler.secure, &request.site.https) {
         // With no TLS to send it to, a local request has nothing to fear: it never leaves the machine.
-        (Secure::Always, None) if request.origin.client == Client::Local => None,
+        (Secure::Always, None) if request.origin.client == ClientKind::Local => None,
         (Secure::Always, https) if request.origin.scheme == Scheme::Http => {
             Some((Scheme::Https, https.as_ref().map_or(443, |https| https.port)))
         }

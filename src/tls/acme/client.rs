@@ -1,4 +1,4 @@
-//! HTTPS to an ACME authority, which may tell us to stay away for a while.
+//! HTTPS to an ACME authority, which may tell a client to stay away for a while.
 
 use std::pin::Pin;
 use std::time::{Duration, SystemTime};
@@ -19,13 +19,15 @@ use crate::outside::{self, Trust};
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(30);
 const MAX_ANSWER_BYTES: usize = 1 << 20;
 const RATE_LIMITED: &str = "urn:ietf:params:acme:error:rateLimited";
-/// For a rate limit that comes with no Retry-After.
+/// The wait after a rate limit that comes with no Retry-After.
 const USUAL_REFUSAL: Duration = Duration::from_secs(3600);
 /// Let's Encrypt's longest limits count over a week.
 const LONGEST_RETRY_AFTER: Duration = Duration::from_secs(7 * 24 * 3600);
 
 #[derive(Clone)]
-pub(super) struct Client(outside::Client);
+pub(super) struct AcmeClient {
+    http: outside::OutsideClient,
+}
 
 /// A rate limit (RFC 8555, 6.6), or a 503 that says how long it lasts.
 #[derive(Debug, thiserror::Error)]
@@ -61,10 +63,10 @@ impl AskedToWait {
     }
 }
 
-impl Client {
+impl AcmeClient {
     pub fn new(settings: &Acme) -> anyhow::Result<Self> {
         let Some(file) = &settings.ca_file else {
-            return Ok(Self(outside::client_for(&settings.directory.parse()?)?));
+            return Ok(Self { http: outside::client_for(&settings.directory.parse()?)? });
         };
         let mut roots = RootCertStore::empty();
         let unreadable = || format!("cannot read {}", file.display());
@@ -72,7 +74,7 @@ impl Client {
             roots.add(certificate.with_context(unreadable)?)?;
         }
         let config = outside::tls_builder()?.with_root_certificates(roots).with_no_client_auth();
-        Ok(Self(outside::client(Trust { config, server_name: None })))
+        Ok(Self { http: outside::client(Trust { config, server_name: None }) })
     }
 
     pub async fn get(&self, url: &str) -> anyhow::Result<Response<Bytes>> {
@@ -84,7 +86,7 @@ impl Client {
         let agent = HeaderValue::from_static(concat!("idlewake/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(USER_AGENT, agent);
         let exchange = async {
-            let (head, body) = self.0.request(request).await?.into_parts();
+            let (head, body) = self.http.request(request).await?.into_parts();
             Ok(Response::from_parts(head, outside::read_body(body, MAX_ANSWER_BYTES).await?))
         };
         let Ok(result) = tokio::time::timeout(REQUEST_TIMEOUT, exchange).await else { bail!("no answer in time") };
@@ -93,7 +95,7 @@ impl Client {
 }
 
 /// The library's errors carry no headers, so a refusal's Retry-After is read here.
-impl HttpClient for Client {
+impl HttpClient for AcmeClient {
     fn request(
         &self,
         request: Request<BodyWrapper<Bytes>>,

@@ -7,20 +7,20 @@ use serde::{Deserialize, Serialize};
 /// Let's Encrypt's limit on failed validations of one name.
 pub(super) const MOST_IN_AN_HOUR: usize = 5;
 const HOUR: Duration = Duration::from_secs(3600);
-/// Ten times longer with each failure.
+/// The pause grows ten times longer with each further failure.
 const FIRST_BACK_OFF: Duration = Duration::from_secs(60);
 const LONGEST_BACK_OFF: Duration = Duration::from_secs(6 * 3600);
 
-/// It is stored, because the authority's count outlasts a restart.
+/// This is a stored format, because the authority's count outlasts a restart.
 #[derive(Default, Serialize, Deserialize)]
-pub(super) struct Failures {
-    /// The latest few, oldest first.
+pub(super) struct FailedOrders {
+    /// The times of the latest few failures, oldest first.
     times: Vec<SystemTime>,
     /// When the wait that the authority asked for is over.
     refused_until: Option<SystemTime>,
 }
 
-impl Failures {
+impl FailedOrders {
     pub fn add(&mut self, now: SystemTime) {
         if self.times.len() >= MOST_IN_AN_HOUR {
             self.times.remove(0);
@@ -63,7 +63,7 @@ mod tests {
 
     #[test]
     fn a_refusal_holds_until_its_end() {
-        let mut failures = Failures::default();
+        let mut failures = FailedOrders::default();
         failures.refuse_until(SystemTime::UNIX_EPOCH + HOUR * 3);
         assert_eq!(failures.wait(SystemTime::UNIX_EPOCH + HOUR, MOST_IN_AN_HOUR), HOUR * 2);
         assert_eq!(failures.wait(SystemTime::UNIX_EPOCH + HOUR * 3, MOST_IN_AN_HOUR), Duration::ZERO);
@@ -74,7 +74,7 @@ mod tests {
 
         #[test]
         fn no_hour_holds_six_failures(gaps in prop::collection::vec(0..1500u64, 6..40)) {
-            let mut failures = Failures::default();
+            let mut failures = FailedOrders::default();
             let mut now = SystemTime::UNIX_EPOCH;
             let mut times = Vec::new();
             for gap in gaps {

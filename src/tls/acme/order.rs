@@ -15,7 +15,7 @@ use rcgen::{CertificateParams, CustomExtension, KeyPair};
 use rustls::sign::CertifiedKey;
 use tokio::sync::OnceCell;
 
-use super::client::{AskedToWait, Client};
+use super::client::{AcmeClient, AskedToWait};
 use crate::config::{Acme, Challenge};
 use crate::files::write_whole;
 
@@ -25,7 +25,7 @@ const POLLING: RetryPolicy =
 
 const BINDING_REQUIRED: &str = "urn:ietf:params:acme:error:externalAccountRequired";
 
-/// The other challenge might succeed.
+/// An order failed at its challenge, so the other kind of challenge might succeed.
 #[derive(Debug, thiserror::Error)]
 #[error("{0} failed")]
 pub(super) struct ChallengeFailed(Challenge);
@@ -34,19 +34,23 @@ pub(super) struct Authority {
     pub settings: Acme,
     account_path: PathBuf,
     account: OnceCell<Account>,
-    /// By token.
+    /// The answers to open HTTP-01 challenges, by token.
     pub http_answers: Mutex<HashMap<String, String>>,
-    /// By name.
+    /// The answers to open TLS-ALPN-01 challenges, by name.
     pub tls_answers: Mutex<HashMap<String, Arc<CertifiedKey>>>,
 }
 
 /// Takes back one order's answer, and no other's, however the order ends.
-struct Posted<'a>(&'a Authority, String);
+struct Posted<'a> {
+    authority: &'a Authority,
+    /// The challenge's token, or the name.
+    key: String,
+}
 
 impl Drop for Posted<'_> {
     fn drop(&mut self) {
-        self.0.http_answers.lock().remove(&self.1);
-        self.0.tls_answers.lock().remove(&self.1);
+        self.authority.http_answers.lock().remove(&self.key);
+        self.authority.tls_answers.lock().remove(&self.key);
     }
 }
 
@@ -77,11 +81,7 @@ impl Authority {
         let mut order = place(account, name, replaces).await?;
         let _posted = self.answer(&mut order, name, challenge).await?;
         if order.poll_ready(&POLLING).await.context(ChallengeFailed(challenge))? != OrderStatus::Ready {
-            let mut authorizations = order.authorizations();
-            let mut authorization = authorizations.next().await.context("the order has no authorization")??;
-            let problem =
-                authorization.refresh().await?.challenges.iter().find_map(|challenge| challenge.error.clone());
-            let cause = problem.map_or(anyhow!("the authority gave no reason"), anyhow::Error::from);
+            let cause = reason_for_failure(&mut order).await?;
             return Err(cause.context(ChallengeFailed(challenge)));
         }
         let key = order.finalize().await?;
@@ -99,24 +99,25 @@ impl Authority {
             .challenge(wanted)
             .context("the authority does not offer it")
             .context(ChallengeFailed(kind))?;
-        let posted = Posted(self, if kind == Challenge::Http { challenge.token.clone() } else { name.into() });
-        match kind {
+        let answer = challenge.key_authorization();
+        let key = match kind {
             Challenge::Http => {
-                _ = self.http_answers.lock().insert(posted.1.clone(), challenge.key_authorization().as_str().into())
+                self.http_answers.lock().insert(challenge.token.clone(), answer.as_str().into());
+                challenge.token.clone()
             }
             Challenge::TlsAlpn => {
-                _ = self
-                    .tls_answers
-                    .lock()
-                    .insert(posted.1.clone(), proof(name, challenge.key_authorization().digest().as_ref())?)
+                let certificate = challenge_certificate(name, answer.digest().as_ref())?;
+                self.tls_answers.lock().insert(name.into(), certificate);
+                name.into()
             }
-        }
+        };
+        let posted = Posted { authority: self, key };
         challenge.set_ready().await?;
         Ok(Some(posted))
     }
 
     async fn sign_in(&self) -> anyhow::Result<Account> {
-        let builder = Account::builder_with_http(Box::new(Client::new(&self.settings)?));
+        let builder = Account::builder_with_http(Box::new(AcmeClient::new(&self.settings)?));
         if self.account_path.exists() {
             let credentials = serde_json::from_slice(&std::fs::read(&self.account_path)?)
                 .with_context(|| format!("{} is damaged", self.account_path.display()))?;
@@ -127,8 +128,8 @@ impl Authority {
         let new = NewAccount { contact: &contact, terms_of_service_agreed: true, only_return_existing: false };
         let external = self.settings.external_account.as_ref();
         let binding = external.map(|account| ExternalAccountKey::new(account.key_id.clone(), &account.key));
-        let (account, credentials) = match builder.create(&new, self.settings.directory.clone(), binding.as_ref()).await
-        {
+        let created = builder.create(&new, self.settings.directory.clone(), binding.as_ref()).await;
+        let (account, credentials) = match created {
             Err(instant_acme::Error::Api(problem)) if problem.r#type.as_deref() == Some(BINDING_REQUIRED) => {
                 anyhow::bail!("{problem}; add `external_account: {{key_id: ID, key: KEY}}` under `acme`")
             }
@@ -139,7 +140,20 @@ impl Authority {
     }
 }
 
-/// An authority may not know `replaces`, or may refuse it: the certificate is another account's, or was replaced already.
+async fn reason_for_failure(order: &mut Order) -> anyhow::Result<anyhow::Error> {
+    let mut authorizations = order.authorizations();
+    let mut authorization = authorizations.next().await.context("the order has no authorization")??;
+    let challenges = &authorization.refresh().await?.challenges;
+    Ok(match challenges.iter().find_map(|challenge| challenge.error.clone()) {
+        Some(problem) => problem.into(),
+        None => anyhow!("the authority gave no reason"),
+    })
+}
+
+/// Places an order, and places it again without `replaces` if that fails.
+///
+/// An authority may not know `replaces`, or may refuse it for a certificate that is another account's or was
+/// replaced already.
 async fn place(
     account: &Account,
     name: &str,
@@ -155,11 +169,12 @@ async fn place(
     Ok(account.new_order(&NewOrder::new(&names)).await?)
 }
 
-fn proof(name: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
-    let (mut params, key) = (CertificateParams::new([name.to_owned()])?, KeyPair::generate()?);
+fn challenge_certificate(name: &str, digest: &[u8]) -> anyhow::Result<Arc<CertifiedKey>> {
+    let key = KeyPair::generate()?;
+    let mut params = CertificateParams::new([name.to_owned()])?;
     params.custom_extensions.push(CustomExtension::new_acme_identifier(digest));
     let chain = vec![params.self_signed(&key)?.der().clone()];
-    // Not checked against its key, as that check refuses the critical extension.
+    // The certificate is not checked against its key, as that check refuses the critical extension.
     let key = rustls::crypto::aws_lc_rs::default_provider().key_provider.load_private_key(key.into())?;
     Ok(CertifiedKey::new(chain, key).into())
 }

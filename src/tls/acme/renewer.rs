@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use anyhow::{anyhow, ensure};
-use tokio::sync::{Notify, watch};
 
 use super::client::AskedToWait;
-use super::failures::{Failures, MOST_IN_AN_HOUR, back_off};
+use super::failures::{FailedOrders, MOST_IN_AN_HOUR, back_off};
+use super::managed::{ManagedName, NameState, OrderProgress};
 use super::order::{Authority, ChallengeFailed};
-use super::schedule::Schedule;
-use crate::config::{Challenge, duration::show};
+use super::schedule::RenewalSchedule;
+use crate::config::Challenge;
+use crate::config::duration::show;
 use crate::files::write_whole;
 use crate::telemetry::{Condition, Telemetry};
 use crate::tls::certificate::Certificate;
@@ -21,57 +22,20 @@ const LONGEST_SLEEP: Duration = Duration::from_secs(3600);
 /// Past this many failures, a retry by the clock tries one challenge only, which leaves a reload its chance.
 const MOST_FOR_BOTH_CHALLENGES: usize = 3;
 
-/// What a name's handshakes share with its renewer.
-#[derive(Default)]
-pub(super) struct Managed {
-    pub state: watch::Sender<State>,
-    /// A handshake found the certificate expired.
-    pub expired: Notify,
-    pub reloaded: Notify,
-}
-
-#[derive(Default)]
-pub(super) struct State {
-    pub certificate: Option<Certificate>,
-    pub progress: Progress,
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Progress {
-    /// No order has failed since the last one that worked.
-    #[default]
-    Sound,
-    /// No order is under way, so a handshake has nothing to wait for.
-    Failed,
-    Retrying,
-}
-
-impl State {
-    pub fn valid(&self) -> Option<&Certificate> {
-        self.certificate.as_ref().filter(|certificate| SystemTime::now() < certificate.not_after)
-    }
-}
-
-impl Managed {
-    pub fn set_progress(&self, progress: Progress) {
-        self.state.send_modify(|state| state.progress = progress);
-    }
-}
-
 pub(super) struct Renewer<'a> {
     name: &'a str,
     authority: &'a Authority,
-    managed: &'a Managed,
+    managed: &'a ManagedName,
     certificate_path: PathBuf,
     failures_path: PathBuf,
-    failures: Failures,
-    /// The one to try next.
+    failures: FailedOrders,
+    /// The challenge to try next.
     challenge: Challenge,
 }
 
 impl<'a> Renewer<'a> {
     /// Reads what is stored for the name.
-    pub fn open(name: &'a str, folder: &Path, authority: &'a Authority, managed: &'a Managed) -> Self {
+    pub fn open(name: &'a str, folder: &Path, authority: &'a Authority, managed: &'a ManagedName) -> Self {
         let certificate_path = folder.join(format!("{name}.pem"));
         let stored = std::fs::read(&certificate_path).ok().and_then(|pem| Certificate::from_pem(&pem, &pem).ok());
         managed.state.send_modify(|state| state.certificate = stored);
@@ -88,24 +52,23 @@ impl<'a> Renewer<'a> {
         }
     }
 
-    /// It never returns. Its alert ends when it is dropped.
+    /// This never returns. Dropping the future ends its alert.
     pub async fn keep_fresh(mut self, telemetry: &Arc<Telemetry>) {
         let mut current = self.managed.state.borrow().certificate.clone();
         if let Some(stored) = &current {
-            self.until_due(stored, Schedule::of_stored(stored, SystemTime::now())).await;
+            self.until_due(stored, RenewalSchedule::of_stored(stored, SystemTime::now())).await;
         }
         loop {
             let certificate = self.order_until_issued(current.as_ref(), telemetry).await;
-            self.managed
-                .state
-                .send_replace(State { certificate: Some(certificate.clone()), progress: Progress::Sound });
+            let state = NameState { certificate: Some(certificate.clone()), progress: OrderProgress::Sound };
+            self.managed.state.send_replace(state);
             tracing::info!("got a certificate for {}", self.name);
-            self.until_due(&certificate, Schedule::of_new(&certificate, SystemTime::now())).await;
+            self.until_due(&certificate, RenewalSchedule::of_new(&certificate, SystemTime::now())).await;
             current = Some(certificate);
         }
     }
 
-    async fn until_due(&self, certificate: &Certificate, mut schedule: Schedule) {
+    async fn until_due(&self, certificate: &Certificate, mut schedule: RenewalSchedule) {
         while SystemTime::now() < certificate.not_after {
             if schedule.next_check <= SystemTime::now() {
                 schedule.check(self.name, certificate, &self.authority.settings).await;
@@ -140,21 +103,25 @@ impl<'a> Renewer<'a> {
             };
             pause = pause.max(self.forced_wait());
             let reloaded = self.managed.reloaded.notified();
-            self.managed.set_progress(Progress::Failed);
+            self.managed.set_progress(OrderProgress::Failed);
             tracing::error!("cannot get a certificate for {name}: {error:#}; trying again in {}", show(pause));
-            alert.get_or_insert_with(|| telemetry.alerts.raise(Condition::Certificate, name, &format!("{error:#}")));
+            if alert.is_none() {
+                alert = Some(telemetry.alerts.raise(Condition::Certificate, name, &format!("{error:#}")));
+            }
             most_for_both = match tokio::time::timeout(pause, reloaded).await {
                 Ok(()) => MOST_IN_AN_HOUR,
                 Err(_) => MOST_FOR_BOTH_CHALLENGES,
             };
-            self.managed.set_progress(Progress::Retrying);
+            self.managed.set_progress(OrderProgress::Retrying);
         }
     }
 
+    /// How long the authority's limits forbid another order.
     fn forced_wait(&self) -> Duration {
         self.failures.wait(SystemTime::now(), MOST_IN_AN_HOUR)
     }
 
+    /// Orders with one challenge, and then with the other unless that could pass `most_for_both` failures in an hour.
     /// Only one of ports 443 and 80 may be reachable, and an authority says which only by failing.
     async fn attempt(&mut self, old: Option<&Certificate>, most_for_both: usize) -> anyhow::Result<Certificate> {
         let tried = self.challenge;
@@ -169,20 +136,28 @@ impl<'a> Renewer<'a> {
     }
 
     async fn order(&mut self, old: Option<&Certificate>) -> anyhow::Result<Certificate> {
-        let error = match self.authority.account().await {
-            Ok(account) => {
-                let replaces = old.and_then(Certificate::identifier);
-                let ordered = self.authority.order(account, self.name, self.challenge, replaces).await;
-                let error = match ordered.and_then(|pem| self.keep(&pem)) {
-                    Ok(certificate) => return Ok(certificate),
-                    Err(error) => error,
-                };
-                self.failures.add(SystemTime::now());
-                error
-            }
-            Err(error) => error,
-        };
-        if let Some(refusal) = AskedToWait::cause_of(&error) {
+        let result = self.sign_in_and_order(old).await;
+        if let Err(error) = &result {
+            self.learn_from(error)?;
+        }
+        result
+    }
+
+    /// A failure to sign in is not counted, since the authority's limit is on failed orders.
+    async fn sign_in_and_order(&mut self, old: Option<&Certificate>) -> anyhow::Result<Certificate> {
+        let account = self.authority.account().await?;
+        let replaces = old.and_then(Certificate::identifier);
+        let pem = self.authority.order(account, self.name, self.challenge, replaces).await;
+        let result = pem.and_then(|pem| self.check_and_store(&pem));
+        if result.is_err() {
+            self.failures.add(SystemTime::now());
+        }
+        result
+    }
+
+    /// Notes a wait that the authority asked for, or changes the challenge that failed.
+    fn learn_from(&mut self, error: &anyhow::Error) -> anyhow::Result<()> {
+        if let Some(refusal) = AskedToWait::cause_of(error) {
             self.failures.refuse_until(SystemTime::now() + refusal.wait);
         } else if error.is::<ChallengeFailed>() && self.authority.settings.challenge.is_none() {
             self.challenge = match self.challenge {
@@ -193,10 +168,10 @@ impl<'a> Renewer<'a> {
         if let Err(error) = write_whole(&self.failures_path, &serde_json::to_vec(&self.failures)?, 0o600) {
             tracing::error!("a restart will forget the failed orders for {}: {error}", self.name);
         }
-        Err(error)
+        Ok(())
     }
 
-    fn keep(&self, pem: &str) -> anyhow::Result<Certificate> {
+    fn check_and_store(&self, pem: &str) -> anyhow::Result<Certificate> {
         let certificate = Certificate::from_pem(pem.as_bytes(), pem.as_bytes())?;
         ensure!(
             SystemTime::now() < certificate.renewal(),

@@ -6,7 +6,7 @@ use anyhow::{Context, ensure};
 use jiff::Timestamp;
 use serde::Deserialize;
 
-use super::client::{Client, retry_after};
+use super::client::{AcmeClient, retry_after};
 use super::failures::back_off;
 use crate::config::Acme;
 use crate::tls::certificate::Certificate;
@@ -15,22 +15,22 @@ use crate::tls::certificate::Certificate;
 const SOONEST_CHECK: Duration = Duration::from_secs(60);
 const USUAL_CHECK: Duration = Duration::from_secs(6 * 3600);
 const LATEST_CHECK: Duration = Duration::from_secs(24 * 3600);
-/// An authority that finds each new certificate due at once must not make us order without pause.
+/// An authority that finds each new certificate due at once must not cause orders without pause.
 const SHORTEST_USE: Duration = Duration::from_secs(3600);
 
-pub(super) struct Schedule {
+pub(super) struct RenewalSchedule {
     pub renewal: SystemTime,
     /// When to ask the authority again.
     pub next_check: SystemTime,
     /// The bounds on `renewal`, whatever the authority suggests.
     earliest: SystemTime,
     latest: SystemTime,
-    window: Option<Window>,
+    window: Option<RenewalWindow>,
     failed_checks: u32,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize)]
-struct Window {
+struct RenewalWindow {
     start: Timestamp,
     end: Timestamp,
 }
@@ -43,13 +43,13 @@ struct Directory {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
-struct Information {
-    suggested_window: Window,
+struct RenewalInfo {
+    suggested_window: RenewalWindow,
     #[serde(rename = "explanationURL")]
     explanation: Option<String>,
 }
 
-impl Schedule {
+impl RenewalSchedule {
     pub fn of_stored(certificate: &Certificate, now: SystemTime) -> Self {
         Self {
             renewal: certificate.renewal(),
@@ -70,7 +70,7 @@ impl Schedule {
     pub async fn check(&mut self, name: &str, certificate: &Certificate, settings: &Acme) {
         let pause = match ask(certificate, settings).await {
             Ok(Some((information, pause))) => {
-                if self.take(information.suggested_window, fastrand::f64()) {
+                if self.draw_in(information.suggested_window, fastrand::f64()) {
                     let time = Timestamp::try_from(self.renewal).unwrap_or(Timestamp::MAX);
                     let why = information.explanation.map(|url| format!("; see {url:?}")).unwrap_or_default();
                     tracing::info!(
@@ -83,18 +83,21 @@ impl Schedule {
             Ok(None) => USUAL_CHECK,
             Err(error) => {
                 tracing::warn!("cannot ask when to renew the certificate for {name}: {error:#}");
+                let pause = back_off(self.failed_checks);
                 self.failed_checks += 1;
-                back_off(self.failed_checks - 1)
+                pause
             }
         };
         self.next_check = SystemTime::now() + pause;
     }
 
-    /// Returns whether the window is new. Drawing again in the same one would favour its start.
-    fn take(&mut self, window: Window, fraction: f64) -> bool {
-        if self.window.replace(window) == Some(window) {
+    /// Puts the renewal at `fraction` of a new window, and returns whether the window is new.
+    /// Drawing again in the same window would favour its start.
+    fn draw_in(&mut self, window: RenewalWindow, fraction: f64) -> bool {
+        if self.window == Some(window) {
             return false;
         }
+        self.window = Some(window);
         let length = window.end.duration_since(window.start).unsigned_abs();
         let start_ms = window.start.as_millisecond().max(0).unsigned_abs();
         let drawn = SystemTime::UNIX_EPOCH + Duration::from_millis(start_ms) + length.mul_f64(fraction);
@@ -106,15 +109,15 @@ impl Schedule {
 /// Returns the suggestion and how long it stands, or `None` if the authority has none to give.
 ///
 /// The library's own call needs an account, and refuses an answer that has no Retry-After.
-async fn ask(certificate: &Certificate, settings: &Acme) -> anyhow::Result<Option<(Information, Duration)>> {
+async fn ask(certificate: &Certificate, settings: &Acme) -> anyhow::Result<Option<(RenewalInfo, Duration)>> {
     let Some(identifier) = certificate.identifier() else { return Ok(None) };
-    let client = Client::new(settings)?;
+    let client = AcmeClient::new(settings)?;
     let directory = client.get(&settings.directory).await?;
     let directory: Directory = serde_json::from_slice(directory.body()).context("the directory is malformed")?;
     let Some(url) = directory.renewal_info else { return Ok(None) };
     let answer = client.get(&format!("{}/{identifier}", url.trim_end_matches('/'))).await?;
     ensure!(!answer.status().is_server_error(), "the authority answered {}", answer.status());
-    let Ok(information) = serde_json::from_slice::<Information>(answer.body()) else { return Ok(None) };
+    let Ok(information) = serde_json::from_slice::<RenewalInfo>(answer.body()) else { return Ok(None) };
     if information.suggested_window.end <= information.suggested_window.start {
         return Ok(None);
     }
@@ -128,7 +131,7 @@ mod tests {
     #[test]
     fn a_time_is_drawn_once_for_each_window_and_kept_within_bounds() {
         let at = |seconds| SystemTime::UNIX_EPOCH + Duration::from_secs(seconds);
-        let mut schedule = Schedule {
+        let mut schedule = RenewalSchedule {
             renewal: at(600),
             next_check: at(0),
             earliest: at(100),
@@ -139,8 +142,9 @@ mod tests {
         for (start, end, fraction, renewal) in
             [(200, 400, 0.5, 300), (200, 400, 0.0, 300), (0, 10, 0.5, 100), (2000, 3000, 0.5, 900)]
         {
-            let [start, end] = [start, end].map(|second| Timestamp::from_second(second).unwrap());
-            schedule.take(Window { start, end }, fraction);
+            let start = Timestamp::from_second(start).unwrap();
+            let end = Timestamp::from_second(end).unwrap();
+            schedule.draw_in(RenewalWindow { start, end }, fraction);
             assert_eq!(schedule.renewal, at(renewal));
         }
     }

@@ -1,3 +1,5 @@
+use std::sync::LazyLock;
+
 use super::*;
 use crate::config::normalize_host;
 use crate::testing::project;
@@ -11,7 +13,8 @@ services:
   secret: {entrypoint: x, internal: true}
 ";
 
-fn resolver(yaml: &str) -> impl Fn(&str, Client) -> Option<(String, Option<u32>)> + use<> {
+/// Returns a function from a host to the service and the instance that it names.
+fn resolver(yaml: &str) -> impl Fn(&str, ClientKind) -> Option<(String, Option<u32>)> + use<> {
     let project = project(yaml).unwrap();
     let router = Router::of_files(&project);
     move |host, client| {
@@ -39,7 +42,7 @@ fn every_form_works_under_every_base() {
             let shared_label = names.replacen('.', "-dot-", names.matches('.').count().saturating_sub(1));
             for names in [names, &one_label, &shared_label] {
                 for host in [format!("{names}{base}"), format!("{names}{base}.:8080").to_uppercase()] {
-                    assert_eq!(resolve(&host, Client::Local), Some((service.into(), instance)), "{host}");
+                    assert_eq!(resolve(&host, ClientKind::Local), Some((service.into(), instance)), "{host}");
                 }
             }
         }
@@ -58,37 +61,37 @@ fn unknown_names_reach_nothing_except_under_appspot() {
         ".localhost",
         "other.appspot.com",
     ] {
-        assert_eq!(resolve(host, Client::Local), None, "{host}");
+        assert_eq!(resolve(host, ClientKind::Local), None, "{host}");
     }
-    assert_eq!(resolve("nope-dot-shop.appspot.com", Client::Local), Some(("default".into(), None)));
+    assert_eq!(resolve("nope-dot-shop.appspot.com", ClientKind::Local), Some(("default".into(), None)));
 }
 
 #[test]
 fn remote_clients_get_only_public_names() {
     let resolve = resolver(&format!("{SERVICES}domains: [example.org]"));
     for host in ["localhost", "api.localhost", "shop.appspot.com", "secret.example.org"] {
-        assert!(resolve(host, Client::Local).is_some(), "{host}");
-        assert_eq!(resolve(host, Client::Remote), None, "{host}");
+        assert!(resolve(host, ClientKind::Local).is_some(), "{host}");
+        assert_eq!(resolve(host, ClientKind::Remote), None, "{host}");
     }
-    assert_eq!(resolve("api.example.net:443", Client::Remote), Some(("api".into(), None)));
+    assert_eq!(resolve("api.example.net:443", ClientKind::Remote), Some(("api".into(), None)));
     let listed = resolver(&format!("{SERVICES}domains: [shop.appspot.com]"));
-    assert_eq!(listed("api-dot-shop.appspot.com", Client::Remote), Some(("api".into(), None)));
+    assert_eq!(listed("api-dot-shop.appspot.com", ClientKind::Remote), Some(("api".into(), None)));
 }
 
 #[test]
 fn an_address_reaches_default_unless_domains_are_set() {
     for host in ["192.0.2.1:80", "[::1]:8080", "[2001:DB8::1]"] {
-        assert_eq!(resolver(SERVICES)(host, Client::Remote), Some(("default".into(), None)));
-        assert_eq!(resolver(&format!("{SERVICES}domains: [example.org]"))(host, Client::Local), None);
+        assert_eq!(resolver(SERVICES)(host, ClientKind::Remote), Some(("default".into(), None)));
+        assert_eq!(resolver(&format!("{SERVICES}domains: [example.org]"))(host, ClientKind::Local), None);
     }
 }
 
 #[test]
-fn only_our_own_names_that_route_have_standing() {
+fn only_our_own_names_that_route_have_a_claim() {
     let router = Router::of_files(&project(&format!("{SERVICES}domains: [example.org]")).unwrap());
-    let standing = |host| router.standing(host);
-    assert_eq!(["example.org", "api.example.org", "api.example.net"].map(standing), [Some(Standing::Primary); 3]);
-    assert_eq!(standing("2-dot-v1-dot-api.example.org"), Some(Standing::Secondary));
+    let claim = |host| router.certificate_claim(host);
+    assert_eq!(["example.org", "api.example.org", "api.example.net"].map(claim), [Some(CertificateClaim::Primary); 3]);
+    assert_eq!(claim("2-dot-v1-dot-api.example.org"), Some(CertificateClaim::Secondary));
     let strangers = [
         "nope.example.org",
         "3.api.example.org",
@@ -98,19 +101,22 @@ fn only_our_own_names_that_route_have_standing() {
         "api.localhost",
         "192.0.2.1",
     ];
-    assert_eq!(strangers.map(standing), [None; 7]);
+    assert_eq!(strangers.map(claim), [None; 7]);
 }
 
 #[test]
-fn a_dispatch_rule_gives_standing_to_the_public_host_that_it_names_in_full() {
+fn a_dispatch_rule_gives_a_claim_to_the_public_host_that_it_names_in_full() {
     let rules = "dispatch:
 - {url: 'shop.other.net/*', service: api}
 - {url: '*.wild.net/*', service: api}
 - {url: 'inside.other.net/*', service: secret}
 - {url: 'shop.appspot.com/*', service: api}";
     let router = Router::of_files(&project(&format!("{SERVICES}{rules}")).unwrap());
-    assert_eq!(router.standing("shop.other.net"), Some(Standing::Primary));
-    assert_eq!(["a.wild.net", "inside.other.net", "shop.appspot.com"].map(|host| router.standing(host)), [None; 3]);
+    assert_eq!(router.certificate_claim("shop.other.net"), Some(CertificateClaim::Primary));
+    assert_eq!(
+        ["a.wild.net", "inside.other.net", "shop.appspot.com"].map(|host| router.certificate_claim(host)),
+        [None; 3]
+    );
 }
 
 #[test]
@@ -143,12 +149,12 @@ dispatch:
         ("localhost", "/_ah/health", Some("default")),
     ];
     for (host, path, service) in cases {
-        assert_eq!(route(host, path, Client::Local), service, "{host}{path}");
+        assert_eq!(route(host, path, ClientKind::Local), service, "{host}{path}");
     }
-    let remote = ["/", "/api/x", "/x", "/secret"].map(|path| route("www.example.org", path, Client::Remote));
+    let remote = ["/", "/api/x", "/x", "/secret"].map(|path| route("www.example.org", path, ClientKind::Remote));
     assert_eq!(remote, [Some("auto"), Some("api"), Some("default"), None]);
-    assert_eq!(route("api.shop.appspot.com", "/x", Client::Remote), None);
-    assert_eq!(router.standing("www.example.org"), Some(Standing::Primary));
+    assert_eq!(route("api.shop.appspot.com", "/x", ClientKind::Remote), None);
+    assert_eq!(router.certificate_claim("www.example.org"), Some(CertificateClaim::Primary));
 }
 
 proptest::proptest! {
@@ -158,12 +164,11 @@ proptest::proptest! {
     fn a_host_has_one_normal_form_and_no_local_name_is_public(
         host in r"(\[(::1|x)\]?|API|v1|[0-9]{1,12}|é|\.|-dot-|shop|localhost|appspot\.com|:){0,8}"
     ) {
-        static ROUTER: std::sync::LazyLock<Router> = std::sync::LazyLock::new(|| Router::of_files(&project(SERVICES).unwrap()));
+        static ROUTER: LazyLock<Router> = LazyLock::new(|| Router::of_files(&project(SERVICES).unwrap()));
         if let Some(normal) = normalize_host(&host).filter(|normal| !normal.ends_with('.')) {
             assert_eq!(normalize_host(&normal), Some(normal.clone()));
-            let is_address = normal.starts_with('[') || normal.parse::<Ipv4Addr>().is_ok();
-            assert!(is_address || ROUTER.resolve(&normal, Client::Remote).is_none());
-            assert!(ROUTER.resolve(&normal, Client::Local).is_none_or(|target| target.service < 4));
+            assert!(is_ip_address(&normal) || ROUTER.resolve(&normal, ClientKind::Remote).is_none());
+            assert!(ROUTER.resolve(&normal, ClientKind::Local).is_none_or(|target| target.service < 4));
         }
     }
 }
@@ -171,6 +176,6 @@ proptest::proptest! {
 #[test]
 fn a_service_wins_over_a_version_and_the_project() {
     let resolve = resolver(&format!("{SERVICES}  blue: {{entrypoint: x}}\n  shop: {{entrypoint: x}}"));
-    assert_eq!(resolve("blue.localhost", Client::Local), Some(("blue".into(), None)));
-    assert_eq!(resolve("shop.localhost", Client::Local), Some(("shop".into(), None)));
+    assert_eq!(resolve("blue.localhost", ClientKind::Local), Some(("blue".into(), None)));
+    assert_eq!(resolve("shop.localhost", ClientKind::Local), Some(("shop".into(), None)));
 }

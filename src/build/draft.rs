@@ -18,7 +18,7 @@ pub(super) struct RecipeDraft<'a> {
 }
 
 /// What a runtime finds to start.
-pub(super) enum Start {
+pub(super) enum StartWith {
     Command(String),
     /// There is no command, because the folder lacks what `expected` names.
     Nothing {

@@ -2,7 +2,7 @@
 
 use std::path::Path;
 
-use super::draft::{RecipeDraft, Start};
+use super::draft::{RecipeDraft, StartWith};
 use super::error::PlanError;
 use super::recipe::{Inputs, Recipe};
 use super::runtimes;
@@ -52,13 +52,13 @@ pub(super) fn plan(service: &Service, build_folder: &Path) -> Result<Recipe, Pla
 }
 
 /// The command is empty for a service that only builds static files.
-fn entrypoint(service: &Service, start: Start) -> Result<String, PlanError> {
+fn entrypoint(service: &Service, start: StartWith) -> Result<String, PlanError> {
     let has_build_command = matches!(service.source.build, Build::Command { .. });
     match start {
-        Start::Command(command) => Ok(command),
-        Start::Nothing { .. } if service.source.is_static && has_build_command => Ok(String::new()),
-        Start::Nothing { .. } if service.source.is_static => Err(PlanError::OnlyStatic),
-        Start::Nothing { expected } => {
+        StartWith::Command(command) => Ok(command),
+        StartWith::Nothing { .. } if service.source.is_static && has_build_command => Ok(String::new()),
+        StartWith::Nothing { .. } if service.source.is_static => Err(PlanError::OnlyStatic),
+        StartWith::Nothing { expected } => {
             Err(PlanError::broken("there is nothing to start", format!("add {expected} or an `entrypoint`")))
         }
     }

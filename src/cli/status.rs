@@ -87,7 +87,7 @@ fn print(out: &mut impl Write, status: &ProjectStatus) -> anyhow::Result<()> {
     if !instance_rows.is_empty() {
         writeln!(out)?;
         let header = ["INSTANCE", "STATE", "PID/NODE", "SLOTS", "QUEUED", "ANSWERED", "CPU", "MEMORY", "UP"];
-        table::print(out, header, instance_rows.into_iter())?;
+        table::print(out, header, instance_rows)?;
     }
     for version in status.versions.iter().filter(|version| version.state == VersionState::Failing) {
         if let Some(failure) = &version.last_failure {

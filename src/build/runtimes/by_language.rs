@@ -1,11 +1,11 @@
 //! Hands a draft to the runtime of its service's language.
 
 use super::{go, java, node, php, python, ruby};
-use crate::build::draft::{RecipeDraft, Start};
+use crate::build::draft::{RecipeDraft, StartWith};
 use crate::build::error::PlanError;
 use crate::config::Language;
 
-pub(in crate::build) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
+pub(in crate::build) fn plan(draft: &mut RecipeDraft<'_>) -> Result<StartWith, PlanError> {
     if let Some(runtime) = &draft.service.source.runtime
         && let Some(language) = runtime.language
     {
@@ -19,7 +19,7 @@ pub(in crate::build) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanE
         };
     }
     Ok(match draft.given_entrypoint() {
-        Some(command) => Start::Command(command.into()),
-        None => Start::Nothing { expected: "a `runtime`" },
+        Some(command) => StartWith::Command(command.into()),
+        None => StartWith::Nothing { expected: "a `runtime`" },
     })
 }

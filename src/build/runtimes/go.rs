@@ -2,17 +2,17 @@
 
 use std::path::Path;
 
-use crate::build::draft::{RecipeDraft, Start, quoted};
+use crate::build::draft::{RecipeDraft, StartWith, quoted};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 use crate::config::Runtime;
 
-pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<StartWith, PlanError> {
     let has_source = runtime.main.is_some() || has_go_file(&draft.service.folder);
     if !draft.wants_runtime_build() || !has_source {
         return Ok(match draft.given_entrypoint() {
-            Some(command) => Start::Command(command.into()),
-            None => Start::Nothing { expected: "Go source to build, `main`" },
+            Some(command) => StartWith::Command(command.into()),
+            None => StartWith::Nothing { expected: "Go source to build, `main`" },
         });
     }
     draft.require_tool("go", "Go")?;
@@ -26,7 +26,7 @@ pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Sta
     draft.add_step(&format!("GO111MODULE=auto go build -buildvcs=false -o \"$BUILD_DIR/bin/main\" {package}"));
     draft.recipe.inputs = Inputs::LeftToTool;
     draft.bin_folders.push(draft.build_folder.join("bin"));
-    Ok(Start::Command(draft.given_entrypoint().unwrap_or("main").into()))
+    Ok(StartWith::Command(draft.given_entrypoint().unwrap_or("main").into()))
 }
 
 fn has_go_file(folder: &Path) -> bool {

@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::build::draft::{RecipeDraft, Start, quoted};
+use crate::build::draft::{RecipeDraft, StartWith, quoted};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 
@@ -32,9 +32,9 @@ const MAVEN: BuildTool =
 const GRADLE: BuildTool =
     BuildTool { program: "gradle", wrapper: "gradlew", arguments: "--no-daemon assemble", jar_folder: "build/libs" };
 
-pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<StartWith, PlanError> {
     if let Some(command) = draft.given_entrypoint() {
-        return Ok(Start::Command(command.into()));
+        return Ok(StartWith::Command(command.into()));
     }
     let root = if draft.service.folder.ends_with(PLUGIN_FOLDER) { "../../.." } else { "." };
     let root_has = |name: &str| draft.has(&format!("{root}/{name}"));
@@ -52,9 +52,9 @@ pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
         draft.require_tool("java", "a Java runtime")?;
         jar
     } else {
-        return Ok(Start::Nothing { expected: "an executable jar, a pom.xml" });
+        return Ok(StartWith::Nothing { expected: "an executable jar, a pom.xml" });
     };
-    Ok(Start::Command(format!("java -jar {}", quoted(jar))))
+    Ok(StartWith::Command(format!("java -jar {}", quoted(jar))))
 }
 
 /// Adds the steps that make a jar, and returns where it will be.

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::build::draft::{RecipeDraft, Start, quoted};
+use crate::build::draft::{RecipeDraft, StartWith, quoted};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 
@@ -31,7 +31,7 @@ impl PackageJson {
     }
 }
 
-pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<StartWith, PlanError> {
     let package: PackageJson = draft.manifest("package.json")?;
     let command = if let Some(command) = draft.given_entrypoint() {
         command.into()
@@ -41,7 +41,7 @@ pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
         draft.set_variable("npm_package_version", &package.version);
         command
     } else {
-        return Ok(Start::Nothing { expected: "a start script in package.json, a server.js" });
+        return Ok(StartWith::Nothing { expected: "a start script in package.json, a server.js" });
     };
     draft.bin_folders.push(draft.service.folder.join("node_modules/.bin"));
 
@@ -49,7 +49,7 @@ pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
     if draft.wants_runtime_build() && (has_packages || package.build_script().is_some()) {
         add_build(draft, &package)?;
     }
-    Ok(Start::Command(command))
+    Ok(StartWith::Command(command))
 }
 
 fn default_command(draft: &RecipeDraft<'_>, package: &PackageJson) -> Option<String> {

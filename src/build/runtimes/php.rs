@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use crate::build::draft::{RecipeDraft, Start, quoted};
+use crate::build::draft::{RecipeDraft, StartWith, quoted};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 use crate::config::Runtime;
@@ -20,7 +20,7 @@ if (strpos(preg_replace('~/\.well-known/~', '/', rawurldecode(strtok($_SERVER['R
 }
 END"#;
 
-pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<StartWith, PlanError> {
     draft.recipe.inputs = Inputs::Paths(vec!["composer.json".into(), "composer.lock".into()]);
     let entrypoint = draft.given_entrypoint().unwrap_or("serve");
     let words: Vec<_> = entrypoint.split_whitespace().filter(|word| !word.starts_with("--")).collect();
@@ -28,7 +28,7 @@ pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Sta
         ["serve"] if runtime.is_flexible => {
             let root = runtime.document_root.as_deref().unwrap_or(".");
             if !draft.has(root) {
-                return Ok(Start::Nothing { expected: "the folder that document_root names" });
+                return Ok(StartWith::Nothing { expected: "the folder that document_root names" });
             }
             draft.add_step(FLEXIBLE_ROUTER);
             draft.set_variable("FRONT_CONTROLLER_FILE", runtime.front_controller.as_deref().unwrap_or("index.php"));
@@ -36,7 +36,7 @@ pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Sta
         }
         ["serve"] => match ["public/index.php", "index.php"].into_iter().find(|file| draft.has(file)) {
             Some(file) => standard_command(draft, file)?,
-            None => return Ok(Start::Nothing { expected: "an index.php" }),
+            None => return Ok(StartWith::Nothing { expected: "an index.php" }),
         },
         ["serve", file] | [file] if file.ends_with(".php") => standard_command(draft, file)?,
         _ => entrypoint.into(),
@@ -47,7 +47,7 @@ pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Sta
         // The packages go beside the code, since the app loads them from there.
         draft.recipe.product = Some(draft.service.folder.join("vendor"));
     }
-    Ok(Start::Command(command))
+    Ok(StartWith::Command(command))
 }
 
 /// The standard environment gives every request to the front controller.

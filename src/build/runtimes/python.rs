@@ -1,6 +1,6 @@
 //! A virtual environment, with gunicorn in it.
 
-use crate::build::draft::{RecipeDraft, Start, quoted};
+use crate::build::draft::{RecipeDraft, StartWith, quoted};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 use crate::config::Runtime;
@@ -10,14 +10,14 @@ const LIST_DEPENDENCIES: &str = r#"python -c 'import tomllib
 project = tomllib.load(open("pyproject.toml", "rb")).get("project", {})
 print(*project.get("dependencies", []), sep="\n")' > "$BUILD_DIR/requirements.txt""#;
 
-pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<StartWith, PlanError> {
     let command = match draft.given_entrypoint() {
         Some(command) => command.into(),
         // Gunicorn's timeout is off, because the proxy limits a request's time.
         None if draft.has("main.py") || draft.has("main/__init__.py") => {
             format!("gunicorn --bind {}:$PORT --threads {} --timeout 0 main:app", draft.host(), draft.service.slots)
         }
-        None => return Ok(Start::Nothing { expected: "a main.py with `app` in it" }),
+        None => return Ok(StartWith::Nothing { expected: "a main.py with `app` in it" }),
     };
     draft.set_variable("PYTHONUNBUFFERED", 1);
     let uses_gunicorn = command.contains("gunicorn");
@@ -27,7 +27,7 @@ pub(super) fn plan(draft: &mut RecipeDraft<'_>, runtime: &Runtime) -> Result<Sta
         make_environment(draft, runtime)?;
         install_packages(draft, uses_gunicorn);
     }
-    Ok(Start::Command(command))
+    Ok(StartWith::Command(command))
 }
 
 /// The environment has the runtime's version of Python if that is installed, and otherwise `python3`.

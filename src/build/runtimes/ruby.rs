@@ -1,6 +1,6 @@
 //! Bundler, and Rails or Rack.
 
-use crate::build::draft::{RecipeDraft, Start};
+use crate::build::draft::{RecipeDraft, StartWith};
 use crate::build::error::PlanError;
 use crate::build::recipe::Inputs;
 
@@ -16,14 +16,14 @@ const BUNDLER_FILES: [BundlerFiles; 2] = [
     BundlerFiles { gemfile: "gems.rb", lock: "gems.locked" },
 ];
 
-pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
+pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<StartWith, PlanError> {
     let bundler_files = BUNDLER_FILES.into_iter().find(|files| draft.has(files.gemfile));
     let prefix = if bundler_files.is_some() { "bundle exec " } else { "" };
     let mut command = match draft.given_entrypoint() {
         Some(command) => command.into(),
         None if draft.has("bin/rails") => format!("{prefix}bin/rails server --binding {} --port $PORT", draft.host()),
         None if draft.has("config.ru") => format!("{prefix}rackup --host {} --port $PORT", draft.host()),
-        None => return Ok(Start::Nothing { expected: "a bin/rails, a config.ru" }),
+        None => return Ok(StartWith::Nothing { expected: "a bin/rails, a config.ru" }),
     };
     if !draft.service.variables.values.contains_key("PIDFILE") {
         command = with_own_pid_file(&command);
@@ -39,7 +39,7 @@ pub(super) fn plan(draft: &mut RecipeDraft<'_>) -> Result<Start, PlanError> {
     {
         install_gems(draft, files)?;
     }
-    Ok(Start::Command(command))
+    Ok(StartWith::Command(command))
 }
 
 fn install_gems(draft: &mut RecipeDraft<'_>, BundlerFiles { gemfile, lock }: BundlerFiles) -> Result<(), PlanError> {

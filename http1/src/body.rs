@@ -1,11 +1,11 @@
-//! Bytes to a response body, in each of the three framings.
+//! Bytes to a body, in each of the three framings.
 
 use bytes::{Buf, Bytes, BytesMut};
 use http::{HeaderMap, HeaderName, HeaderValue};
 
-use super::{MAX_HEAD_BYTES, MAX_HEADERS, ProtocolError, is_hop_by_hop};
+use crate::{MAX_HEAD_BYTES, MAX_HEADERS, ProtocolError, is_hop_by_hop};
 
-/// A size and its extensions.
+/// The size limit for the line with a chunk's size and its extensions.
 const MAX_CHUNK_LINE: usize = 4096;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,23 +61,25 @@ impl BodyDecoder {
         }
     }
 
-    /// Tells it that the stream has ended, which only one framing allows.
+    /// Tells the decoder that the stream has ended, which only one framing allows.
     pub fn close(&mut self) -> Result<(), ProtocolError> {
-        match std::mem::replace(self, Self::Length(0)) {
-            Self::UntilClose | Self::Length(0) => Ok(()),
-            unfinished => {
-                *self = unfinished;
-                Err(ProtocolError::Truncated)
-            }
+        if !matches!(self, Self::UntilClose | Self::Length(0)) {
+            return Err(ProtocolError::Truncated);
         }
+        *self = Self::Length(0);
+        Ok(())
     }
 
     pub fn remaining(self) -> Option<u64> {
         if let Self::Length(left) = self { Some(left) } else { None }
     }
 
+    /// Takes the rest of the body, if its length is known and all of it has come.
     pub fn take_whole(&mut self, received: &mut BytesMut) -> Option<Bytes> {
-        let length = self.remaining().filter(|length| *length <= received.len() as u64)?;
+        let length = self.remaining()?;
+        if length > received.len() as u64 {
+            return None;
+        }
         *self = Self::Length(0);
         Some(received.split_to(length as usize).freeze())
     }
@@ -98,31 +100,33 @@ fn chunk_size(received: &mut BytesMut) -> Result<Option<u64>, ProtocolError> {
 }
 
 fn trailers(received: &mut BytesMut) -> Result<Option<HeaderMap>, ProtocolError> {
-    let length = match received.starts_with(b"\r\n") {
-        true => 2,
-        false => match received.windows(4).take(MAX_HEAD_BYTES).position(|bytes| bytes == b"\r\n\r\n") {
-            Some(end) => end + 4,
-            None if received.len() < MAX_HEAD_BYTES => return Ok(None),
-            None => return Err(ProtocolError::HeadTooLarge),
-        },
+    if received.starts_with(b"\r\n") {
+        received.advance(2);
+        return Ok(Some(HeaderMap::new()));
+    }
+    match received.windows(4).take(MAX_HEAD_BYTES).position(|bytes| bytes == b"\r\n\r\n") {
+        Some(end) => parse_trailers(&received.split_to(end + 4)).map(Some),
+        None if received.len() < MAX_HEAD_BYTES => Ok(None),
+        None => Err(ProtocolError::HeadTooLarge),
+    }
+}
+
+fn parse_trailers(block: &[u8]) -> Result<HeaderMap, ProtocolError> {
+    let mut slots = [httparse::EMPTY_HEADER; MAX_HEADERS];
+    let httparse::Status::Complete((parsed_length, fields)) = httparse::parse_headers(block, &mut slots)? else {
+        return Err(ProtocolError::Chunk);
     };
+    // httparse takes a bare line feed as the end of a line; chunked framing does not.
+    let has_bare_line_feed = block.windows(2).any(|pair| pair[1] == b'\n' && pair[0] != b'\r');
+    if parsed_length != block.len() || has_bare_line_feed {
+        return Err(ProtocolError::Chunk);
+    }
     let mut trailers = HeaderMap::new();
-    let block = received.split_to(length);
-    if length > 2 {
-        let mut slots = [httparse::EMPTY_HEADER; MAX_HEADERS];
-        let httparse::Status::Complete((parsed, fields)) = httparse::parse_headers(&block, &mut slots)? else {
-            return Err(ProtocolError::Chunk);
-        };
-        // httparse takes a bare line feed as the end of a line; chunked framing does not.
-        if parsed != length || block.windows(2).any(|pair| pair[1] == b'\n' && pair[0] != b'\r') {
-            return Err(ProtocolError::Chunk);
-        }
-        for field in fields {
-            let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| ProtocolError::Chunk)?;
-            if !is_hop_by_hop(&name) {
-                trailers.append(name, HeaderValue::from_bytes(field.value).map_err(|_| ProtocolError::Chunk)?);
-            }
+    for field in fields {
+        let name = HeaderName::from_bytes(field.name.as_bytes()).map_err(|_| ProtocolError::Chunk)?;
+        if !is_hop_by_hop(&name) {
+            trailers.append(name, HeaderValue::from_bytes(field.value).map_err(|_| ProtocolError::Chunk)?);
         }
     }
-    Ok(Some(trailers))
+    Ok(trailers)
 }

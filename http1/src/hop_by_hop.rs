@@ -15,8 +15,3 @@ pub fn is_hop_by_hop(name: &HeaderName) -> bool {
             | "upgrade"
     )
 }
-
-/// The items of a comma-separated header value.
-pub fn tokens(value: &[u8]) -> impl Iterator<Item = &[u8]> {
-    value.split(|byte| *byte == b',').map(<[u8]>::trim_ascii)
-}

@@ -4,6 +4,8 @@ use std::io::Write;
 
 use http::Method;
 
+use crate::syntax::write_field;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum BodyLength {
     Absent,
@@ -11,8 +13,10 @@ pub enum BodyLength {
     Unknown,
 }
 
-/// Writes a head. The framing headers are its own, so they always agree with the body.
-pub struct RequestHead<'a>(&'a mut Vec<u8>);
+/// Writes a head. It writes the framing headers itself, so they always agree with the body.
+pub struct RequestHead<'a> {
+    buffer: &'a mut Vec<u8>,
+}
 
 impl<'a> RequestHead<'a> {
     pub fn begin(buffer: &'a mut Vec<u8>, method: &Method, target: &str) -> Self {
@@ -25,7 +29,7 @@ impl<'a> RequestHead<'a> {
         }
         buffer.extend_from_slice(target.as_bytes());
         buffer.extend_from_slice(b" HTTP/1.1\r\n");
-        Self(buffer)
+        Self { buffer }
     }
 
     #[inline(always)]
@@ -35,7 +39,7 @@ impl<'a> RequestHead<'a> {
 
     #[inline(always)]
     pub fn joined_header(&mut self, name: &str, parts: &[&[u8]]) {
-        super::write_field(self.0, name, parts);
+        write_field(self.buffer, name, parts);
     }
 
     pub fn finish(mut self, length: BodyLength) {
@@ -44,19 +48,15 @@ impl<'a> RequestHead<'a> {
             BodyLength::Known(length) => self.header("content-length", itoa::Buffer::new().format(length).as_bytes()),
             BodyLength::Unknown => self.header("transfer-encoding", b"chunked"),
         }
-        self.0.extend_from_slice(b"\r\n");
+        self.buffer.extend_from_slice(b"\r\n");
     }
 }
 
 /// Writes what goes before `length` bytes of a chunked body, and returns what goes after them.
 pub fn frame_chunk(prefix: &mut Vec<u8>, length: usize, is_last: bool) -> &'static [u8] {
-    if length > 0 {
-        let _ = write!(prefix, "{length:x}\r\n");
+    if length == 0 {
+        return if is_last { b"0\r\n\r\n" } else { b"" };
     }
-    match (length > 0, is_last) {
-        (true, true) => b"\r\n0\r\n\r\n",
-        (true, false) => b"\r\n",
-        (false, true) => b"0\r\n\r\n",
-        (false, false) => b"",
-    }
+    let _ = write!(prefix, "{length:x}\r\n");
+    if is_last { b"\r\n0\r\n\r\n" } else { b"\r\n" }
 }

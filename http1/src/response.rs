@@ -5,9 +5,10 @@ use std::ops::Range;
 
 use bytes::{Buf, BytesMut};
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
-use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
+use http::{HeaderName, HeaderValue, StatusCode};
 
-use super::{BodyDecoder, MAX_HEAD_BYTES, MAX_HEADERS, ProtocolError, decimal, is_hop_by_hop, tokens, write_field};
+use crate::syntax::{decimal, may_be_complete, range_in, tokens};
+use crate::{BodyDecoder, Fields, MAX_HEAD_BYTES, MAX_HEADERS, ProtocolError, is_hop_by_hop};
 
 pub struct ResponseHead {
     pub status: StatusCode,
@@ -29,63 +30,11 @@ impl Asked {
     }
 }
 
-/// Where a response's end-to-end headers go.
-pub enum Fields<'a> {
-    /// They replace what it holds.
-    Map(&'a mut HeaderMap),
-    /// For a caller that only passes them on in HTTP/1.1, which is spared a map's cost.
-    Lines(&'a mut PassedFields),
-}
-
-/// One allocation of this size holds most responses' headers.
-const USUAL_FIELDS_BYTES: usize = 512;
-
-#[derive(Default)]
-pub struct PassedFields {
-    lines: Vec<u8>,
-    pub presence: Presence,
-}
-
-/// The headers that a proxy adds if they are missing.
-#[derive(Clone, Copy, Default)]
-pub struct Presence {
-    pub has_date: bool,
-    pub has_request_id: bool,
-}
-
-impl Fields<'_> {
-    /// For one more attempt.
-    pub fn again(&mut self) -> Fields<'_> {
-        match self {
-            Self::Map(headers) => Fields::Map(headers),
-            Self::Lines(lines) => Fields::Lines(lines),
-        }
-    }
-}
-
-impl PassedFields {
-    #[inline(always)]
-    pub fn push(&mut self, name: &str, value: &[u8]) {
-        if self.lines.is_empty() {
-            self.lines.reserve(USUAL_FIELDS_BYTES);
-        }
-        self.presence.has_date |= name == "date";
-        self.presence.has_request_id |= name == "x-request-id";
-        write_field(&mut self.lines, name, &[value]);
-    }
-
-    /// It is empty afterwards.
-    pub fn move_to(&mut self, out: &mut Vec<u8>) -> Presence {
-        out.append(&mut self.lines);
-        std::mem::take(&mut self.presence)
-    }
-}
-
 #[derive(Default)]
 pub struct HeadParser {
-    /// How much of an incomplete head was seen, so that a trickle is parsed once a line, not once a byte.
+    /// How many bytes of an incomplete head have been parsed.
     seen: usize,
-    /// The headers to pass on, and where their values lie. Kept for its allocation.
+    /// The headers to pass on, and where their values lie. The list is kept for its allocation.
     fields: Vec<(HeaderName, Range<usize>)>,
 }
 
@@ -100,6 +49,21 @@ struct Framing {
     listed: Vec<HeaderName>,
 }
 
+/// What the received bytes begin with.
+enum Scanned {
+    Partial,
+    /// A head of this length with a 1xx status, which another head follows.
+    Interim(usize),
+    Final(FinalHead),
+}
+
+struct FinalHead {
+    length: usize,
+    status: StatusCode,
+    is_http11: bool,
+    framing: Framing,
+}
+
 impl HeadParser {
     /// Takes a final head off the front of `received`, passing over interim ones. `Content-Length` is among
     /// its `fields` only where it describes a body that is not sent.
@@ -109,75 +73,98 @@ impl HeadParser {
         asked: Asked,
         fields: Fields<'_>,
     ) -> Result<Option<ResponseHead>, ProtocolError> {
-        loop {
-            let mut slots = [const { MaybeUninit::uninit() }; MAX_HEADERS];
-            let mut parsed = httparse::Response::new(&mut []);
-            let status = match self.seen == 0 || received[self.seen..].contains(&b'\n') {
-                true => httparse::ParserConfig::default().parse_response_with_uninit_headers(
-                    &mut parsed,
-                    received,
-                    &mut slots,
-                )?,
-                false => httparse::Status::Partial,
-            };
-            let length = if let httparse::Status::Complete(length) = status { length } else { received.len() };
-            if length > MAX_HEAD_BYTES {
-                return Err(ProtocolError::HeadTooLarge);
+        let FinalHead { length, status, is_http11, framing } = loop {
+            match self.scan(received, asked)? {
+                Scanned::Partial => return Ok(None),
+                Scanned::Interim(length) => received.advance(length),
+                Scanned::Final(head) => break head,
             }
-            self.seen = if status.is_partial() { length } else { 0 };
-            if status.is_partial() {
-                return Ok(None);
-            }
-            let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(httparse::Error::Status)?;
-            let switches = status == StatusCode::SWITCHING_PROTOCOLS;
-            if switches && asked != Asked::Upgrade {
-                return Err(ProtocolError::UnexpectedUpgrade);
-            }
-            if status.is_informational() && !switches {
-                received.advance(length);
-                continue;
-            }
-
-            let is_http11 = parsed.version == Some(1);
-            let framing = self.sort_headers(parsed.headers, received, switches)?;
-            if framing.chunked && (framing.length.is_some() || !is_http11) {
-                return Err(ProtocolError::TransferEncoding);
-            }
-            let describes_unsent_body = asked == Asked::Head || status == StatusCode::NOT_MODIFIED;
-            let described = framing.length.filter(|_| describes_unsent_body);
-            let passed = self.fields.drain(..).filter(|(name, _)| !framing.listed.contains(name));
-            match fields {
-                Fields::Lines(lines) => {
-                    passed.for_each(|(name, range)| lines.push(name.as_str(), &received[range]));
-                    described.iter().for_each(|length| {
-                        lines.push("content-length", itoa::Buffer::new().format(*length).as_bytes())
-                    });
-                    received.advance(length);
-                }
-                Fields::Map(headers) => {
-                    let head = received.split_to(length).freeze();
-                    headers.clear();
-                    for (name, range) in passed {
-                        headers.append(
-                            name,
-                            HeaderValue::from_maybe_shared(head.slice(range))
-                                .map_err(|_| httparse::Error::HeaderValue)?,
-                        );
-                    }
-                    headers.extend(described.map(|length| (CONTENT_LENGTH, length.into())));
-                }
-            }
-            let body = match framing.length {
-                _ if describes_unsent_body || switches || status == StatusCode::NO_CONTENT => BodyDecoder::Length(0),
-                Some(length) => BodyDecoder::Length(length),
-                None if framing.chunked => BodyDecoder::ChunkSize,
-                None => BodyDecoder::UntilClose,
-            };
-            let keep_alive = !framing.close && (is_http11 || framing.keep_alive) && body != BodyDecoder::UntilClose;
-            return Ok(Some(ResponseHead { status, body, keep_alive }));
+        };
+        if framing.chunked && (framing.length.is_some() || !is_http11) {
+            return Err(ProtocolError::TransferEncoding);
         }
+        if !framing.listed.is_empty() {
+            self.fields.retain(|(name, _)| !framing.listed.contains(name));
+        }
+        let describes_unsent_body = asked == Asked::Head || status == StatusCode::NOT_MODIFIED;
+        let unsent_length = if describes_unsent_body { framing.length } else { None };
+        self.hand_over(received, length, unsent_length, fields)?;
+
+        let has_no_body =
+            describes_unsent_body || status == StatusCode::SWITCHING_PROTOCOLS || status == StatusCode::NO_CONTENT;
+        let body = match framing.length {
+            _ if has_no_body => BodyDecoder::Length(0),
+            Some(length) => BodyDecoder::Length(length),
+            None if framing.chunked => BodyDecoder::ChunkSize,
+            None => BodyDecoder::UntilClose,
+        };
+        let keep_alive = !framing.close && (is_http11 || framing.keep_alive) && body != BodyDecoder::UntilClose;
+        Ok(Some(ResponseHead { status, body, keep_alive }))
     }
 
+    fn scan(&mut self, received: &[u8], asked: Asked) -> Result<Scanned, ProtocolError> {
+        let mut slots = [const { MaybeUninit::uninit() }; MAX_HEADERS];
+        let mut parsed = httparse::Response::new(&mut []);
+        let progress = if may_be_complete(received, self.seen) {
+            httparse::ParserConfig::default().parse_response_with_uninit_headers(&mut parsed, received, &mut slots)?
+        } else {
+            httparse::Status::Partial
+        };
+        let length = match progress {
+            httparse::Status::Complete(length) if length <= MAX_HEAD_BYTES => length,
+            httparse::Status::Partial if received.len() <= MAX_HEAD_BYTES => {
+                self.seen = received.len();
+                return Ok(Scanned::Partial);
+            }
+            _ => return Err(ProtocolError::HeadTooLarge),
+        };
+        self.seen = 0;
+        let status = parsed.code.and_then(|code| StatusCode::from_u16(code).ok()).ok_or(httparse::Error::Status)?;
+        let switches = status == StatusCode::SWITCHING_PROTOCOLS;
+        if switches && asked != Asked::Upgrade {
+            return Err(ProtocolError::UnexpectedUpgrade);
+        }
+        if status.is_informational() && !switches {
+            return Ok(Scanned::Interim(length));
+        }
+        let framing = self.sort_headers(parsed.headers, received, switches)?;
+        Ok(Scanned::Final(FinalHead { length, status, is_http11: parsed.version == Some(1), framing }))
+    }
+
+    /// Takes the head off `received`, and moves the headers that are passed on into `fields`.
+    fn hand_over(
+        &mut self,
+        received: &mut BytesMut,
+        head_length: usize,
+        unsent_length: Option<u64>,
+        fields: Fields<'_>,
+    ) -> Result<(), ProtocolError> {
+        match fields {
+            Fields::Lines(lines) => {
+                for (name, range) in self.fields.drain(..) {
+                    lines.push(name.as_str(), &received[range]);
+                }
+                if let Some(length) = unsent_length {
+                    lines.push("content-length", itoa::Buffer::new().format(length).as_bytes());
+                }
+                received.advance(head_length);
+            }
+            Fields::Map(headers) => {
+                let head = received.split_to(head_length).freeze();
+                headers.clear();
+                for (name, range) in self.fields.drain(..) {
+                    let value = HeaderValue::from_maybe_shared(head.slice(range));
+                    headers.append(name, value.map_err(|_| httparse::Error::HeaderValue)?);
+                }
+                if let Some(length) = unsent_length {
+                    headers.insert(CONTENT_LENGTH, length.into());
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Notes the end-to-end headers in `self.fields`, and returns what the others say.
     fn sort_headers(
         &mut self,
         parsed: &[httparse::Header<'_>],
@@ -189,28 +176,51 @@ impl HeadParser {
         for &httparse::Header { name, value } in parsed {
             let name = HeaderName::from_bytes(name.as_bytes()).map_err(|_| httparse::Error::HeaderName)?;
             if name == CONTENT_LENGTH {
-                for item in tokens(value) {
-                    let length = decimal(item).filter(|length| framing.length.is_none_or(|earlier| earlier == *length));
-                    framing.length = Some(length.ok_or(ProtocolError::ContentLength)?);
-                }
+                framing.read_content_length(value)?;
             } else if name == TRANSFER_ENCODING {
-                if std::mem::replace(&mut framing.chunked, true) || !value.eq_ignore_ascii_case(b"chunked") {
-                    return Err(ProtocolError::TransferEncoding);
-                }
+                framing.read_transfer_encoding(value)?;
             } else if name == CONNECTION {
-                for token in tokens(value) {
-                    match token {
-                        _ if token.eq_ignore_ascii_case(b"keep-alive") => framing.keep_alive = true,
-                        _ if token.eq_ignore_ascii_case(b"close") => framing.close = true,
-                        _ if token.eq_ignore_ascii_case(b"upgrade") => {}
-                        _ => framing.listed.extend(HeaderName::from_bytes(token)),
-                    }
-                }
+                framing.read_connection(value);
             } else if !is_hop_by_hop(&name) || (switches && name == UPGRADE) {
-                let start = value.first().and_then(|first| head.element_offset(first)).unwrap_or(0);
-                self.fields.push((name, start..start + value.len()));
+                self.fields.push((name, range_in(head, value)));
             }
         }
         Ok(framing)
+    }
+}
+
+impl Framing {
+    /// A length may be repeated, but all must agree.
+    fn read_content_length(&mut self, value: &[u8]) -> Result<(), ProtocolError> {
+        for item in tokens(value) {
+            let length = decimal(item).ok_or(ProtocolError::ContentLength)?;
+            if self.length.is_some_and(|earlier| earlier != length) {
+                return Err(ProtocolError::ContentLength);
+            }
+            self.length = Some(length);
+        }
+        Ok(())
+    }
+
+    fn read_transfer_encoding(&mut self, value: &[u8]) -> Result<(), ProtocolError> {
+        if self.chunked || !value.eq_ignore_ascii_case(b"chunked") {
+            return Err(ProtocolError::TransferEncoding);
+        }
+        self.chunked = true;
+        Ok(())
+    }
+
+    fn read_connection(&mut self, value: &[u8]) {
+        for token in tokens(value) {
+            if token.eq_ignore_ascii_case(b"keep-alive") {
+                self.keep_alive = true;
+            } else if token.eq_ignore_ascii_case(b"close") {
+                self.close = true;
+            } else if !token.eq_ignore_ascii_case(b"upgrade")
+                && let Ok(name) = HeaderName::from_bytes(token)
+            {
+                self.listed.push(name);
+            }
+        }
     }
 }

@@ -23,31 +23,38 @@ struct Message {
     trailers: Vec<(String, Vec<u8>)>,
 }
 
-/// Only the generator's own names: hyper also reports the framing headers.
+/// Only the generated `x-` headers are compared, since hyper also reports the framing headers.
 fn fields(map: &HeaderMap) -> Vec<(String, Vec<u8>)> {
     let own = map.iter().filter(|(name, _)| name.as_str().starts_with("x-"));
     own.map(|(name, value)| (name.to_string(), value.as_bytes().trim_ascii().to_vec())).collect()
 }
 
-/// Also returns how many bytes were left over, and whether the connection may be reused.
-fn ours(wire: &[u8], cuts: &[usize], is_head: bool) -> Result<(Message, usize, bool), ProtocolError> {
-    let (mut received, mut sent, mut cuts) = (BytesMut::new(), 0, cuts.iter().cycle());
+#[derive(Debug, PartialEq)]
+struct Reading {
+    message: Message,
+    left_over: usize,
+    keep_alive: bool,
+}
+
+/// Reads `wire` with the codec, in reads whose sizes go round `cuts`.
+fn ours(wire: &[u8], cuts: &[usize], is_head: bool) -> Result<Reading, ProtocolError> {
+    let asked = if is_head { Asked::Head } else { Asked::Ordinary };
+    let mut received = BytesMut::new();
+    let mut sent = 0;
+    let mut cuts = cuts.iter().cycle();
     let mut receive = |received: &mut BytesMut| {
         let piece = &wire[sent..wire.len().min(sent + cuts.next().unwrap())];
         sent += piece.len();
         received.extend_from_slice(piece);
         !piece.is_empty()
     };
-    let (mut parser, mut headers) = (HeadParser::default(), HeaderMap::new());
+    let mut parser = HeadParser::default();
+    let mut headers = HeaderMap::new();
     let ResponseHead { status, mut body, keep_alive } = loop {
         if !receive(&mut received) {
             return Err(ProtocolError::Truncated);
         }
-        if let Some(head) = parser.parse(
-            &mut received,
-            if is_head { Asked::Head } else { Asked::Ordinary },
-            Fields::Map(&mut headers),
-        )? {
+        if let Some(head) = parser.parse(&mut received, asked, Fields::Map(&mut headers))? {
             break head;
         }
     };
@@ -63,7 +70,7 @@ fn ours(wire: &[u8], cuts: &[usize], is_head: bool) -> Result<(Message, usize, b
         }
     }
     while receive(&mut received) {}
-    Ok((message, received.len(), keep_alive))
+    Ok(Reading { message, left_over: received.len(), keep_alive })
 }
 
 fn block_on<T>(future: impl Future<Output = T>) -> T {
@@ -111,7 +118,8 @@ prop_compose! {
         extension in select(&["", "", ";a=b", " ;q=\"x\""][..]),
         trailers in "(x-t[ab]: [a-z]{0,5}\r\n){0,2}",
     ) -> (Vec<u8>, bool) {
-        let (mut body, mut minor) = (pieces.concat(), 1);
+        let mut body = pieces.concat();
+        let mut minor = 1;
         let length = body.len();
         let declared = match framing {
             0 => format!("Content-Length: {length}\r\n"),
@@ -140,22 +148,24 @@ proptest! {
 
     #[test]
     fn valid_responses_read_as_hyper_reads_them((wire, is_head) in response(), cuts in cuts()) {
-        let (message, left_over, _) = ours(&wire, &cuts, is_head)?;
-        prop_assert_eq!((Some(message), left_over), (hypers(&wire, is_head), 0));
+        let Reading { message, left_over, .. } = ours(&wire, &cuts, is_head)?;
+        prop_assert_eq!(Some(message), hypers(&wire, is_head));
+        prop_assert_eq!(left_over, 0);
     }
 
     #[test]
     fn a_kept_connection_stops_exactly_at_the_next_message((wire, is_head) in response(), cuts in cuts()) {
-        let (message, _, keep_alive) = ours(&wire, &cuts, is_head)?;
+        let Reading { message, keep_alive, .. } = ours(&wire, &cuts, is_head)?;
         if keep_alive {
-            prop_assert_eq!(ours(&[&wire[..], b"HTTP"].concat(), &cuts, is_head)?, (message, 4, true));
+            let with_more = ours(&[&wire[..], b"HTTP"].concat(), &cuts, is_head)?;
+            prop_assert_eq!(with_more, Reading { message, left_over: 4, keep_alive });
         }
     }
 
     #[test]
     fn a_cut_off_response_is_whole_only_where_hyper_agrees((wire, is_head) in response(), cuts in cuts(), end in any::<Index>()) {
         let wire = &wire[..end.index(wire.len())];
-        prop_assert_eq!(ours(wire, &cuts, is_head).ok().map(|(message, ..)| message), hypers(wire, is_head));
+        prop_assert_eq!(ours(wire, &cuts, is_head).ok().map(|reading| reading.message), hypers(wire, is_head));
     }
 
     #[test]
@@ -166,25 +176,33 @@ proptest! {
     ) {
         for (at, byte) in damage {
             let at = at.index(wire.len());
-            match byte {
-                Some(byte) => wire.insert(at, byte),
-                None => _ = wire.remove(at),
+            if let Some(byte) = byte {
+                wire.insert(at, byte);
+            } else {
+                wire.remove(at);
             }
         }
         let read = ours(&wire, &cuts, is_head).ok();
         prop_assert_eq!(&read, &ours(&wire, &[wire.len()], is_head).ok(), "the split changed the result");
-        if let Some((message, ..)) = read {
+        if let Some(Reading { message, .. }) = read {
             prop_assert_eq!(Some(message), hypers(&wire, is_head), "{:?}", Bytes::from(wire));
         }
     }
 
     #[test]
-    fn hyper_reads_the_requests_that_we_write(pieces in pieces(), chunked: bool, ends_with_data: bool) {
-        let (mut wire, body) = (Vec::new(), pieces.concat());
+    fn hyper_reads_the_requests_that_we_write(
+        mut pieces in pieces(),
+        chunked in any::<bool>(),
+        ends_with_data in any::<bool>(),
+    ) {
+        let mut wire = Vec::new();
+        let body = pieces.concat();
         let mut head = RequestHead::begin(&mut wire, &Method::PUT, "?a=b");
         head.header("x-a", b"1");
         head.finish(if chunked { BodyLength::Unknown } else { BodyLength::Known(body.len() as u64) });
-        let pieces: Vec<_> = pieces.iter().cloned().chain((!ends_with_data || pieces.is_empty()).then(Vec::new)).collect();
+        if !ends_with_data || pieces.is_empty() {
+            pieces.push(Vec::new());
+        }
         for (index, piece) in pieces.iter().enumerate() {
             let suffix = if chunked { frame_chunk(&mut wire, piece.len(), index + 1 == pieces.len()) } else { b"" };
             wire.extend([piece, suffix].concat());
@@ -238,7 +256,7 @@ fn a_connection_is_kept_only_if_the_app_means_it() {
     ];
     for (version, header, kept) in cases {
         let wire = format!("HTTP/{version} 200 OK\r\n{header}Content-Length: 0\r\n\r\n");
-        assert_eq!(ours(wire.as_bytes(), &[99], false).unwrap().2, kept, "{wire}");
+        assert_eq!(ours(wire.as_bytes(), &[99], false).unwrap().keep_alive, kept, "{wire}");
     }
 }
 

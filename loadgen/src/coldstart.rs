@@ -14,7 +14,7 @@ use crate::server_timing::ColdTiming;
 use crate::threshold::Figures;
 use crate::{Control, Spread, Wake};
 
-/// Their median is what a warm response costs.
+/// How many warm requests follow each wake. Their median is what a warm response costs.
 const WARM_REQUESTS: usize = 3;
 
 pub struct Plan {
@@ -52,7 +52,7 @@ pub struct Summary {
     pub latency_ms: Spread,
     pub warm_ms: Spread,
     pub phases_ms: Phases<Spread>,
-    /// Measured apart from all the above, for a service with standby.
+    /// Thaws are measured apart from all the above, for a service with standby.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub thaw: Option<Thaws>,
     pub warnings: Vec<String>,
@@ -66,18 +66,24 @@ pub struct Thaws {
     pub warm_ms: Spread,
 }
 
+pub struct PhaseRow<T> {
+    pub name: &'static str,
+    pub meaning: &'static str,
+    pub value: T,
+}
+
 impl<T: Copy> Phases<T> {
-    /// Each phase's name, meaning and value.
-    pub fn rows(&self) -> [(&'static str, &'static str, T); 8] {
+    pub fn rows(&self) -> [PhaseRow<T>; 8] {
+        let row = |name, meaning, value| PhaseRow { name, meaning, value };
         [
-            ("queued", "waiting for a start to begin, or for a slot", self.queued),
-            ("spawn", "making the process", self.spawn),
-            ("boot", "until the app listened", self.boot),
-            ("prepare", "the start or warmup request", self.prepare),
-            ("load", "the first response, beyond a warm one", self.load),
-            ("response", "what a warm response takes", self.response),
-            ("proxy", "in and out of the proxy", self.proxy),
-            ("total", "to the response head", self.total),
+            row("queued", "waiting for a start to begin, or for a slot", self.queued),
+            row("spawn", "making the process", self.spawn),
+            row("boot", "until the app listened", self.boot),
+            row("prepare", "the start or warmup request", self.prepare),
+            row("load", "the first response, beyond a warm one", self.load),
+            row("response", "what a warm response takes", self.response),
+            row("proxy", "in and out of the proxy", self.proxy),
+            row("total", "to the response head", self.total),
         ]
     }
 }
@@ -99,9 +105,17 @@ impl Phases<f64> {
     }
 
     fn spreads(each: &[Self]) -> Phases<Spread> {
-        let [queued, spawn, boot, prepare, load, response, proxy, total] =
-            std::array::from_fn(|row| Spread::of(each.iter().map(|phases| phases.rows()[row].2)));
-        Phases { queued, spawn, boot, prepare, load, response, proxy, total }
+        let spread = |phase: fn(&Self) -> f64| Spread::of(each.iter().map(phase));
+        Phases {
+            queued: spread(|phases| phases.queued),
+            spawn: spread(|phases| phases.spawn),
+            boot: spread(|phases| phases.boot),
+            prepare: spread(|phases| phases.prepare),
+            load: spread(|phases| phases.load),
+            response: spread(|phases| phases.response),
+            proxy: spread(|phases| phases.proxy),
+            total: spread(|phases| phases.total),
+        }
     }
 }
 
@@ -116,6 +130,7 @@ impl Summary {
     }
 }
 
+/// What the runs with one kind of wake have found. The times are in milliseconds.
 #[derive(Default)]
 struct Findings {
     each: Vec<Phases<f64>>,
@@ -128,31 +143,43 @@ struct Findings {
 pub async fn run(plan: Plan, proxy: &impl Control, interrupt: impl Future<Output = ()>) -> anyhow::Result<Summary> {
     let Plan { call, runs, burst, timeout, has_standby } = plan;
     let target = format!("{} {}", call.method, call.target.uri());
-    let client = Rc::new(Client::connect(call).await?.0);
-    let (mut findings, mut thaws) = (Findings::default(), Findings::default());
-    let (began, bar) = (Instant::now(), progress_bar(runs as u64 * (1 + u64::from(has_standby))));
+    let (client, _) = Client::connect(call).await?;
+    let client = Rc::new(client);
+    // Thaws come last, which leaves the standby instances as they were found.
+    let wakes: &[Wake] = if has_standby { &[Wake::Cold, Wake::Thaw] } else { &[Wake::Cold] };
+    let mut colds = Findings::default();
+    let mut thaws = Findings::default();
+    let began = Instant::now();
+    let bar = progress_bar((runs * wakes.len()) as u64);
     let measure = async {
-        // Thaws last, which leaves the reserve as it was found.
-        for (wake, findings) in
-            [(Wake::Cold, &mut findings), (Wake::Thaw, &mut thaws)].into_iter().take(1 + usize::from(has_standby))
-        {
+        for &wake in wakes {
+            let findings = match wake {
+                Wake::Cold => &mut colds,
+                Wake::Thaw => &mut thaws,
+            };
             for run in 1..=runs {
                 proxy.sleep(wake).await.context("no run can start a process")?;
                 findings.measure(&client, wake, burst, timeout).await.with_context(|| format!("run {run}"))?;
                 bar.inc(1);
             }
         }
-        anyhow::Ok(None)
+        anyhow::Ok(())
     };
     let tasks = LocalSet::new();
-    let interrupted = tokio::select! {
+    let mut warnings = Vec::new();
+    tokio::select! {
         finished = tasks.run_until(measure) => finished?,
-        () = interrupt => Some("interrupted".to_owned()),
-    };
-    let Findings { each, latencies, warm, mut samples, error_statuses } = findings;
-    samples.extend(thaws.samples.remove("total_ms").map(|times| ("thaw_ms".into(), times)));
-    let odd_status =
-        error_statuses.first().map(|status| format!("the app answered {status}; choose another request with --path"));
+        () = interrupt => warnings.push("interrupted".to_owned()),
+    }
+
+    let Findings { each, latencies, warm, mut samples, error_statuses } = colds;
+    if let Some(times) = thaws.samples.remove("total_ms") {
+        samples.insert("thaw_ms".into(), times);
+    }
+    if let Some(status) = error_statuses.first() {
+        warnings.push(format!("the app answered {status}; choose another request with --path"));
+    }
+    let thaw = Thaws { latency_ms: Spread::of(thaws.latencies), warm_ms: Spread::of(thaws.warm) };
     Ok(Summary {
         target,
         runs: warm.len(),
@@ -162,8 +189,8 @@ pub async fn run(plan: Plan, proxy: &impl Control, interrupt: impl Future<Output
         latency_ms: Spread::of(latencies),
         warm_ms: Spread::of(warm),
         phases_ms: Phases::spreads(&each),
-        thaw: has_standby.then(|| Thaws { latency_ms: Spread::of(thaws.latencies), warm_ms: Spread::of(thaws.warm) }),
-        warnings: interrupted.into_iter().chain(odd_status).collect(),
+        thaw: if has_standby { Some(thaw) } else { None },
+        warnings,
         samples,
         each_ms: each,
     })
@@ -177,48 +204,69 @@ impl Findings {
         burst: usize,
         timeout: Duration,
     ) -> anyhow::Result<()> {
-        // Connecting is the client's time, not the cold start's.
-        let mut lanes = Vec::new();
-        for _ in 0..burst {
-            lanes.push(client.open().await.context("cannot connect to the proxy")?);
-        }
-        let mut requests = JoinSet::new();
-        for lane in lanes {
-            let client = client.clone();
-            requests.spawn_local(async move { timed(&client, &mut Some(lane), timeout).await });
-        }
-        let answers = requests.join_all().await.into_iter().collect::<anyhow::Result<Vec<_>>>()?;
+        let answers = send_burst(client, burst, timeout).await?;
+        let is_thaw = wake == Wake::Thaw;
         ensure!(
-            answers.iter().any(|(_, answer)| answer.cold.is_some_and(|timing| timing.thawed == (wake == Wake::Thaw))),
-            "it was answered with {}, and no process started for it. The start failed (see `idlewake status`), other traffic woke \
-             the service first, the proxy answers this path itself (choose another with --path), or server_timing is `never`",
-            answers[0].1.status
+            answers.iter().any(|timed| timed.answer.cold.is_some_and(|timing| timing.thawed == is_thaw)),
+            "it was answered with {}, and no process started for it. The start failed (see `idlewake status`), \
+             other traffic woke the service first, the proxy answers this path itself (choose another with --path), \
+             or server_timing is `never`",
+            answers[0].answer.status
         );
+        let warm = warm_median(client, timeout).await?;
 
-        let (mut lane, mut warm) = (Some(client.open().await?), [0.0; WARM_REQUESTS]);
-        for time in &mut warm {
-            *time = timed(client, &mut lane, timeout).await?.0;
+        let mut cold = Vec::new();
+        for TimedAnswer { answer, head_ms } in answers {
+            self.latencies.push(head_ms);
+            if answer.status >= 400 {
+                self.error_statuses.push(answer.status);
+            }
+            if let Some(timing) = answer.cold {
+                cold.push(Phases::split(head_ms, timing, warm));
+            }
         }
-        warm.sort_by(f64::total_cmp);
-        let warm = warm[WARM_REQUESTS / 2];
-
-        let cold: Vec<_> =
-            answers.iter().filter_map(|(total, answer)| Some(Phases::split(*total, answer.cold?, warm))).collect();
-        for (name, _, spread) in Phases::spreads(&cold).rows() {
-            self.samples.entry(format!("{name}_ms")).or_default().push(spread.mean);
+        for row in Phases::spreads(&cold).rows() {
+            self.samples.entry(format!("{}_ms", row.name)).or_default().push(row.value.mean);
         }
         self.each.extend(cold);
         self.warm.push(warm);
-        self.latencies.extend(answers.iter().map(|(total, _)| total));
-        self.error_statuses.extend(answers.iter().map(|(_, answer)| answer.status).filter(|status| *status >= 400));
         Ok(())
     }
 }
 
-/// In milliseconds: to the response's head.
-async fn timed(client: &Client, lane: &mut Option<Lane>, timeout: Duration) -> anyhow::Result<(f64, Answer)> {
+struct TimedAnswer {
+    answer: Answer,
+    /// The time from sending to the response's head.
+    head_ms: f64,
+}
+
+async fn send_burst(client: &Rc<Client>, burst: usize, timeout: Duration) -> anyhow::Result<Vec<TimedAnswer>> {
+    // All connections are opened first, since connecting is the client's time and not the cold start's.
+    let mut lanes = Vec::new();
+    for _ in 0..burst {
+        lanes.push(client.open().await.context("cannot connect to the proxy")?);
+    }
+    let mut requests = JoinSet::new();
+    for lane in lanes {
+        let client = client.clone();
+        requests.spawn_local(async move { send_timed(&client, &mut Some(lane), timeout).await });
+    }
+    requests.join_all().await.into_iter().collect()
+}
+
+async fn warm_median(client: &Client, timeout: Duration) -> anyhow::Result<f64> {
+    let mut lane = Some(client.open().await?);
+    let mut times = [0.0; WARM_REQUESTS];
+    for time in &mut times {
+        *time = send_timed(client, &mut lane, timeout).await?.head_ms;
+    }
+    times.sort_by(f64::total_cmp);
+    Ok(times[WARM_REQUESTS / 2])
+}
+
+async fn send_timed(client: &Client, lane: &mut Option<Lane>, timeout: Duration) -> anyhow::Result<TimedAnswer> {
     let sent = Instant::now();
     let answer = tokio::time::timeout(timeout, client.send(lane)).await.context("no answer came within --timeout")?;
     let answer = answer.map_err(|kind| anyhow!("the request failed ({kind})"))?;
-    Ok(((answer.head_came - sent).as_secs_f64() * 1e3, answer))
+    Ok(TimedAnswer { answer, head_ms: (answer.head_came - sent).as_secs_f64() * 1e3 })
 }

@@ -23,7 +23,8 @@ pub struct Difference {
 }
 
 pub fn files(before: &Path, after: &Path) -> anyhow::Result<Vec<Difference>> {
-    let (before, after) = (read(before)?, read(after)?);
+    let before = read(before)?;
+    let after = read(after)?;
     let differences: Vec<_> =
         before.iter().filter_map(|(metric, values)| welch(metric, values, after.get(metric)?)).collect();
     ensure!(
@@ -44,26 +45,43 @@ fn read(path: &Path) -> anyhow::Result<Samples> {
     Ok(saved.samples)
 }
 
-fn welch(metric: &str, before: &[f64], after: &[f64]) -> Option<Difference> {
-    // The mean, its squared error, and that error's share in the degrees of freedom.
-    let describe = |values: &[f64]| {
+/// The mean of some samples, and how well they determine it.
+struct Estimate {
+    mean: f64,
+    /// The square of the mean's standard error.
+    variance: f64,
+    freedom: f64,
+}
+
+impl Estimate {
+    /// Returns `None` for fewer than two values, which show no scatter.
+    fn of(values: &[f64]) -> Option<Self> {
+        if values.len() < 2 {
+            return None;
+        }
         let count = values.len() as f64;
+        let freedom = count - 1.0;
         let mean = values.iter().sum::<f64>() / count;
-        let error = values.iter().map(|value| (value - mean).powi(2)).sum::<f64>() / (count - 1.0) / count;
-        (values.len() > 1).then_some((mean, error, error * error / (count - 1.0)))
-    };
-    let (before, after) = (describe(before)?, describe(after)?);
-    let error = before.1 + after.1;
-    let margin = if error > 0.0 { student_95(error * error / (before.2 + after.2)) * error.sqrt() } else { 0.0 };
-    let (low, high) = (after.0 - before.0 - margin, after.0 - before.0 + margin);
-    Some(Difference {
-        metric: metric.into(),
-        before: before.0,
-        after: after.0,
-        low,
-        high,
-        significant: low > 0.0 || high < 0.0,
-    })
+        let squares: f64 = values.iter().map(|value| (value - mean).powi(2)).sum();
+        Some(Self { mean, variance: squares / freedom / count, freedom })
+    }
+}
+
+/// Welch's test, which does not assume that the two runs scatter alike.
+fn welch(metric: &str, before: &[f64], after: &[f64]) -> Option<Difference> {
+    let before = Estimate::of(before)?;
+    let after = Estimate::of(after)?;
+    let variance = before.variance + after.variance;
+    let mut margin = 0.0;
+    if variance > 0.0 {
+        let freedom =
+            variance.powi(2) / (before.variance.powi(2) / before.freedom + after.variance.powi(2) / after.freedom);
+        margin = student_95(freedom) * variance.sqrt();
+    }
+    let low = after.mean - before.mean - margin;
+    let high = after.mean - before.mean + margin;
+    let significant = low > 0.0 || high < 0.0;
+    Some(Difference { metric: metric.into(), before: before.mean, after: after.mean, low, high, significant })
 }
 
 /// Student's t for a two-sided 95% interval.

@@ -2,7 +2,7 @@
 
 use http::HeaderMap;
 
-/// In milliseconds.
+/// The times are in milliseconds.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct ColdTiming {
     /// The instance was frozen, and no process had to start.
@@ -15,15 +15,12 @@ pub struct ColdTiming {
 }
 
 impl ColdTiming {
-    /// `None` if the request did not wait for an instance. The app's own lines are passed over.
+    /// Returns `None` if the request did not wait for an instance. The app's own lines are passed over.
     pub(crate) fn read(headers: &HeaderMap) -> Option<Self> {
         let mut lines = headers.get_all("server-timing").iter().filter_map(|line| line.to_str().ok());
-        let (thawed, phases) = lines.find_map(|line| match line.split_once(',')? {
-            ("cold", phases) => Some((false, phases)),
-            ("thaw", phases) => Some((true, phases)),
-            _ => None,
-        })?;
-        let mut timing = Self { thawed, ..Self::default() };
+        let line = lines.find(|line| line.starts_with("cold,") || line.starts_with("thaw,"))?;
+        let (kind, phases) = line.split_once(',')?;
+        let mut timing = Self { thawed: kind == "thaw", ..Self::default() };
         for (name, millis) in phases.split(',').filter_map(|phase| phase.trim().split_once(";dur=")) {
             let phase = match name {
                 "queued" => &mut timing.queued,

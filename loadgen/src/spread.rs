@@ -9,9 +9,12 @@ const LONGEST_MICROS: u64 = 86_400_000_000;
 
 /// Times to three significant figures, in a fixed amount of memory.
 #[derive(Clone)]
-pub struct Times(Histogram<u64>);
+pub struct Times {
+    /// The values are microseconds.
+    histogram: Histogram<u64>,
+}
 
-/// In milliseconds. All zero if the count is.
+/// Statistics of a time, in milliseconds. They are all zero if the count is.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Spread {
     pub count: u64,
@@ -34,25 +37,25 @@ pub struct Bar {
 
 impl Default for Times {
     fn default() -> Self {
-        Self(Histogram::new_with_max(LONGEST_MICROS, 3).expect("the bounds are constant and valid"))
+        Self { histogram: Histogram::new_with_max(LONGEST_MICROS, 3).expect("the bounds are constant and valid") }
     }
 }
 
 impl Times {
     pub fn record(&mut self, time: Duration) {
-        self.0.saturating_record(time.as_micros() as u64);
+        self.histogram.saturating_record(time.as_micros() as u64);
     }
 
     pub fn clear(&mut self) {
-        self.0.reset();
+        self.histogram.reset();
     }
 
     pub fn spread(&self) -> Spread {
-        let at = |quantile| self.0.value_at_quantile(quantile) as f64 / 1e3;
+        let at = |quantile| self.histogram.value_at_quantile(quantile) as f64 / 1e3;
         Spread {
-            count: self.0.len(),
-            min: self.0.min() as f64 / 1e3,
-            mean: self.0.mean().round() / 1e3,
+            count: self.histogram.len(),
+            min: self.histogram.min() as f64 / 1e3,
+            mean: self.histogram.mean().round() / 1e3,
             p50: at(0.5),
             p90: at(0.9),
             p95: at(0.95),
@@ -66,19 +69,28 @@ impl Times {
     pub fn bars(&self) -> Vec<Bar> {
         let bounds = (1..12).flat_map(|power| [1, 2, 5].map(|digit| digit * 10u64.pow(power)));
         let mut counted = 0;
-        let bars = bounds.map_while(|bound| {
-            let before = std::mem::replace(&mut counted, self.0.count_between(0, bound));
-            (before < self.0.len()).then_some(Bar { up_to_ms: bound as f64 / 1e3, count: counted - before })
-        });
-        bars.skip_while(|bar| bar.count == 0).collect()
+        let mut bars = Vec::new();
+        for bound in bounds {
+            if counted == self.histogram.len() {
+                break;
+            }
+            let up_to_bound = self.histogram.count_between(0, bound);
+            if up_to_bound > 0 {
+                bars.push(Bar { up_to_ms: bound as f64 / 1e3, count: up_to_bound - counted });
+            }
+            counted = up_to_bound;
+        }
+        bars
     }
 }
 
 impl Spread {
-    /// Of values in milliseconds.
+    /// The spread of values in milliseconds.
     pub fn of(values: impl IntoIterator<Item = f64>) -> Self {
         let mut times = Times::default();
-        values.into_iter().for_each(|millis| times.0.saturating_record((millis * 1e3).round() as u64));
+        for millis in values {
+            times.histogram.saturating_record((millis * 1e3).round() as u64);
+        }
         times.spread()
     }
 }
@@ -90,7 +102,9 @@ mod tests {
     #[test]
     fn percentiles_and_bars_match_known_values() {
         let mut times = Times::default();
-        (1..=1000).for_each(|millis| times.record(Duration::from_millis(millis)));
+        for millis in 1..=1000 {
+            times.record(Duration::from_millis(millis));
+        }
         let Spread { p50, p99, p99_9, max, mean, .. } = times.spread();
         for (found, expected) in [(p50, 500.0), (p99, 990.0), (p99_9, 999.0), (max, 1000.0), (mean, 500.5)] {
             assert!((found / expected - 1.0f64).abs() < 0.002, "{found} for {expected}");

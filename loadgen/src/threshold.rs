@@ -2,10 +2,11 @@
 
 use std::time::Duration;
 
-use anyhow::{Context, anyhow};
+use anyhow::{Context, anyhow, bail};
 use strum::VariantNames;
 
 use crate::Spread;
+use crate::report::figure;
 
 pub struct Figures {
     pub latency: Spread,
@@ -31,11 +32,30 @@ enum Metric {
     Rate,
 }
 
+#[derive(Clone, Copy, Debug)]
+enum Comparison {
+    Above,
+    AtLeast,
+    Below,
+    AtMost,
+}
+
+impl Comparison {
+    fn holds(self, value: f64, limit: f64) -> bool {
+        match self {
+            Self::Above => value > limit,
+            Self::AtLeast => value >= limit,
+            Self::Below => value < limit,
+            Self::AtMost => value <= limit,
+        }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Threshold {
     text: String,
     metric: Metric,
-    breaches: fn(&f64, &f64) -> bool,
+    comparison: Comparison,
     limit: f64,
 }
 
@@ -46,32 +66,23 @@ impl Threshold {
             .find(['<', '>'])
             .context("write a condition such as 'p99>200ms', in quotes so that the shell leaves it alone")?;
         let (name, rest) = text.split_at(at);
-        let metric = name
-            .trim()
-            .parse()
-            .map_err(|_| anyhow!("`{}` is not one of {}", name.trim(), Metric::VARIANTS.join(", ")))?;
-        let (breaches, value): (fn(&f64, &f64) -> bool, _) = match rest.as_bytes() {
-            [b'>', b'=', ..] => (f64::ge, &rest[2..]),
-            [b'<', b'=', ..] => (f64::le, &rest[2..]),
-            [b'>', ..] => (f64::gt, &rest[1..]),
-            _ => (f64::lt, &rest[1..]),
+        let name = name.trim();
+        let metric = name.parse().map_err(|_| anyhow!("`{name}` is not one of {}", Metric::VARIANTS.join(", ")))?;
+        let (comparison, value) = match rest.as_bytes() {
+            [b'>', b'=', ..] => (Comparison::AtLeast, &rest[2..]),
+            [b'<', b'=', ..] => (Comparison::AtMost, &rest[2..]),
+            [b'>', ..] => (Comparison::Above, &rest[1..]),
+            _ => (Comparison::Below, &rest[1..]),
         };
         let value = value.trim();
-        let number = |text: &str| {
-            text.trim()
-                .parse()
-                .ok()
-                .filter(|number: &f64| number.is_finite())
-                .with_context(|| format!("`{text}` is not a number"))
-        };
         let limit = match metric {
             Metric::Requests | Metric::Errors | Metric::Rate => number(value)?,
             Metric::ErrorRate => number(value.strip_suffix('%').context("give error_rate in percent, such as 1%")?)?,
             // Read as seconds, `p99>200` would never fail.
-            _ if number(value).is_ok() => anyhow::bail!("give the time a unit, such as {value}ms"),
+            _ if number(value).is_ok() => bail!("give the time a unit, such as {value}ms"),
             _ => duration(value)?.as_secs_f64() * 1e3,
         };
-        Ok(Self { text: text.into(), metric, breaches, limit })
+        Ok(Self { text: text.into(), metric, comparison, limit })
     }
 
     /// What to tell the user, if the run fails this.
@@ -90,8 +101,17 @@ impl Threshold {
             Metric::ErrorRate => (100.0 * errors as f64 / requests.max(1) as f64, "%"),
             Metric::Rate => (rate, " a second"),
         };
-        (self.breaches)(&value, &self.limit)
-            .then(|| format!("{}: it was {}{unit}", self.text, crate::report::figure(value)))
+        if !self.comparison.holds(value, self.limit) {
+            return None;
+        }
+        Some(format!("{}: it was {}{unit}", self.text, figure(value)))
+    }
+}
+
+fn number(text: &str) -> anyhow::Result<f64> {
+    match text.trim().parse::<f64>() {
+        Ok(number) if number.is_finite() => Ok(number),
+        _ => bail!("`{text}` is not a number"),
     }
 }
 
@@ -109,20 +129,18 @@ mod tests {
             Figures { latency: Spread { p99: 250.0, ..Spread::default() }, requests: 200, errors: 3, rate: 40.0 };
         let breach = |text| parse(text).unwrap().breach(&figures);
         assert_eq!(breach("p99>200ms").as_deref(), Some("p99>200ms: it was 250 ms"));
-        assert!(
-            ["P99 >= 250ms", "errors>0", "error_rate>1%", "rate<50"].into_iter().all(|text| breach(text).is_some())
-        );
-        assert!(
-            ["p99>250ms", "p99.9>1ms", "error_rate>1.5%", "requests<200"]
-                .into_iter()
-                .all(|text| breach(text).is_none())
-        );
+        for text in ["P99 >= 250ms", "errors>0", "error_rate>1%", "rate<50"] {
+            assert!(breach(text).is_some(), "{text}");
+        }
+        for text in ["p99>250ms", "p99.9>1ms", "error_rate>1.5%", "requests<200"] {
+            assert_eq!(breach(text), None, "{text}");
+        }
     }
 
     #[test]
     fn what_could_be_misread_is_refused() {
-        assert!(
-            ["p99", "p98>1ms", "p99>200", "error_rate>0.01", "errors>nan"].into_iter().all(|text| parse(text).is_err())
-        );
+        for text in ["p99", "p98>1ms", "p99>200", "error_rate>0.01", "errors>nan"] {
+            assert!(parse(text).is_err(), "{text}");
+        }
     }
 }

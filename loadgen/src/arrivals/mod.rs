@@ -1,21 +1,9 @@
 //! When requests are due: from a shape, or from a trace.
 
 mod shape;
+mod times;
 mod trace;
 
-use std::time::Duration;
-
 pub use shape::Shape;
+pub use times::Arrivals;
 pub use trace::Trace;
-
-/// Times from the start of a run, in order, made as they are needed.
-pub struct Arrivals {
-    pub times: Box<dyn Iterator<Item = Duration> + Send>,
-    pub span: Duration,
-}
-
-impl Arrivals {
-    pub fn cut_at(self, end: Duration) -> Self {
-        Self { times: Box::new(self.times.take_while(move |time| *time < end)), span: self.span.min(end) }
-    }
-}

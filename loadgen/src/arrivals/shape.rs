@@ -41,9 +41,21 @@ impl Stretch {
 }
 
 impl Shape {
-    /// Evenly spaced; or, with a seed, a Poisson process of the same rate.
+    /// The requests are evenly spaced. With a seed, they are a Poisson process of the same rate.
     pub fn arrivals(self, span: Duration, seed: Option<u64>) -> Arrivals {
-        let mut stretches: Box<dyn Iterator<Item = Stretch> + Send> = match self {
+        let mut stretches = self.stretches(span);
+        let times = ShapeTimes {
+            current: stretches.next(),
+            stretches,
+            began: 0.0,
+            position: 0.0,
+            random: seed.map(fastrand::Rng::with_seed),
+        };
+        Arrivals { times: Box::new(times), span }.cut_at(span)
+    }
+
+    fn stretches(self, span: Duration) -> Box<dyn Iterator<Item = Stretch> + Send> {
+        match self {
             Self::Constant { rate } => Box::new([Stretch::flat(span, rate)].into_iter()),
             Self::Ramp { from, to } => Box::new([Stretch { seconds: span.as_secs_f64(), from, to }].into_iter()),
             Self::Spike { base, peak, at, length } => {
@@ -53,19 +65,40 @@ impl Shape {
                 let cycles = span.div_duration_f64(on + off).ceil() as u64;
                 Box::new((0..cycles).flat_map(move |_| [Stretch::flat(on, rate), Stretch::flat(off, 0.0)]))
             }
+        }
+    }
+}
+
+/// Walks through a shape's stretches, one request at a time.
+struct ShapeTimes {
+    current: Option<Stretch>,
+    stretches: Box<dyn Iterator<Item = Stretch> + Send>,
+    /// When the current stretch began, in seconds.
+    began: f64,
+    /// How many requests into the current stretch the next one comes.
+    position: f64,
+    random: Option<fastrand::Rng>,
+}
+
+impl Iterator for ShapeTimes {
+    type Item = Duration;
+
+    fn next(&mut self) -> Option<Duration> {
+        const ROUNDING_ERROR: f64 = 1e-9;
+        let mut stretch = self.current.as_ref()?;
+        while self.position >= stretch.requests() - ROUNDING_ERROR {
+            self.began += stretch.seconds;
+            self.position -= stretch.requests();
+            self.current = self.stretches.next();
+            stretch = self.current.as_ref()?;
+        }
+        let time = self.began + stretch.time_of(self.position);
+        self.position += match &mut self.random {
+            // The gaps of a Poisson process are exponential.
+            Some(random) => -(1.0 - random.f64()).ln(),
+            None => 1.0,
         };
-        let mut random = seed.map(fastrand::Rng::with_seed);
-        let (mut stretch, mut began, mut position) = (stretches.next(), 0.0, 0.0);
-        let times = std::iter::from_fn(move || {
-            while let Some(passed) = stretch.take_if(|stretch| position >= stretch.requests() - 1e-9) {
-                (began, position) = (began + passed.seconds, position - passed.requests());
-                stretch = stretches.next();
-            }
-            let time = began + stretch.as_ref()?.time_of(position);
-            position += random.as_mut().map_or(1.0, |random| -(1.0 - random.f64()).ln());
-            Some(Duration::from_secs_f64(time))
-        });
-        Arrivals { times: Box::new(times), span }.cut_at(span)
+        Some(Duration::from_secs_f64(time))
     }
 }
 
@@ -77,7 +110,9 @@ mod tests {
 
     fn per_second(shape: Shape) -> [usize; 4] {
         let mut counts = [0; 4];
-        shape.arrivals(SECOND * 4, None).times.for_each(|time| counts[time.as_secs() as usize] += 1);
+        for time in shape.arrivals(SECOND * 4, None).times {
+            counts[time.as_secs() as usize] += 1;
+        }
         counts
     }
 
@@ -94,10 +129,7 @@ mod tests {
     fn poisson_gaps_are_exponential() {
         let times: Vec<_> = Shape::Constant { rate: 1000.0 }.arrivals(SECOND * 100, Some(1)).times.collect();
         let long_gaps = times.windows(2).filter(|pair| pair[1] - pair[0] > SECOND / 1000).count();
-        assert!(
-            (99_000..101_000).contains(&times.len()) && (36_000..37_600).contains(&long_gaps),
-            "{} {long_gaps}",
-            times.len()
-        );
+        assert!((99_000..101_000).contains(&times.len()), "{}", times.len());
+        assert!((36_000..37_600).contains(&long_gaps), "{long_gaps}");
     }
 }

@@ -10,13 +10,21 @@ use super::Arrivals;
 const OFFSET: &str = "offset_s";
 const REQUESTS: &str = "requests";
 const LONGEST_SECONDS: f64 = 3650.0 * 86_400.0;
+const DELIMITERS: [char; 4] = [';', '\t', ',', '|'];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Trace {
-    /// Seconds from the first row, and how many requests came in the `width` from then.
-    rows: Vec<(f64, u64)>,
-    /// Zero for exact arrivals.
+    rows: Vec<Row>,
+    /// The width of a bin in seconds, or zero for exact arrivals.
     width: f64,
+}
+
+/// A bin, or one exact arrival.
+#[derive(Clone, Copy, Debug, PartialEq)]
+struct Row {
+    /// Seconds from the first row.
+    offset: f64,
+    requests: u64,
 }
 
 impl Trace {
@@ -28,90 +36,138 @@ impl Trace {
 
     /// An error starts with its line number.
     fn parse(text: &str) -> anyhow::Result<Self> {
-        let is_named = |cell: &str, name: &str| {
-            cell.trim_matches(|c: char| !c.is_alphanumeric()).replace(' ', "_").eq_ignore_ascii_case(name)
+        let line_break = if text.contains('\n') { '\n' } else { '\r' };
+        let lines: Vec<_> = text.split_terminator(line_break).collect();
+        let header = Header::find(&lines)?;
+        let mut rows = header.read_rows(&lines[header.line as usize..])?;
+        rows.sort_by(|a, b| a.offset.total_cmp(&b.offset));
+        let Some(&first) = rows.first() else {
+            bail!("{}: there are no rows below the header; add some", header.line);
         };
-        const DELIMITERS: [char; 4] = [';', '\t', ',', '|'];
-        let mut lines = text.split_terminator(if text.contains('\n') { '\n' } else { '\r' }).zip(1..);
-        // A spreadsheet may have a title above the header.
-        let header = lines.find(|(line, _)| line.split(DELIMITERS).any(|cell| is_named(cell, OFFSET)));
-        let (header, header_line) = header.with_context(|| {
-            format!("1: no header names a column `{OFFSET}`; start the file with `{OFFSET}` or `{OFFSET},{REQUESTS}`")
-        })?;
-        // With one column there is no delimiter, and a comma is a decimal mark.
-        let delimiter = DELIMITERS.into_iter().find(|delimiter| header.contains(*delimiter)).unwrap_or(';');
-        let names: Vec<_> = header.split(delimiter).collect();
-        let column = |name| names.iter().position(|cell| is_named(cell, name));
-        let (offset_column, count_column) = (column(OFFSET).unwrap_or(0), column(REQUESTS));
-        if let Some(other) = names
-            .iter()
-            .find(|cell| count_column.is_none() && ["request", "count"].iter().any(|word| is_named(cell, word)))
-        {
-            bail!("{header_line}: column `{}` looks like a count; name it `{REQUESTS}`, or remove it", other.trim());
+        for row in &mut rows {
+            row.offset -= first.offset;
         }
-
-        let body: String = lines.flat_map(|(line, _)| [line.trim_end_matches('\r'), " \n"]).collect();
-        let mut reader = csv::ReaderBuilder::new()
-            .delimiter(delimiter as u8)
-            .has_headers(false)
-            .flexible(true)
-            .trim(csv::Trim::All)
-            .from_reader(body.as_bytes());
-        let (mut rows, mut marks) = (Vec::new(), DecimalMarks::default());
-        for record in reader.records() {
-            let record = record?;
-            let line = header_line + record.position().map_or(0, csv::Position::line);
-            if record.iter().all(str::is_empty) || record.get(offset_column).is_some_and(|cell| is_named(cell, OFFSET))
-            {
-                continue;
-            }
-            ensure!(
-                record.iter().skip(names.len()).all(str::is_empty),
-                "{line}: more cells than the header has; write numbers with a decimal point and no grouping"
-            );
-            let cell = |column| record.get(column).unwrap_or_default();
-            let offset = marks.number(cell(offset_column), line)?;
-            ensure!(
-                count_column.is_none() || rows.last().is_none_or(|(last, _)| offset > *last),
-                "{line}: this bin does not start after the one before; sort the rows by {OFFSET}, with each once"
-            );
-            rows.push((offset, count_column.map_or(Ok(1), |column| count(cell(column), line))?));
-        }
-        marks.check()?;
-        rows.sort_by(|a, b| a.0.total_cmp(&b.0));
-        let first =
-            rows.first().with_context(|| format!("{header_line}: there are no rows below the header; add some"))?.0;
-        rows.iter_mut().for_each(|(offset, _)| *offset -= first);
         ensure!(
-            rows.last().is_some_and(|(last, _)| *last <= LONGEST_SECONDS),
-            "{header_line}: the trace spans over ten years; give {OFFSET} in seconds"
+            rows.last().is_some_and(|last| last.offset <= LONGEST_SECONDS),
+            "{}: the trace spans over ten years; give {OFFSET} in seconds",
+            header.line
         );
-        // Empty bins may be left out, so the width is the smallest step.
-        let smallest_step = rows.windows(2).map(|pair| pair[1].0 - pair[0].0).reduce(f64::min);
-        Ok(Self { width: count_column.map_or(0.0, |_| smallest_step.unwrap_or(1.0)), rows })
+        let mut width = 0.0;
+        if header.count_column.is_some() {
+            // Empty bins may be left out, so the width is the smallest step.
+            width = rows.windows(2).map(|pair| pair[1].offset - pair[0].offset).reduce(f64::min).unwrap_or(1.0);
+        }
+        Ok(Self { rows, width })
     }
 
     /// A bin's requests are spread through it at random. A `speed` of 2 takes half the time.
     pub fn arrivals(self, speed: f64, seed: u64) -> Arrivals {
-        let (width, mut random) = (self.width, fastrand::Rng::with_seed(seed));
-        let span = Duration::from_secs_f64((self.rows.last().map_or(0.0, |(last, _)| *last) + width) / speed);
-        let times = self.rows.into_iter().flat_map(move |(offset, count)| {
-            let (mut random, mut share_left) = (random.fork(), 1.0);
-            // The least of n uniform values, then of the n - 1 above it: sorted, with nothing stored.
-            (1..=count).rev().map(move |left| {
-                share_left *= random.f64().powf(1.0 / left as f64);
-                Duration::from_secs_f64((offset + width * (1.0 - share_left)) / speed)
-            })
+        let Self { rows, width } = self;
+        let mut random = fastrand::Rng::with_seed(seed);
+        let last_offset = rows.last().map_or(0.0, |row| row.offset);
+        let span = Duration::from_secs_f64((last_offset + width) / speed);
+        let times = rows.into_iter().flat_map(move |row| {
+            let fractions = sorted_fractions(row.requests, random.fork());
+            fractions.map(move |fraction| Duration::from_secs_f64((row.offset + width * fraction) / speed))
         });
         Arrivals { times: Box::new(times), span }
     }
 }
 
+/// Uniform values from 0 to 1 in rising order, with none stored: the least of n, then of the n - 1 above it, and so on.
+fn sorted_fractions(count: u64, mut random: fastrand::Rng) -> impl Iterator<Item = f64> {
+    let mut share_left = 1.0;
+    (1..=count).rev().map(move |left| {
+        share_left *= random.f64().powf(1.0 / left as f64);
+        1.0 - share_left
+    })
+}
+
+/// The line that names the columns.
+struct Header {
+    /// The line's number, from 1.
+    line: u64,
+    delimiter: char,
+    columns: usize,
+    offset_column: usize,
+    count_column: Option<usize>,
+}
+
+impl Header {
+    /// The header is searched for, since a spreadsheet may have a title above it.
+    fn find(lines: &[&str]) -> anyhow::Result<Self> {
+        let Some(index) = lines.iter().position(|line| line.split(DELIMITERS).any(|cell| is_named(cell, OFFSET)))
+        else {
+            bail!("1: no header names a column `{OFFSET}`; start the file with `{OFFSET}` or `{OFFSET},{REQUESTS}`");
+        };
+        let text = lines[index];
+        let line = index as u64 + 1;
+        // With one column there is no delimiter, and a comma is a decimal mark.
+        let delimiter = DELIMITERS.into_iter().find(|delimiter| text.contains(*delimiter)).unwrap_or(';');
+        let names: Vec<_> = text.split(delimiter).collect();
+        let column = |name| names.iter().position(|cell| is_named(cell, name));
+        let count_column = column(REQUESTS);
+        if count_column.is_none()
+            && let Some(other) = names.iter().find(|cell| is_named(cell, "request") || is_named(cell, "count"))
+        {
+            bail!("{line}: column `{}` looks like a count; name it `{REQUESTS}`, or remove it", other.trim());
+        }
+        Ok(Self { line, delimiter, columns: names.len(), offset_column: column(OFFSET).unwrap_or(0), count_column })
+    }
+
+    /// Reads the lines below the header.
+    fn read_rows(&self, lines: &[&str]) -> anyhow::Result<Vec<Row>> {
+        // The added space makes an empty line a record, which keeps the reader's line numbers true.
+        let body: String = lines.iter().flat_map(|line| [line.trim_end_matches('\r'), " \n"]).collect();
+        let mut reader = csv::ReaderBuilder::new()
+            .delimiter(self.delimiter as u8)
+            .has_headers(false)
+            .flexible(true)
+            .trim(csv::Trim::All)
+            .from_reader(body.as_bytes());
+        let mut rows: Vec<Row> = Vec::new();
+        let mut marks = DecimalMarks::default();
+        for record in reader.records() {
+            let record = record?;
+            let line = self.line + record.position().map_or(0, csv::Position::line);
+            let cell = |column| record.get(column).unwrap_or_default();
+            let repeats_header = is_named(cell(self.offset_column), OFFSET);
+            if repeats_header || record.iter().all(str::is_empty) {
+                continue;
+            }
+            ensure!(
+                record.iter().skip(self.columns).all(str::is_empty),
+                "{line}: more cells than the header has; write numbers with a decimal point and no grouping"
+            );
+            let offset = marks.number(cell(self.offset_column), line)?;
+            let mut requests = 1;
+            if let Some(column) = self.count_column {
+                ensure!(
+                    rows.last().is_none_or(|last| offset > last.offset),
+                    "{line}: this bin does not start after the one before; sort the rows by {OFFSET}, with each once"
+                );
+                requests = count(cell(column), line)?;
+            }
+            rows.push(Row { offset, requests });
+        }
+        marks.check()?;
+        Ok(rows)
+    }
+}
+
+/// Quotes, case, and a space in place of an underscore make no difference.
+fn is_named(cell: &str, name: &str) -> bool {
+    cell.trim_matches(|c: char| !c.is_alphanumeric()).replace(' ', "_").eq_ignore_ascii_case(name)
+}
+
 fn count(cell: &str, line: u64) -> anyhow::Result<u64> {
     // `3.0` is three, but `3.000` may be three thousand.
     let (whole, fraction) = cell.split_once(['.', ',']).unwrap_or((cell, ""));
-    let count = whole.parse().ok().filter(|_| fraction.len() != 3 && fraction.bytes().all(|digit| digit == b'0'));
-    count.with_context(|| format!("{line}: {REQUESTS} cannot be `{cell}`; give a whole number, with no grouping"))
+    let is_whole = fraction.len() != 3 && fraction.bytes().all(|digit| digit == b'0');
+    match whole.parse() {
+        Ok(count) if is_whole => Ok(count),
+        _ => bail!("{line}: {REQUESTS} cannot be `{cell}`; give a whole number, with no grouping"),
+    }
 }
 
 /// The first line on which each mark was seen. `1,234` is a decimal only if other rows show it to be.
@@ -126,14 +182,16 @@ impl DecimalMarks {
     fn number(&mut self, cell: &str, line: u64) -> anyhow::Result<f64> {
         if let Some((whole, fraction)) = cell.split_once(',') {
             self.comma.get_or_insert(line);
-            self.comma_is_decimal |= fraction.len() != 3 || whole == "0";
+            if fraction.len() != 3 || whole == "0" {
+                self.comma_is_decimal = true;
+            }
         } else if cell.contains('.') {
             self.point.get_or_insert(line);
         }
-        let number = cell.replace(',', ".").parse().ok().filter(|number: &f64| number.is_finite() && *number >= 0.0);
-        number.with_context(|| {
-            format!("{line}: {OFFSET} cannot be `{cell}`; give seconds, such as 12.5, with no unit or grouping")
-        })
+        match cell.replace(',', ".").parse::<f64>() {
+            Ok(number) if number.is_finite() && number >= 0.0 => Ok(number),
+            _ => bail!("{line}: {OFFSET} cannot be `{cell}`; give seconds, such as 12.5, with no unit or grouping"),
+        }
     }
 
     fn check(&self) -> anyhow::Result<()> {
@@ -165,8 +223,11 @@ mod tests {
     fn binned_arrivals_fall_in_order_within_their_bins() {
         let times = millis("offset_s,requests\n0,1000\n60,0\n180,3\n", 1.0);
         let within = |range: std::ops::Range<u128>| times.iter().filter(|time| range.contains(time)).count();
-        assert!(times.is_sorted() && (450..550).contains(&within(0..30_000)));
-        assert_eq!((within(0..60_000), within(180_000..240_000), times.len()), (1000, 3, 1003));
+        assert!(times.is_sorted());
+        assert!((450..550).contains(&within(0..30_000)));
+        assert_eq!(within(0..60_000), 1000);
+        assert_eq!(within(180_000..240_000), 3);
+        assert_eq!(times.len(), 1003);
     }
 
     #[test]

@@ -2,18 +2,15 @@
 
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr};
 use std::str::FromStr;
-use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use http::Uri;
-
-pub(super) const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug)]
 pub struct Target {
     /// What the request says.
     uri: Uri,
-    /// Where it goes, which a `Host` header does not change.
+    /// Where the request goes, which a `Host` header does not change.
     host: String,
     port: u16,
 }
@@ -23,8 +20,8 @@ impl FromStr for Target {
 
     fn from_str(text: &str) -> anyhow::Result<Self> {
         const EXAMPLE: &str = "give a URL such as http://localhost:8080/path";
-        let uri: Uri =
-            if text.contains("://") { text.parse() } else { format!("http://{text}").parse() }.context(EXAMPLE)?;
+        let url = if text.contains("://") { text.to_owned() } else { format!("http://{text}") };
+        let uri: Uri = url.parse().context(EXAMPLE)?;
         let default_port = match uri.scheme_str() {
             Some("http") => 80,
             Some("https") => 443,
@@ -32,9 +29,11 @@ impl FromStr for Target {
         };
         let authority = uri.authority().filter(|authority| !authority.host().is_empty()).context(EXAMPLE)?;
         ensure!(!authority.as_str().contains('@'), "send the credentials in a header, with -H 'Authorization: ...'");
-        let port = match &authority.as_str()[authority.host().len()..] {
-            "" => default_port,
-            _ => authority.port_u16().context("the port must be a number up to 65535")?,
+        let has_port = authority.as_str() != authority.host();
+        let port = if has_port {
+            authority.port_u16().context("the port must be a number up to 65535")?
+        } else {
+            default_port
         };
         Ok(Self { host: authority.host().trim_matches(['[', ']']).to_ascii_lowercase(), port, uri })
     }
@@ -54,7 +53,8 @@ impl Target {
     }
 
     pub fn connect_to(&mut self, address: SocketAddr) {
-        (self.host, self.port) = (address.ip().to_string(), address.port());
+        self.host = address.ip().to_string();
+        self.port = address.port();
     }
 
     pub(super) fn set_authority(&mut self, authority: &str) -> anyhow::Result<()> {
@@ -64,7 +64,7 @@ impl Target {
         Ok(())
     }
 
-    /// At least one.
+    /// Returns at least one address.
     pub async fn addresses(&self) -> anyhow::Result<Vec<SocketAddr>> {
         // Many resolvers do not know that names under localhost are loopback (RFC 6761).
         if self.host.trim_end_matches('.').rsplit('.').next() == Some("localhost") {

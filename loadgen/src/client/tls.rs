@@ -1,7 +1,6 @@
 //! TLS to the target.
 
 use std::io;
-use std::path::PathBuf;
 use std::sync::Arc;
 
 use anyhow::{Context, ensure};
@@ -12,15 +11,8 @@ use rustls::pki_types::{CertificateDer, ServerName, UnixTime};
 use rustls::{ClientConfig, DigitallySignedStruct, RootCertStore, SignatureScheme};
 use tokio::net::TcpStream;
 
-use super::{Call, Protocol, Stream};
-
-#[derive(Clone, Debug)]
-pub enum Trust {
-    System,
-    /// The certificates in this PEM file.
-    File(PathBuf),
-    Anyone,
-}
+use super::call::{Call, Protocol, Trust};
+use super::stream::Connected;
 
 pub(super) struct Connector {
     connector: tokio_rustls::TlsConnector,
@@ -55,11 +47,11 @@ impl Connector {
         Ok(Self { connector: Arc::new(config).into(), name: ServerName::try_from(host.to_owned())? })
     }
 
-    /// Also returns whether the server chose HTTP/2.
-    pub async fn handshake(&self, socket: TcpStream) -> io::Result<(Box<dyn Stream>, bool)> {
+    pub async fn handshake(&self, socket: TcpStream) -> io::Result<Connected> {
         let stream = self.connector.connect(self.name.clone(), socket).await?;
-        let is_http2 = stream.get_ref().1.alpn_protocol() == Some(b"h2");
-        Ok((Box::new(stream), is_http2))
+        let (_, session) = stream.get_ref();
+        let is_http2 = session.alpn_protocol() == Some(b"h2");
+        Ok(Connected { stream: Box::new(stream), is_http2 })
     }
 }
 

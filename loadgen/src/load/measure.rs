@@ -1,47 +1,22 @@
-//! A run of load, from its plan to its summary.
+//! Carries out a plan, while it shows progress and watches the proxy.
 
-mod pacing;
-mod recorder;
-mod series;
-mod summary;
-
-use std::cell::RefCell;
-use std::path::PathBuf;
 use std::rc::Rc;
 use std::time::{Duration, Instant};
 
 use tokio::task::LocalSet;
 
-pub use series::Window;
-pub use summary::{Observation, Summary};
-
+use super::pacing::Run;
+use super::plan::{Pace, Plan};
+use super::recorder::Recorder;
+use super::series::plot_width;
+use super::summary::{Observation, Summary};
 use crate::Control;
-use crate::arrivals::Arrivals;
-use crate::client::{Call, Client};
+use crate::client::Client;
 use crate::report::progress_bar;
-use pacing::Run;
-use recorder::Recorder;
 
 /// After an interrupt, how long requests in flight get to finish.
 const INTERRUPT_GRACE: Duration = Duration::from_secs(1);
 const PROGRESS_INTERVAL: Duration = Duration::from_millis(200);
-
-pub struct Plan {
-    pub call: Call,
-    pub pace: Pace,
-    /// The most requests in flight at once.
-    pub concurrency: usize,
-    pub timeout: Duration,
-    /// A file to get a row for each request.
-    pub csv: Option<PathBuf>,
-}
-
-pub enum Pace {
-    /// Each request is sent when it is due, and timed from then, whatever became of the others.
-    Open(Arrivals),
-    /// Each lane sends its next request when its last is answered, for this long.
-    Closed(Duration),
-}
 
 /// `interrupt` ends the run early, with a summary of what was done.
 pub async fn run(
@@ -51,11 +26,12 @@ pub async fn run(
 ) -> anyhow::Result<Summary> {
     let Plan { call, pace, concurrency, timeout, csv } = plan;
     let description = format!("{} {}", call.method, call.target.uri());
-    let (span, open_loop) = match &pace {
-        Pace::Open(arrivals) => (arrivals.span, true),
-        Pace::Closed(span) => (*span, false),
+    let open_loop = matches!(pace, Pace::Open(_));
+    let span = match &pace {
+        Pace::Open(arrivals) => arrivals.span,
+        Pace::Closed(span) => *span,
     };
-    let recorder = RefCell::new(Recorder::new(span, csv.as_deref())?);
+    let recorder = Recorder::new(span, csv.as_deref())?;
     let (client, lane) = Client::connect(call).await?;
     let run = Rc::new(Run::new(client, lane, recorder, timeout));
 
@@ -78,7 +54,9 @@ pub async fn run(
         .await;
     let elapsed = if run.stopping.get() { run.began.elapsed() } else { run.began.elapsed().max(span) };
     let mut summary = run.recorder.borrow_mut().summarize(elapsed);
-    (summary.target, summary.open_loop, summary.proxy) = (description, open_loop, observations);
+    summary.target = description;
+    summary.open_loop = open_loop;
+    summary.proxy = observations;
     summary.warnings.extend(run.warnings(&summary, concurrency));
     Ok(summary)
 }
@@ -92,12 +70,13 @@ async fn show_progress(run: &Run, span: Duration) {
     }
 }
 
+/// Reads the proxy's gauges until that fails. It never returns, so that a failure does not end the run.
 async fn observe(proxy: Option<&impl Control>, began: Instant, span: Duration, observations: &mut Vec<Observation>) {
     while let Some(proxy) = proxy
         && let Ok(gauges) = proxy.gauges().await
     {
         observations.push(Observation { at_s: began.elapsed().as_secs_f64(), gauges });
-        tokio::time::sleep(series::plot_width(span) / 2).await;
+        tokio::time::sleep(plot_width(span) / 2).await;
     }
     std::future::pending().await
 }

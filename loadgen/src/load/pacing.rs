@@ -6,15 +6,17 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Notify, mpsc};
 use tokio::task::{JoinSet, spawn_local};
+use tokio::time::timeout_at;
 
+use super::plan::Pace;
 use super::recorder::Recorder;
-use super::{Pace, Summary};
+use super::summary::Summary;
 use crate::arrivals::Arrivals;
 use crate::client::{Client, ErrorKind, Lane};
 
 /// Keeps a closed loop from spinning on a server that is down.
 const FAILURE_PAUSE: Duration = Duration::from_millis(10);
-/// Arrivals that are due and not yet sent. Later ones are made when there is room, with their true times.
+/// The most arrivals that are due and not yet sent. Later ones are made when there is room, with their true times.
 const DUE_QUEUE: usize = 1024;
 /// Sending later than this, for over 1% of requests, is worth a warning.
 const NOTABLE_LAG_MS: f64 = 10.0;
@@ -31,11 +33,16 @@ pub(super) struct Run {
     hit_limit: Cell<bool>,
 }
 
+struct Ended {
+    at: Instant,
+    was_answered: bool,
+}
+
 impl Run {
-    pub fn new(client: Client, first_lane: Lane, recorder: RefCell<Recorder>, timeout: Duration) -> Self {
+    pub fn new(client: Client, first_lane: Lane, recorder: Recorder, timeout: Duration) -> Self {
         Self {
             began: Instant::now(),
-            recorder,
+            recorder: RefCell::new(recorder),
             stopping: Cell::new(false),
             client,
             timeout,
@@ -60,10 +67,13 @@ impl Run {
     }
 
     async fn closed_loop(self: Rc<Self>, end: Instant) {
-        let (mut lane, mut now) = (self.idle.borrow_mut().pop(), Instant::now());
+        let mut lane = self.idle.borrow_mut().pop();
+        let mut now = Instant::now();
         while now < end && !self.stopping.get() {
             self.in_flight.update(|count| count + 1);
-            if !self.request(&mut lane, &mut now).await {
+            let ended = self.request(&mut lane, now).await;
+            now = ended.at;
+            if !ended.was_answered {
                 tokio::time::sleep(FAILURE_PAUSE).await;
                 now = Instant::now();
             }
@@ -71,20 +81,8 @@ impl Run {
     }
 
     async fn open_loop(self: Rc<Self>, arrivals: Arrivals, concurrency: usize) {
-        let (announce, mut due_times) = mpsc::channel(DUE_QUEUE);
-        let began = self.began;
-        // A thread's sleep is good to some microseconds. tokio's would add a millisecond to every latency.
-        std::thread::spawn(move || {
-            let wait_for = |offset| std::thread::sleep((began + offset).saturating_duration_since(Instant::now()));
-            for offset in arrivals.times {
-                wait_for(offset);
-                if announce.blocking_send(began + offset).is_err() {
-                    return;
-                }
-            }
-            wait_for(arrivals.span);
-        });
-        while let Some(mut due) = due_times.recv().await {
+        let mut due_times = announce_arrivals(arrivals, self.began);
+        while let Some(due) = due_times.recv().await {
             while self.in_flight.get() >= concurrency {
                 self.hit_limit.set(true);
                 self.one_ended.notified().await;
@@ -95,25 +93,24 @@ impl Run {
             self.in_flight.update(|count| count + 1);
             let run = self.clone();
             spawn_local(async move {
-                run.recorder.borrow_mut().lag(due.elapsed());
+                run.recorder.borrow_mut().record_lag(due.elapsed());
                 let mut lane = run.idle.borrow_mut().pop();
-                run.request(&mut lane, &mut due).await;
+                run.request(&mut lane, due).await;
                 run.idle.borrow_mut().extend(lane);
             });
         }
         self.until_quiet().await;
     }
 
-    /// Times a request from `clock`, and moves `clock` to its end. Returns whether it was answered.
-    async fn request(&self, lane: &mut Option<Lane>, clock: &mut Instant) -> bool {
-        let result = tokio::time::timeout_at((*clock + self.timeout).into(), self.client.send(lane))
-            .await
-            .unwrap_or(Err(ErrorKind::Timeout));
-        let due = std::mem::replace(clock, Instant::now());
-        self.recorder.borrow_mut().record(due - self.began, *clock - due, result);
+    /// Sends a request, and times it from `due`. The caller has already counted it as in flight.
+    async fn request(&self, lane: &mut Option<Lane>, due: Instant) -> Ended {
+        let deadline = due + self.timeout;
+        let result = timeout_at(deadline.into(), self.client.send(lane)).await.unwrap_or(Err(ErrorKind::Timeout));
+        let now = Instant::now();
+        self.recorder.borrow_mut().record(due - self.began, now - due, result);
         self.in_flight.update(|count| count - 1);
         self.one_ended.notify_waiters();
-        result.is_ok()
+        Ended { at: now, was_answered: result.is_ok() }
     }
 
     pub async fn until_quiet(&self) {
@@ -132,12 +129,33 @@ impl Run {
         }
         let lag = summary.send_lag_ms.p99;
         if lag > NOTABLE_LAG_MS {
-            let cause = match self.hit_limit.get() {
-                true => format!("it reached its limit of {concurrency} requests at once; raise --connections"),
-                false => "it was short of CPU; lower the rate, or give it a core of its own".into(),
+            let cause = if self.hit_limit.get() {
+                format!("it reached its limit of {concurrency} requests at once; raise --connections")
+            } else {
+                "it was short of CPU; lower the rate, or give it a core of its own".into()
             };
-            warnings.push(format!("the generator could not keep up: 1% of requests left {lag:.0} ms late or more, which the latencies include; {cause}"));
+            warnings.push(format!(
+                "the generator could not keep up: 1% of requests left {lag:.0} ms late or more, \
+                 which the latencies include; {cause}"
+            ));
         }
         warnings
     }
+}
+
+/// Sends each arrival's time when it comes. The channel closes at the end of the arrivals' span.
+fn announce_arrivals(arrivals: Arrivals, began: Instant) -> mpsc::Receiver<Instant> {
+    let (sender, receiver) = mpsc::channel(DUE_QUEUE);
+    // A thread's sleep is good to some microseconds. tokio's would add a millisecond to every latency.
+    std::thread::spawn(move || {
+        let wait_for = |offset| std::thread::sleep((began + offset).saturating_duration_since(Instant::now()));
+        for offset in arrivals.times {
+            wait_for(offset);
+            if sender.blocking_send(began + offset).is_err() {
+                return;
+            }
+        }
+        wait_for(arrivals.span);
+    });
+    receiver
 }

@@ -1,12 +1,12 @@
 //! Counts and times, in memory that does not grow with the length of a run.
 
 use std::collections::BTreeMap;
-use std::io::Write;
+use std::io::{self, Write};
 use std::path::Path;
 use std::time::Duration;
 
-use super::Summary;
 use super::series::{Series, plot_width};
+use super::summary::Summary;
 use crate::client::{Answer, ErrorKind};
 use crate::report::OutputFile;
 use crate::spread::Times;
@@ -25,15 +25,25 @@ pub(super) struct Recorder {
     lag: Times,
     timeline: Series,
     batches: Series,
-    csv: anyhow::Result<Option<OutputFile>>,
+    csv: Csv,
+}
+
+/// The file that gets a row for each request.
+enum Csv {
+    Off,
+    Writing(OutputFile),
+    Failed(anyhow::Error),
 }
 
 impl Recorder {
     pub fn new(span: Duration, csv: Option<&Path>) -> anyhow::Result<Self> {
-        let create = |path: &Path| {
-            let mut file = OutputFile::prepare(path)?;
-            writeln!(file, "offset_s,latency_ms,status,error,cold,bytes")?;
-            anyhow::Ok(file)
+        let csv = match csv {
+            Some(path) => {
+                let mut file = OutputFile::prepare(path)?;
+                writeln!(file, "offset_s,latency_ms,status,error,cold,bytes")?;
+                Csv::Writing(file)
+            }
+            None => Csv::Off,
         };
         Ok(Self {
             requests: 0,
@@ -46,11 +56,11 @@ impl Recorder {
             lag: Times::default(),
             timeline: Series::new(plot_width(span)),
             batches: Series::new((span / BATCHES).max(Duration::from_millis(1))),
-            csv: Ok(csv.map(create).transpose()?),
+            csv,
         })
     }
 
-    pub fn lag(&mut self, lag: Duration) {
+    pub fn record_lag(&mut self, lag: Duration) {
         self.lag.record(lag);
     }
 
@@ -58,7 +68,8 @@ impl Recorder {
         let error = match result {
             Ok(Answer { status: 400..500, .. }) => Some(ErrorKind::Status4xx),
             Ok(Answer { status: 500.., .. }) => Some(ErrorKind::Status5xx),
-            _ => result.err(),
+            Ok(_) => None,
+            Err(error) => Some(error),
         };
         self.requests += 1;
         if let Some(error) = error {
@@ -67,24 +78,27 @@ impl Recorder {
         if let Ok(answer) = result {
             self.bytes += answer.bytes;
             *self.statuses.entry(answer.status).or_default() += 1;
-            if answer.cold.is_some() { &mut self.cold } else { &mut self.warm }.record(latency);
+            if answer.cold.is_some() {
+                self.cold.record(latency);
+            } else {
+                self.warm.record(latency);
+            }
         }
         // Leaving timeouts out would hide a stall; putting quick failures in would flatter.
-        let counted = matches!(result, Ok(_) | Err(ErrorKind::Timeout)).then_some(latency);
+        let counted = match result {
+            Ok(_) | Err(ErrorKind::Timeout) => Some(latency),
+            Err(_) => None,
+        };
         if let Some(latency) = counted {
             self.latency.record(latency);
         }
         self.timeline.record(due + latency, counted, error.is_some());
         self.batches.record(due + latency, counted, error.is_some());
 
-        if let Ok(Some(file)) = &mut self.csv {
-            let (status, cold, bytes) =
-                result.map_or((0, false, 0), |answer| (answer.status, answer.cold.is_some(), answer.bytes));
-            let (due, latency, error) =
-                (due.as_secs_f64(), latency.as_secs_f64() * 1e3, error.map_or("", <&str>::from));
-            if let Err(error) = writeln!(file, "{due:.6},{latency:.3},{status},{error},{cold},{bytes}") {
-                self.csv = Err(error.into());
-            }
+        if let Csv::Writing(file) = &mut self.csv
+            && let Err(failure) = write_row(file, due, latency, result.ok(), error)
+        {
+            self.csv = Csv::Failed(failure.into());
         }
     }
 
@@ -93,11 +107,10 @@ impl Recorder {
     }
 
     pub fn summarize(&mut self, elapsed: Duration) -> Summary {
-        let saved = match std::mem::replace(&mut self.csv, Ok(None)) {
-            // A run with no answer has failed, and replaces no earlier result.
-            Ok(Some(file)) if !self.statuses.is_empty() => file.save(),
-            unsaved => unsaved.map(drop),
-        };
+        let mut warnings = Vec::new();
+        if let Err(error) = self.save_csv() {
+            warnings.push(format!("the CSV file was not written: {error:#}"));
+        }
         let mut batches = self.batches.finish(elapsed);
         batches.truncate(BATCHES as usize);
         Summary {
@@ -115,8 +128,34 @@ impl Recorder {
             histogram: self.latency.bars(),
             samples: Summary::samples_of(&batches),
             timeline: self.timeline.finish(elapsed),
-            warnings: saved.err().map(|error| format!("the CSV file was not written: {error:#}")).into_iter().collect(),
+            warnings,
             ..Summary::default()
         }
     }
+
+    fn save_csv(&mut self) -> anyhow::Result<()> {
+        match std::mem::replace(&mut self.csv, Csv::Off) {
+            Csv::Off => Ok(()),
+            // A run with no answer has failed, and replaces no earlier result.
+            Csv::Writing(_) if self.statuses.is_empty() => Ok(()),
+            Csv::Writing(file) => file.save(),
+            Csv::Failed(error) => Err(error),
+        }
+    }
+}
+
+fn write_row(
+    file: &mut OutputFile,
+    due: Duration,
+    latency: Duration,
+    answer: Option<Answer>,
+    error: Option<ErrorKind>,
+) -> io::Result<()> {
+    let offset_s = due.as_secs_f64();
+    let latency_ms = latency.as_secs_f64() * 1e3;
+    let status = answer.map_or(0, |answer| answer.status);
+    let error = error.map_or("", <&str>::from);
+    let cold = answer.is_some_and(|answer| answer.cold.is_some());
+    let bytes = answer.map_or(0, |answer| answer.bytes);
+    writeln!(file, "{offset_s:.6},{latency_ms:.3},{status},{error},{cold},{bytes}")
 }

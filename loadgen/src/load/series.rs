@@ -15,7 +15,7 @@ pub(super) fn plot_width(span: Duration) -> Duration {
 
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Window {
-    /// Its middle.
+    /// The middle of the window.
     pub at_s: f64,
     pub rate: f64,
     pub errors_per_s: f64,
@@ -40,7 +40,9 @@ impl Series {
     pub fn record(&mut self, ended: Duration, latency: Option<Duration>, failed: bool) {
         self.close_up_to(ended);
         self.requests += 1;
-        self.errors += u64::from(failed);
+        if failed {
+            self.errors += 1;
+        }
         if let Some(latency) = latency {
             self.times.record(latency);
         }
@@ -54,18 +56,21 @@ impl Series {
 
     fn close_up_to(&mut self, now: Duration) {
         while self.end <= now {
-            let per_second = |count: &mut u64| std::mem::take(count) as f64 / self.width.as_secs_f64();
-            let latency_ms = if self.requests > 0 { self.times.spread() } else { Spread::default() };
-            if latency_ms.count > 0 {
+            // Reading and clearing a histogram is slow, so that is skipped for an empty window.
+            let mut latency_ms = Spread::default();
+            if self.requests > 0 {
+                latency_ms = self.times.spread();
                 self.times.clear();
             }
-            let at_s = (self.end - self.width / 2).as_secs_f64();
+            let seconds = self.width.as_secs_f64();
             self.closed.push(Window {
-                at_s,
-                rate: per_second(&mut self.requests),
-                errors_per_s: per_second(&mut self.errors),
+                at_s: (self.end - self.width / 2).as_secs_f64(),
+                rate: self.requests as f64 / seconds,
+                errors_per_s: self.errors as f64 / seconds,
                 latency_ms,
             });
+            self.requests = 0;
+            self.errors = 0;
             self.end += self.width;
         }
     }

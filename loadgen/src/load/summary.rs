@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde::Serialize;
 
-use super::Window;
+use super::series::Window;
 use crate::client::ErrorKind;
 use crate::compare::Samples;
 use crate::spread::Bar;

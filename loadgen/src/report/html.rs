@@ -6,16 +6,18 @@ use super::terminal::counts;
 use crate::load::{Summary, Window};
 use crate::{Gauges, Spread};
 
+const NO_PROXY_NOTE: &str = "Queue length and instances are plotted when the target is an idlewake proxy that --state, or its default, leads to.";
+
 pub fn load(summary: &Summary) -> String {
     let rate = |name, pick: fn(&Window) -> f64| {
         Line::new(name, summary.timeline.iter().map(|window| (window.at_s, pick(window))))
     };
     let latency = |name, pick: fn(&Spread) -> f64| {
-        let measured = summary
-            .timeline
-            .iter()
-            .map(|window| (window.at_s, if window.latency_ms.count > 0 { pick(&window.latency_ms) } else { f64::NAN }));
-        Line::new(name, measured)
+        let point = |window: &Window| {
+            let value = if window.latency_ms.count > 0 { pick(&window.latency_ms) } else { f64::NAN };
+            (window.at_s, value)
+        };
+        Line::new(name, summary.timeline.iter().map(point))
     };
     let gauge = |name, pick: fn(&Gauges) -> usize| {
         Line::new(name, summary.proxy.iter().map(|seen| (seen.at_s, pick(&seen.gauges) as f64)))
@@ -34,7 +36,7 @@ pub fn load(summary: &Summary) -> String {
     ];
     let mut notes = summary.warnings.clone();
     if summary.proxy.is_empty() {
-        notes.push("Queue length and instances are plotted when the target is an idlewake proxy that --state, or its default, leads to.".into());
+        notes.push(NO_PROXY_NOTE.into());
     } else {
         panels.push(Panel::new("Queue length", Scale::Count, [gauge("waiting", |gauges| gauges.queued)]));
         panels.push(Panel::new("Instances", Scale::Count, [gauge("running", |gauges| gauges.instances)]));

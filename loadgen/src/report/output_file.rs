@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 
-/// Dropping it unsaved leaves the path as it was.
+/// Dropping the file unsaved leaves the path as it was.
 pub struct OutputFile {
     path: PathBuf,
     writer: BufWriter<File>,
-    /// `None` for a pipe or a device, which has nothing to lose and is written directly.
+    /// The file that is written until `save`. A pipe or a device has none: it has nothing to lose.
     draft: Option<PathBuf>,
 }
 

@@ -10,6 +10,8 @@ const LEFT: f64 = 60.0;
 const RIGHT: f64 = WIDTH - 20.0;
 const TOP: f64 = 10.0;
 const BOTTOM: f64 = HEIGHT - 24.0;
+/// The style sheet has this many colours for lines.
+const COLOURS: usize = 6;
 
 pub struct Page {
     pub title: String,
@@ -53,7 +55,8 @@ impl Page {
     }
 
     fn write(&self, out: &mut String) -> fmt::Result {
-        let (title, style) = (encode_text(&self.title), include_str!("page.css"));
+        let title = encode_text(&self.title);
+        let style = include_str!("page.css");
         write!(
             out,
             "<!doctype html><html lang=en><meta charset=utf-8><meta name=viewport content='width=device-width'>"
@@ -63,8 +66,13 @@ impl Page {
             write!(out, "<div><dt>{}</dt><dd>{}</dd></div>", encode_text(name), encode_text(value))?;
         }
         write!(out, "</dl>")?;
-        self.notes.iter().try_for_each(|note| write!(out, "<p>{}</p>", encode_text(note)))?;
-        self.panels.iter().try_for_each(|panel| panel.write(out, self.seconds.max(1e-3)))
+        for note in &self.notes {
+            write!(out, "<p>{}</p>", encode_text(note))?;
+        }
+        for panel in &self.panels {
+            panel.write(out, self.seconds.max(1e-3))?;
+        }
+        Ok(())
     }
 }
 
@@ -76,69 +84,111 @@ impl Panel {
     fn write(&self, out: &mut String, seconds: f64) -> fmt::Result {
         write!(out, "<h2>{}", encode_text(&self.title))?;
         for (index, line) in self.lines.iter().enumerate() {
-            write!(out, "<span class=c{}>━ {}</span>", index % 6, encode_text(&line.name))?;
+            write!(out, "<span class=c{}>━ {}</span>", index % COLOURS, encode_text(&line.name))?;
         }
         write!(out, "</h2><svg viewBox='0 0 {WIDTH} {HEIGHT}' role=img>")?;
 
-        let ticks = self.ticks();
-        let position = |value: f64| if self.scale == Scale::Logarithmic { value.max(ticks[0]).log10() } else { value };
-        let (lowest, highest) = (position(ticks[0]), position(ticks[ticks.len() - 1]));
-        let y = |value| BOTTOM - (position(value) - lowest) / (highest - lowest) * (BOTTOM - TOP);
-        let x = |time: f64| LEFT + time / seconds * (RIGHT - LEFT);
-        for &tick in &ticks {
-            let (y, label) = (y(tick), tick as f32);
-            write!(
-                out,
-                "<line x1={LEFT} x2={RIGHT} y1={y:.1} y2={y:.1} /><text x={} y={:.1} text-anchor=end>{label}</text>",
-                LEFT - 8.0,
-                y + 4.0
-            )?;
-        }
-        let (unit, name) = [(86_400.0, "d"), (3600.0, "h"), (60.0, "min")]
-            .into_iter()
-            .find(|(unit, _)| seconds > unit * 4.0)
-            .unwrap_or((1.0, "s"));
-        let step = round_step(seconds / unit / 10.0);
-        for time in (0..).map(|index| f64::from(index) * step).take_while(|time| time * unit <= seconds) {
-            let (x, label) = (x(time * unit), time as f32);
-            write!(
-                out,
-                "<line x1={x:.1} x2={x:.1} y1={TOP} y2={BOTTOM} /><text x={x:.1} y={} text-anchor=middle>{label} {name}</text>",
-                HEIGHT - 6.0
-            )?;
-        }
-
-        // Last first, so that the first line lies on top.
+        let axes = Axes { scale: self.scale, ticks: self.ticks(), seconds };
+        axes.write_value_grid(out)?;
+        axes.write_time_grid(out)?;
+        // The last line is drawn first, so that the first lies on top.
         for (index, line) in self.lines.iter().enumerate().rev() {
-            write!(out, "<path class=c{} d='", index % 6)?;
-            for unbroken in line.points.split(|(_, value)| value.is_nan()) {
-                for (nth, &(time, value)) in unbroken.iter().enumerate() {
-                    let (x, y) = (x(time), y(value));
-                    match (nth, self.scale) {
-                        // A line of no length shows a lone point as a dot.
-                        (0, _) => write!(out, "M{x:.1} {y:.1}h0"),
-                        (_, Scale::Count) => write!(out, "H{x:.1}V{y:.1}"),
-                        _ => write!(out, "L{x:.1} {y:.1}"),
-                    }?;
-                }
-            }
+            write!(out, "<path class=c{} d='", index % COLOURS)?;
+            axes.write_path(out, line)?;
             write!(out, "'/>")?;
         }
         write!(out, "</svg>")
     }
 
-    /// At least two, enclosing every value.
+    /// The values that get a grid line. There are at least two, and they enclose every value.
     fn ticks(&self) -> Vec<f64> {
-        let values =
-            || self.lines.iter().flat_map(|line| &line.points).map(|(_, value)| *value).filter(|value| *value > 0.0);
-        let highest = values().reduce(f64::max).unwrap_or(1.0);
+        let points = self.lines.iter().flat_map(|line| &line.points);
+        let values: Vec<_> = points.map(|(_, value)| *value).filter(|value| *value > 0.0).collect();
+        let highest = values.iter().copied().reduce(f64::max).unwrap_or(1.0);
         if self.scale == Scale::Logarithmic {
-            let lowest = values().fold(highest, f64::min).log10().floor() as i32;
-            return (lowest..=(highest.log10().ceil() as i32).max(lowest + 1)).map(|power| 10f64.powi(power)).collect();
+            let lowest = values.iter().copied().fold(highest, f64::min);
+            let first_power = lowest.log10().floor() as i32;
+            let last_power = (highest.log10().ceil() as i32).max(first_power + 1);
+            return (first_power..=last_power).map(|power| 10f64.powi(power)).collect();
         }
-        let step = round_step(highest / 4.0).max(if self.scale == Scale::Count { 1.0 } else { 0.0 });
-        (0..=(highest / step).ceil() as u32).map(|index| f64::from(index) * step).collect()
+        let mut step = round_step(highest / 4.0);
+        if self.scale == Scale::Count {
+            step = step.max(1.0);
+        }
+        let steps = (highest / step).ceil() as u32;
+        (0..=steps).map(|index| f64::from(index) * step).collect()
     }
+}
+
+/// Places a panel's times and values in its picture.
+struct Axes {
+    scale: Scale,
+    ticks: Vec<f64>,
+    seconds: f64,
+}
+
+impl Axes {
+    fn x(&self, time: f64) -> f64 {
+        LEFT + time / self.seconds * (RIGHT - LEFT)
+    }
+
+    fn y(&self, value: f64) -> f64 {
+        let lowest = self.scaled(self.ticks[0]);
+        let highest = self.scaled(self.ticks[self.ticks.len() - 1]);
+        BOTTOM - (self.scaled(value) - lowest) / (highest - lowest) * (BOTTOM - TOP)
+    }
+
+    fn scaled(&self, value: f64) -> f64 {
+        if self.scale == Scale::Logarithmic { value.max(self.ticks[0]).log10() } else { value }
+    }
+
+    fn write_value_grid(&self, out: &mut String) -> fmt::Result {
+        for &tick in &self.ticks {
+            let y = self.y(tick);
+            write!(out, "<line x1={LEFT} x2={RIGHT} y1={y:.1} y2={y:.1} />")?;
+            write!(out, "<text x={} y={:.1} text-anchor=end>{}</text>", LEFT - 8.0, y + 4.0, label(tick))?;
+        }
+        Ok(())
+    }
+
+    fn write_time_grid(&self, out: &mut String) -> fmt::Result {
+        let large_units = [(86_400.0, "d"), (3600.0, "h"), (60.0, "min")];
+        let (unit, name) = large_units.into_iter().find(|(unit, _)| self.seconds > unit * 4.0).unwrap_or((1.0, "s"));
+        let step = round_step(self.seconds / unit / 10.0);
+        for index in 0.. {
+            let time = f64::from(index) * step;
+            if time * unit > self.seconds {
+                break;
+            }
+            let x = self.x(time * unit);
+            write!(out, "<line x1={x:.1} x2={x:.1} y1={TOP} y2={BOTTOM} />")?;
+            write!(out, "<text x={x:.1} y={} text-anchor=middle>{} {name}</text>", HEIGHT - 6.0, label(time))?;
+        }
+        Ok(())
+    }
+
+    fn write_path(&self, out: &mut String, line: &Line) -> fmt::Result {
+        for unbroken in line.points.split(|(_, value)| value.is_nan()) {
+            for (index, &(time, value)) in unbroken.iter().enumerate() {
+                let x = self.x(time);
+                let y = self.y(value);
+                if index == 0 {
+                    // A line of no length shows a lone point as a dot.
+                    write!(out, "M{x:.1} {y:.1}h0")?;
+                } else if self.scale == Scale::Count {
+                    write!(out, "H{x:.1}V{y:.1}")?;
+                } else {
+                    write!(out, "L{x:.1} {y:.1}")?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Single precision hides the rounding error in a multiple of a step, as in 0.30000000000000004.
+fn label(value: f64) -> f32 {
+    value as f32
 }
 
 /// The first of 1, 2 or 5 times a power of ten that is at least `step`.

@@ -9,12 +9,25 @@ pub fn print<const N: usize>(
     rows: impl IntoIterator<Item = [String; N]>,
 ) -> io::Result<()> {
     let rows: Vec<_> = [heading.map(String::from)].into_iter().chain(rows).collect();
-    let columns: [_; N] = std::array::from_fn(|column| {
-        let width = rows.iter().map(|row| row[column].chars().count()).max().unwrap_or(0);
-        (width, rows[1..].iter().all(|row| row[column].parse::<f64>().is_ok()))
+    let columns: [Column; N] = std::array::from_fn(|index| Column {
+        width: rows.iter().map(|row| row[index].chars().count()).max().unwrap_or(0),
+        is_numeric: rows[1..].iter().all(|row| row[index].parse::<f64>().is_ok()),
     });
-    rows.iter().try_for_each(|row| {
-        let pad = |(cell, (width, numeric))| if numeric { format!("{cell:>width$}") } else { format!("{cell:width$}") };
-        writeln!(out, "{}", row.iter().zip(columns).map(pad).collect::<Vec<_>>().join("  ").trim_end())
-    })
+    for row in &rows {
+        let cells: Vec<_> = row.iter().zip(&columns).map(|(cell, column)| column.pad(cell)).collect();
+        writeln!(out, "{}", cells.join("  ").trim_end())?;
+    }
+    Ok(())
+}
+
+struct Column {
+    width: usize,
+    is_numeric: bool,
+}
+
+impl Column {
+    fn pad(&self, cell: &str) -> String {
+        let width = self.width;
+        if self.is_numeric { format!("{cell:>width$}") } else { format!("{cell:width$}") }
+    }
 }

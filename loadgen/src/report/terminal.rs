@@ -15,58 +15,59 @@ pub(super) fn counts<K: std::fmt::Display>(counts: impl IntoIterator<Item = (K, 
 pub fn load(out: &mut impl Write, summary: &load::Summary) -> io::Result<()> {
     let timing = if summary.open_loop { "open loop, timed from when each was due" } else { "closed loop" };
     writeln!(out, "{} ({timing})", summary.target)?;
-    let (seconds, megabytes) = (figure(summary.duration_s), figure(summary.bytes as f64 / 1e6));
+    let seconds = figure(summary.duration_s);
+    let megabytes = figure(summary.bytes as f64 / 1e6);
     writeln!(out, "{} requests in {seconds} s, {} a second, {megabytes} MB", summary.requests, figure(summary.rate))?;
     writeln!(out, "statuses  {}", counts(&summary.statuses))?;
     writeln!(out, "errors    {}\n", if summary.errors == 0 { "none".into() } else { counts(&summary.errors_by_kind) })?;
 
-    let row = |(name, spread): (&str, Spread)| {
+    let row = |name: &str, spread: Spread| {
         let [mean, p50, p90, p99, p99_9, max] =
             [spread.mean, spread.p50, spread.p90, spread.p99, spread.p99_9, spread.max].map(figure);
         [name.into(), spread.count.to_string(), mean, p50, p90, p99, p99_9, max]
     };
-    let rows = [("all", summary.latency_ms), ("cold", summary.cold_ms), ("warm", summary.warm_ms)];
-    let shown = if summary.cold_ms.count > 0 { 3 } else { 1 };
-    table::print(
-        out,
-        ["ms", "count", "mean", "p50", "p90", "p99", "p99.9", "max"],
-        rows.into_iter().take(shown).map(row),
-    )?;
+    let mut rows = vec![row("all", summary.latency_ms)];
+    if summary.cold_ms.count > 0 {
+        rows.push(row("cold", summary.cold_ms));
+        rows.push(row("warm", summary.warm_ms));
+    }
+    table::print(out, ["ms", "count", "mean", "p50", "p90", "p99", "p99.9", "max"], rows)?;
 
     writeln!(out)?;
     let tallest = summary.histogram.iter().map(|bar| bar.count).max().unwrap_or(1);
-    summary.histogram.iter().try_for_each(|bar| {
+    for bar in &summary.histogram {
         let drawn = "█".repeat((bar.count * BAR_WIDTH).div_ceil(tallest) as usize);
-        writeln!(out, "{:>11}  {drawn:40} {}", format!("≤ {} ms", bar.up_to_ms), bar.count)
-    })
+        writeln!(out, "{:>11}  {drawn:40} {}", format!("≤ {} ms", bar.up_to_ms), bar.count)?;
+    }
+    Ok(())
 }
 
 pub fn coldstart(out: &mut impl Write, summary: &coldstart::Summary) -> io::Result<()> {
     writeln!(out, "{}: {} runs, {} requests\n", summary.target, summary.runs, summary.requests)?;
-    let rows = summary.phases_ms.rows().map(|(name, meaning, spread)| {
+    let rows = summary.phases_ms.rows().map(|coldstart::PhaseRow { name, meaning, value: spread }| {
         let [mean, p50, p90, p99, max] =
             [spread.mean, spread.p50, spread.p90, spread.p99, spread.max].map(|millis| format!("{millis:.2}"));
         [name.into(), mean, p50, p90, p99, max, meaning.into()]
     });
     table::print(out, ["ms", "mean", "p50", "p90", "p99", "max", ""], rows)?;
     writeln!(out, "\nA warm request takes {:.2} ms.", summary.warm_ms.p50)?;
-    summary.thaw.iter().try_for_each(|thaw| {
+    if let Some(thaw) = &summary.thaw {
         let Spread { p50, p99, .. } = thaw.latency_ms;
-        writeln!(
-            out,
-            "A thaw from standby takes {p50:.2} ms (p99 {p99:.2} ms), beside {:.2} ms warm.",
-            thaw.warm_ms.p50
-        )
-    })
+        let warm = thaw.warm_ms.p50;
+        writeln!(out, "A thaw from standby takes {p50:.2} ms (p99 {p99:.2} ms), beside {warm:.2} ms warm.")?;
+    }
+    Ok(())
 }
 
 pub fn comparison(out: &mut impl Write, differences: &[Difference]) -> io::Result<()> {
     let rows = differences.iter().map(|Difference { metric, before, after, low, high, significant }| {
         let change = if *before == 0.0 { "-".into() } else { format!("{:+.1}%", (after / before - 1.0) * 100.0) };
-        let verdict = match significant {
-            true if after > before => "higher",
-            true => "lower",
-            false => "no clear difference",
+        let verdict = if !significant {
+            "no clear difference"
+        } else if after > before {
+            "higher"
+        } else {
+            "lower"
         };
         [
             metric.clone(),

@@ -1,0 +1,58 @@
+//! The two forms in which a response's headers are handed over.
+
+use http::HeaderMap;
+
+use crate::syntax::write_field;
+
+/// Where a response's end-to-end headers go.
+pub enum Fields<'a> {
+    /// The headers replace what the map holds.
+    Map(&'a mut HeaderMap),
+    /// A caller that only passes the headers on in HTTP/1.1 is spared the cost of a map.
+    Lines(&'a mut PassedFields),
+}
+
+/// One allocation of this size holds most responses' headers.
+const USUAL_FIELDS_BYTES: usize = 512;
+
+/// Headers as the lines of an HTTP/1.1 head.
+#[derive(Default)]
+pub struct PassedFields {
+    lines: Vec<u8>,
+    pub presence: Presence,
+}
+
+/// Whether a response has the headers that a proxy adds if they are missing.
+#[derive(Clone, Copy, Default)]
+pub struct Presence {
+    pub has_date: bool,
+    pub has_request_id: bool,
+}
+
+impl Fields<'_> {
+    /// Lends the same place for one attempt, so that it can be used for another.
+    pub fn again(&mut self) -> Fields<'_> {
+        match self {
+            Self::Map(headers) => Fields::Map(headers),
+            Self::Lines(lines) => Fields::Lines(lines),
+        }
+    }
+}
+
+impl PassedFields {
+    #[inline(always)]
+    pub fn push(&mut self, name: &str, value: &[u8]) {
+        if self.lines.is_empty() {
+            self.lines.reserve(USUAL_FIELDS_BYTES);
+        }
+        self.presence.has_date |= name == "date";
+        self.presence.has_request_id |= name == "x-request-id";
+        write_field(&mut self.lines, name, &[value]);
+    }
+
+    /// Appends the lines to `out`, and leaves none here.
+    pub fn move_to(&mut self, out: &mut Vec<u8>) -> Presence {
+        out.append(&mut self.lines);
+        std::mem::take(&mut self.presence)
+    }
+}

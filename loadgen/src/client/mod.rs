@@ -1,0 +1,16 @@
+//! Sending one request, again and again, over HTTP/1.1 or HTTP/2.
+
+mod answer;
+mod call;
+mod http1;
+mod http2;
+mod sender;
+mod stream;
+mod target;
+mod tls;
+
+pub(crate) use answer::Answer;
+pub use answer::ErrorKind;
+pub use call::{Call, Protocol, Trust};
+pub(crate) use sender::{Client, Lane};
+pub use target::Target;

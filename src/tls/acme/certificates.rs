@@ -11,7 +11,7 @@ use rustls::sign::CertifiedKey;
 use tokio::sync::watch;
 
 use super::managed::{ManagedName, OrderProgress};
-use super::order::Authority;
+use super::order::AcmeAuthority;
 use super::renewer::Renewer;
 use crate::config;
 use crate::routing::{CertificateClaim, Router};
@@ -21,7 +21,7 @@ use crate::telemetry::Telemetry;
 const MOST_SECONDARY_NAMES: usize = 20;
 
 pub struct AcmeCertificates {
-    authority: Authority,
+    authority: AcmeAuthority,
     /// The router says which names may have a certificate. Without one, no name may.
     router: watch::Sender<Option<Arc<Router>>>,
     folder: PathBuf,
@@ -37,7 +37,7 @@ impl AcmeCertificates {
         let directory = settings.directory.trim_start_matches("https://");
         let folder = root.join(directory.replace(|c: char| !c.is_ascii_alphanumeric() && c != '.', "-"));
         Self {
-            authority: Authority::new(settings, folder.join("account.json")),
+            authority: AcmeAuthority::new(settings, folder.join("account.json")),
             router: watch::Sender::default(),
             folder,
             names: Mutex::default(),

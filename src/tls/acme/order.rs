@@ -30,7 +30,7 @@ const BINDING_REQUIRED: &str = "urn:ietf:params:acme:error:externalAccountRequir
 #[error("{0} failed")]
 pub(super) struct ChallengeFailed(Challenge);
 
-pub(super) struct Authority {
+pub(super) struct AcmeAuthority {
     pub settings: Acme,
     account_path: PathBuf,
     account: OnceCell<Account>,
@@ -42,7 +42,7 @@ pub(super) struct Authority {
 
 /// Takes back one order's answer, and no other's, however the order ends.
 struct Posted<'a> {
-    authority: &'a Authority,
+    authority: &'a AcmeAuthority,
     /// The challenge's token, or the name.
     key: String,
 }
@@ -54,7 +54,7 @@ impl Drop for Posted<'_> {
     }
 }
 
-impl Authority {
+impl AcmeAuthority {
     pub fn new(settings: Acme, account_path: PathBuf) -> Self {
         Self {
             settings,

@@ -9,7 +9,7 @@ use anyhow::{anyhow, ensure};
 use super::client::AskedToWait;
 use super::failures::{FailedOrders, MOST_IN_AN_HOUR, back_off};
 use super::managed::{ManagedName, NameState, OrderProgress};
-use super::order::{Authority, ChallengeFailed};
+use super::order::{AcmeAuthority, ChallengeFailed};
 use super::schedule::RenewalSchedule;
 use crate::config::Challenge;
 use crate::config::duration::show;
@@ -24,7 +24,7 @@ const MOST_FOR_BOTH_CHALLENGES: usize = 3;
 
 pub(super) struct Renewer<'a> {
     name: &'a str,
-    authority: &'a Authority,
+    authority: &'a AcmeAuthority,
     managed: &'a ManagedName,
     certificate_path: PathBuf,
     failures_path: PathBuf,
@@ -35,7 +35,7 @@ pub(super) struct Renewer<'a> {
 
 impl<'a> Renewer<'a> {
     /// Reads what is stored for the name.
-    pub fn open(name: &'a str, folder: &Path, authority: &'a Authority, managed: &'a ManagedName) -> Self {
+    pub fn open(name: &'a str, folder: &Path, authority: &'a AcmeAuthority, managed: &'a ManagedName) -> Self {
         let certificate_path = folder.join(format!("{name}.pem"));
         let stored = std::fs::read(&certificate_path).ok().and_then(|pem| Certificate::from_pem(&pem, &pem).ok());
         managed.state.send_modify(|state| state.certificate = stored);

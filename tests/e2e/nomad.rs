@@ -141,7 +141,11 @@ fn isolated_tasks_and_images_run_behind_tls_and_a_token_in_a_namespace() {
     assert!(stranger.cli_error("wake default").contains("403 Forbidden: Permission denied"));
     drop(stranger);
     // As on a stock cluster, these nodes do not have raw_exec.
-    assert!(cluster.setup(SCALED).start().cli_error("wake default").contains("raw_exec is off by default"));
+    let mut unplaced = cluster.setup(SCALED).start();
+    assert!(unplaced.cli_error("wake default").contains("raw_exec is off by default"));
+    // A proxy that was killed might not have removed its job yet, and the jobs are counted below.
+    signal(unplaced.pid(), Signal::TERM);
+    assert!(unplaced.wait_for_exit().success());
 
     const ODD: &str = "it's ${PATH} ${PORT} ${node.datacenter} $(x)";
     let serve = |task: &str| {

@@ -8,7 +8,7 @@ use jiff::Timestamp;
 use super::clock::{changed, dividing_time};
 use super::names::{OUR_MARK, with_ending, with_sqlite_files};
 use super::places::{Homes, Places};
-use crate::files::{Folder, Owner, Step, metadata_at, open_parent, remove_tree, walk};
+use crate::files::{Folder, Owner, WalkStep, metadata_at, open_parent, remove_tree, walk};
 
 /// One step that can be undone. All paths are absolute.
 enum DiskChange {
@@ -128,7 +128,7 @@ fn has_changed(home: &Path, since: Timestamp) -> io::Result<bool> {
     if let Ok(folder) = Folder::open(home) {
         walk(&folder, |entry| {
             found |= changed(entry.metadata) > since;
-            io::Result::Ok(Step::Enter)
+            io::Result::Ok(WalkStep::Enter)
         })?;
     }
     Ok(found)

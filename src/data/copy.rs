@@ -13,7 +13,7 @@ use super::places::{Homes, Places};
 use super::relocation::Relocation;
 use super::version_folder::NEVER_COPIED;
 use crate::config::{Build, Ignored, Language, Service, VersionId, is_part_of};
-use crate::files::{Entry, Folder, Owner, Step, open_parent, walk};
+use crate::files::{Folder, Owner, WalkEntry, WalkStep, open_parent, walk};
 use crate::launcher::local::owner_of;
 
 /// No app has nearly this many files. More is a sign that the wrong folder was named.
@@ -44,7 +44,7 @@ pub fn copy(places: &Places, original: &Original<'_>, id: &VersionId, force: boo
     let shared: Vec<_> = shared.map(|path| service.folder.join(path)).collect();
     let is_in_state = |path: &Path| path.starts_with(&places.state) && !root.starts_with(&places.state);
     let is_shared = |path: &Path| shared.iter().any(|shared| is_part_of(path, shared));
-    let is_wanted = |entry: &Entry<'_>| {
+    let is_wanted = |entry: &WalkEntry<'_>| {
         let path = root.join(entry.path);
         let is_left_out = NEVER_COPIED.iter().any(|name| entry.name == *name)
             || entry.name.to_string_lossy().contains(OUR_MARK)
@@ -103,27 +103,27 @@ fn copy_contents(
     source: &Folder,
     copy: &Folder,
     owner: Option<Owner>,
-    is_wanted: impl Fn(&Entry<'_>) -> bool,
+    is_wanted: impl Fn(&WalkEntry<'_>) -> bool,
     mut relocation: Option<&mut Relocation<'_>>,
 ) -> anyhow::Result<()> {
     let mut count = 0;
     let copied = walk(source, |entry| {
         if !is_wanted(entry) {
-            return Ok(Step::Skip);
+            return Ok(WalkStep::Skip);
         }
         count += 1;
         ensure!(count <= MOST_FILES, "it has over a million files");
         match copy_entry(entry, copy, owner, relocation.as_deref_mut()) {
             // The file has gone, as a running app's temporary files do.
-            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Step::Skip),
-            copied => copied.map(|()| Step::Enter).with_context(|| entry.path.display().to_string()),
+            Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(WalkStep::Skip),
+            copied => copied.map(|()| WalkStep::Enter).with_context(|| entry.path.display().to_string()),
         }
     });
     copied.with_context(|| format!("cannot copy {} (.gcloudignore lists what to leave out)", source.path().display()))
 }
 
 fn copy_entry(
-    entry: &Entry<'_>,
+    entry: &WalkEntry<'_>,
     copy: &Folder,
     owner: Option<Owner>,
     relocation: Option<&mut Relocation<'_>>,

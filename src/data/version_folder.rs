@@ -12,7 +12,7 @@ use super::clock::{born, changed, modified};
 use super::names::{listed, with_sqlite_files};
 use super::places::{Homes, Places, leads_home};
 use crate::config::{Service, is_part_of};
-use crate::files::{DEEPEST, Entry, Folder, Step, walk};
+use crate::files::{DEEPEST, Folder, WalkEntry, WalkStep, walk};
 use crate::sys::files::takes_own_output;
 
 /// Version control's own folders, and Python's cache of compiled code.
@@ -61,18 +61,18 @@ impl VersionFolder {
             let path = self.root.join(entry.path);
             let kind = entry.metadata.file_type();
             if is_skipped(&path) || is_tool_folder(entry.parent, entry.name.as_ref()) {
-                return io::Result::Ok(Step::Skip);
+                return io::Result::Ok(WalkStep::Skip);
             }
             if kind.is_dir() && entry.path.iter().count() < DEEPEST {
                 // Our apps have no right that we lack, so they have written nothing where we may not look.
-                return Ok(if entry.can_be_listed() { Step::Enter } else { Step::Skip });
+                return Ok(if entry.can_be_listed() { WalkStep::Enter } else { WalkStep::Skip });
             }
             // The proxy's own output may go to a file here, such as `nohup.out`.
             let holds_data = kind.is_file() || kind.is_symlink() || kind.is_dir();
             if holds_data && is_new(entry.metadata) && !takes_own_output(entry.metadata) && !is_pid_file(entry) {
                 written.push(Written { path, metadata: entry.metadata.clone() });
             }
-            Ok(Step::Skip)
+            Ok(WalkStep::Skip)
         })?;
         Ok(written)
     }
@@ -149,7 +149,7 @@ pub fn is_tool_folder(parent: &Folder, name: &Path) -> bool {
 }
 
 /// A file with a process id in it means nothing once its process has ended.
-fn is_pid_file(entry: &Entry<'_>) -> bool {
+fn is_pid_file(entry: &WalkEntry<'_>) -> bool {
     let text = || io::read_to_string(io::Read::take(entry.parent.read(entry.name)?, 16));
     entry.path.extension().is_some_and(|ending| ending == "pid")
         && text().is_ok_and(|text| text.trim().parse::<u32>().is_ok())

@@ -7,5 +7,5 @@ mod trusted;
 
 pub use folder::{Folder, Owner, metadata_at, open_parent};
 pub use guarded::open_guarded;
-pub use tree::{DEEPEST, Entry, Step, remove_tree, walk};
+pub use tree::{DEEPEST, WalkEntry, WalkStep, remove_tree, walk};
 pub use trusted::{lock_folder, make_folder, write_whole};

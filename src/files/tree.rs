@@ -12,7 +12,7 @@ use super::folder::{Folder, invalid};
 pub const DEEPEST: usize = 128;
 
 /// A file, a link or a folder that a walk has come to.
-pub struct Entry<'a> {
+pub struct WalkEntry<'a> {
     /// The folder that holds the entry.
     pub parent: &'a Folder,
     pub name: &'a OsStr,
@@ -22,7 +22,7 @@ pub struct Entry<'a> {
     pub metadata: &'a Metadata,
 }
 
-impl Entry<'_> {
+impl WalkEntry<'_> {
     /// Whether we have the right to enter this folder.
     pub fn can_be_listed(&self) -> bool {
         self.parent.may_list(self.name)
@@ -31,21 +31,24 @@ impl Entry<'_> {
 
 /// Whether a walk goes into a folder. It never goes into anything else.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Step {
+pub enum WalkStep {
     Enter,
     Skip,
 }
 
 /// Visits everything under `root` in order of name, each folder before its contents. What vanishes meanwhile is passed
 /// over. Entering a folder below [`DEEPEST`] is an error.
-pub fn walk<E: From<io::Error>>(root: &Folder, mut visit: impl FnMut(&Entry<'_>) -> Result<Step, E>) -> Result<(), E> {
+pub fn walk<E: From<io::Error>>(
+    root: &Folder,
+    mut visit: impl FnMut(&WalkEntry<'_>) -> Result<WalkStep, E>,
+) -> Result<(), E> {
     walk_below(root, Path::new(""), &mut visit)
 }
 
 fn walk_below<E: From<io::Error>>(
     parent: &Folder,
     above: &Path,
-    visit: &mut impl FnMut(&Entry<'_>) -> Result<Step, E>,
+    visit: &mut impl FnMut(&WalkEntry<'_>) -> Result<WalkStep, E>,
 ) -> Result<(), E> {
     if above.iter().count() > DEEPEST {
         return Err(invalid(parent.path(), &format!("lies over {DEEPEST} folders deep")).into());
@@ -56,8 +59,8 @@ fn walk_below<E: From<io::Error>>(
     for name in names.unwrap_or_default() {
         let Some(metadata) = unless_gone(parent.metadata(&name))? else { continue };
         let path = above.join(&name);
-        let step = visit(&Entry { parent, name: &name, path: &path, metadata: &metadata })?;
-        if step == Step::Enter
+        let step = visit(&WalkEntry { parent, name: &name, path: &path, metadata: &metadata })?;
+        if step == WalkStep::Enter
             && metadata.is_dir()
             && let Some(folder) = unless_gone(parent.folder(&name))?
         {
@@ -128,7 +131,7 @@ mod tests {
         let bottom = root.make_folders("d/".repeat(3000), 0o700, None).unwrap();
         bottom.link("way", &place.path().join("kept"), None).unwrap();
 
-        let error = walk(&root, |_| io::Result::Ok(Step::Enter)).unwrap_err();
+        let error = walk(&root, |_| io::Result::Ok(WalkStep::Enter)).unwrap_err();
         assert_eq!(error.kind(), ErrorKind::InvalidInput);
         remove_tree(&root, "d").unwrap();
         assert_eq!(root.names().unwrap(), ["kept"]);

@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::filter::SourceFilter;
 use crate::config::Project;
-use crate::files::{DEEPEST, Entry, Folder, Step, walk};
+use crate::files::{DEEPEST, Folder, WalkEntry, WalkStep, walk};
 use crate::sys::inotify::{FolderEvent, WatchedFolders};
 
 /// An editor's save, or a checkout, is several events. It is over when none has come for this long.
@@ -99,14 +99,14 @@ impl Watcher {
     /// Returns `root`, and the folders under it that hold source. An ignored folder is not entered.
     fn source_folders(&self, root: &Path) -> io::Result<Vec<PathBuf>> {
         let mut folders = vec![root.to_owned()];
-        walk(&Folder::open(root)?, |entry: &Entry<'_>| {
+        walk(&Folder::open(root)?, |entry: &WalkEntry<'_>| {
             let path = root.join(entry.path);
             if !entry.metadata.is_dir() || !self.filter.is_source(&path, true) {
-                return io::Result::Ok(Step::Skip);
+                return io::Result::Ok(WalkStep::Skip);
             }
             folders.push(path);
             let can_enter = entry.path.iter().count() < DEEPEST && entry.can_be_listed();
-            Ok(if can_enter { Step::Enter } else { Step::Skip })
+            Ok(if can_enter { WalkStep::Enter } else { WalkStep::Skip })
         })?;
         Ok(folders)
     }

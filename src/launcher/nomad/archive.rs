@@ -7,7 +7,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use crate::config::Ignored;
-use crate::files::{Entry, Folder, Step, walk};
+use crate::files::{Folder, WalkEntry, WalkStep, walk};
 use crate::launcher::LaunchTemplate;
 
 /// A larger file in a `bin` folder is a program, and no script.
@@ -38,7 +38,7 @@ pub(super) fn write(
             || leaves_out(&path)
             || ignored.has(&path, entry.metadata.is_dir())
         {
-            return Ok(Step::Skip);
+            return Ok(WalkStep::Skip);
         }
         append(&mut archive, entry, "app", None)
     })?;
@@ -47,7 +47,7 @@ pub(super) fn write(
         append_root(&mut archive, &build, "build")?;
         walk(&build, |entry| {
             if entry.name == ".git" {
-                return Ok(Step::Skip);
+                return Ok(WalkStep::Skip);
             }
             append(&mut archive, entry, "build", portable_script(entry, folder))
         })?;
@@ -70,7 +70,7 @@ fn append_root(archive: &mut Archive, root: &Folder, name: &str) -> io::Result<(
 }
 
 /// A link is packed as a link. `text` takes the place of a file's contents.
-fn append(archive: &mut Archive, entry: &Entry<'_>, root: &str, text: Option<String>) -> io::Result<Step> {
+fn append(archive: &mut Archive, entry: &WalkEntry<'_>, root: &str, text: Option<String>) -> io::Result<WalkStep> {
     let inner = Path::new(root).join(entry.path);
     let metadata = entry.metadata;
     let mut header = tar::Header::new_gnu();
@@ -90,13 +90,13 @@ fn append(archive: &mut Archive, entry: &Entry<'_>, root: &str, text: Option<Str
             archive.append_data(&mut header, inner, contents)?;
         }
     }
-    Ok(Step::Enter)
+    Ok(WalkStep::Enter)
 }
 
 /// The text of a script that has to change in order to run on a node.
 ///
 /// pip names a virtual environment's Python by its whole path: after `#!`, or on the next line if that is too long.
-fn portable_script(entry: &Entry<'_>, build_folder: &Path) -> Option<String> {
+fn portable_script(entry: &WalkEntry<'_>, build_folder: &Path) -> Option<String> {
     if !entry.metadata.is_file() || entry.metadata.len() >= SCRIPT_BYTES || !entry.path.parent()?.ends_with("bin") {
         return None;
     }

@@ -1,11 +1,11 @@
 //! A service's own variables: from `env_variables`, `env_file` and `pass_env`.
 
 use std::collections::BTreeMap;
-use std::path::Path;
 
 use super::error::{Place, Problem, Result};
-use super::google;
+use super::expansion::{Expander, Fault, is_name};
 use super::section::Section;
+use super::{env_file, google};
 
 pub(super) const KEYS: &[&str] = &["env_variables", "env_file", "pass_env"];
 
@@ -22,11 +22,14 @@ const RESERVED: &[&str] = &[
     "GAE_VERSION",
 ];
 
+/// An instance gets these too, although a file may set them.
+const SET_AT_LAUNCH: &[&str] =
+    &["DATA_DIR", "BUILD_DIR", "TMPDIR", "SOCKET", "PWD", "HOME", "USER", "PATH", "GOOGLE_CLOUD_PROJECT"];
 const MOST_FILES: usize = 32;
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Variables {
-    /// What the app gets: `secrets`, with `listed` laid over them.
+    /// `secrets`, with `listed` laid over them. The app gets them as [`Self::environment`] fills them in.
     pub values: BTreeMap<String, String>,
     /// Names to copy from the proxy's own environment.
     pub passed: Vec<String>,
@@ -40,13 +43,64 @@ impl Variables {
     pub(super) fn read(keys: &Section<'_>) -> Result<Self> {
         let mut secrets = BTreeMap::new();
         for item in keys.read("env_file", |field| field.short_list(MOST_FILES))?.unwrap_or_default() {
-            secrets.extend(env_file(&item.file()?)?);
+            for assignment in env_file::read(&item.file()?)? {
+                // Such files are shared with other tools, and often name a port for them.
+                if assignment.name != "PORT" {
+                    secrets.insert(settable(&assignment.name, &assignment.place)?, assignment.template(&secrets));
+                }
+            }
         }
         let listed = listed(keys, "env_variables")?;
         let passed = keys.read("pass_env", |field| field.list(|item| settable(item.text()?, item.place)))?;
         let mut variables = Self { passed: passed.unwrap_or_default(), listed, ..Self::default() };
         variables.set_secrets(secrets);
+        variables.check(keys.place)?;
         Ok(variables)
+    }
+
+    /// An app's whole environment: `given` laid over `beneath`, with the references in the service's own variables filled in.
+    pub fn environment(
+        &self,
+        given: BTreeMap<String, String>,
+        mut beneath: BTreeMap<String, String>,
+    ) -> BTreeMap<String, String> {
+        let (templates, plain): (BTreeMap<_, _>, BTreeMap<_, _>) =
+            given.into_iter().partition(|(name, _)| self.values.contains_key(name));
+        beneath.extend(plain);
+        let mut expander = Expander::new(&templates, &beneath);
+        let expanded: Vec<_> =
+            templates.keys().filter_map(|name| Some((name.clone(), expander.value_of(name)?))).collect();
+        beneath.extend(expanded);
+        beneath
+    }
+
+    /// No value is quoted, as it may be a secret.
+    fn check(&self, place: &Place) -> Result<()> {
+        let nothing = BTreeMap::new();
+        let mut expander = Expander::new(&self.values, &nothing);
+        for name in self.values.keys() {
+            expander.value_of(name);
+            match expander.fault.take() {
+                Some((name, Fault::TooLong)) => {
+                    return Err(place.problem(format!("{name} expands to over 128 KB"), "keep its content in a file"));
+                }
+                Some((name, Fault::Required(needed))) if !self.is_set_at_launch(&needed) => {
+                    let cause = format!("{name} needs {needed}, which has no value");
+                    return Err(
+                        place.problem(cause, "set that in env_file or env_variables, or list it under pass_env")
+                    );
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+
+    fn is_set_at_launch(&self, name: &str) -> bool {
+        RESERVED.contains(&name)
+            || SET_AT_LAUNCH.contains(&name)
+            || name.starts_with("IDLEWAKE_")
+            || self.passed.iter().any(|passed| passed == name)
     }
 
     pub(super) fn set_secrets(&mut self, secrets: BTreeMap<String, String>) {
@@ -88,10 +142,6 @@ pub(super) fn warnings(keys: &Section<'_>) -> Vec<Problem> {
     warnings
 }
 
-fn is_name(name: &str) -> bool {
-    name.starts_with(|c: char| !c.is_ascii_digit()) && name.chars().all(|c| c.is_ascii_alphanumeric() || c == '_')
-}
-
 fn settable(name: &str, place: &Place) -> Result<String> {
     if !is_name(name) {
         return Err(place.problem(
@@ -103,60 +153,4 @@ fn settable(name: &str, place: &Place) -> Result<String> {
         return Err(place.problem(format!("{name} is set by idlewake for each instance"), "remove it"));
     }
     Ok(name.into())
-}
-
-/// Nothing is expanded, so a `$` in a password stays. No error quotes a line, as it may hold a secret.
-fn env_file(path: &Path) -> Result<Vec<(String, String)>> {
-    let file = Place::file(path);
-    let text = super::text::read_text(path)?;
-    let mut lines = text.lines().zip(1..);
-    let mut variables = Vec::new();
-    while let Some((line, number)) = lines.next() {
-        let line = line.trim_start();
-        let place = file.at_line(number);
-        if line.is_empty() || line.starts_with('#') {
-            continue;
-        }
-        let (name, value) = match line.strip_prefix("export ").unwrap_or(line).split_once('=') {
-            Some((name, value)) if is_name(name.trim()) && !value.contains('\0') => (name, value),
-            _ => return Err(place.problem("this is not an assignment", "write NAME=value")),
-        };
-        let value = match value.trim_start().chars().next() {
-            Some(quote @ ('"' | '\'')) => {
-                let later_lines = lines.by_ref().map(|(line, _)| line);
-                let remedy = "close the quote, and put nothing but a comment after it";
-                quoted_value(&value.trim_start()[1..], quote, later_lines)
-                    .ok_or_else(|| place.problem("this value's quotes do not match", remedy))?
-            }
-            _ => value.split(" #").next().unwrap_or_default().trim().into(),
-        };
-        // Such files are shared with other tools, and often name a port for them.
-        if name.trim() != "PORT" {
-            variables.push((settable(name.trim(), &place)?, value));
-        }
-    }
-    Ok(variables)
-}
-
-/// Reads from after an opening `quote` to the closing one, which may be on one of the `later_lines`.
-fn quoted_value<'a>(first_line: &'a str, quote: char, later_lines: impl Iterator<Item = &'a str>) -> Option<String> {
-    let mut value = String::new();
-    for line in [first_line].into_iter().chain(later_lines) {
-        let mut rest = line.chars();
-        while let Some(c) = rest.next() {
-            if c == quote {
-                let after = rest.as_str().trim_start();
-                return if after.is_empty() || after.starts_with('#') { Some(value) } else { None };
-            }
-            let is_escape = quote == '"' && c == '\\' && rest.as_str().starts_with(['n', '"', '\\']);
-            if is_escape {
-                let escaped = rest.next()?;
-                value.push(if escaped == 'n' { '\n' } else { escaped });
-            } else {
-                value.push(c);
-            }
-        }
-        value.push('\n');
-    }
-    None
 }

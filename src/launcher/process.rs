@@ -75,6 +75,8 @@ pub enum ProcessEvent {
     },
     /// Something that the operator should know.
     Notice(String),
+    /// What may explain a failure to start, with its remedy.
+    Advice(String),
     Frozen,
     Measured(Usage),
     /// Always the last event. No process of the instance is left, and all its output is in the log.

@@ -34,6 +34,8 @@ pub(super) struct Instance {
     stability: Option<Task>,
     /// What may explain why it never listens.
     wrong_port: Option<String>,
+    /// What may explain any failure.
+    advice: Option<String>,
     failure: Option<Failure>,
     ending: Option<Ending>,
 }
@@ -92,6 +94,7 @@ impl Instance {
             checks: None,
             stability: None,
             wrong_port: None,
+            advice: None,
             failure: None,
             ending: None,
         };
@@ -119,6 +122,10 @@ impl Instance {
                 self.wrong_port = Some(hint);
             }
             ProcessEvent::Notice(text) => self.log.event(Kind::Notice, &text),
+            ProcessEvent::Advice(text) => {
+                self.log.event(Kind::Notice, &text);
+                self.advice = Some(text);
+            }
             ProcessEvent::Frozen => pool.note_frozen(self.id),
             ProcessEvent::Measured(usage) => pool.report(self.id, InstanceReport::Measured(usage)),
             ProcessEvent::Ended(ending) => {
@@ -271,8 +278,8 @@ impl Instance {
     }
 
     fn explain(&self, failure: Failure) -> String {
-        match (failure, &self.wrong_port) {
-            (Failure::NotListening(_), Some(hint)) => format!("{failure}: {hint}"),
+        match (failure, &self.wrong_port, &self.advice) {
+            (Failure::NotListening(_), Some(hint), _) | (_, _, Some(hint)) => format!("{failure}: {hint}"),
             _ => failure.to_string(),
         }
     }

@@ -17,3 +17,4 @@ pub mod sockets;
 pub mod tcp;
 pub mod usage;
 pub mod user;
+pub mod waiting;

@@ -62,6 +62,14 @@ impl Interceptor {
         }
     }
 
+    /// Has a caller hand its core straight to us, on Linux 6.6 or later.
+    /// Until we have taken a call, a signal makes it fail with `EINTR`, and the kernel has no way to prevent that.
+    pub fn take_calls_at_once(&self) {
+        const SYNC_WAKE_UP: libc::c_ulong = 1;
+        // SAFETY: this request takes its flags by value.
+        unsafe { libc::ioctl(self.0.as_raw_fd(), libc::SECCOMP_IOCTL_NOTIF_SET_FLAGS, SYNC_WAKE_UP) };
+    }
+
     pub fn next(&self) -> io::Result<Call> {
         loop {
             // SAFETY: the struct is plain integers, and the kernel wants it zeroed.

@@ -167,6 +167,41 @@ fn an_env_file_is_read_as_written_and_never_quoted_in_errors() {
 }
 
 #[test]
+fn references_are_filled_in_as_compose_does_and_passwords_stay_whole() {
+    let load = |env: &str, listed: &str| {
+        let yaml = format!("entrypoint: x\nenv_file: .env\nenv_variables: {{{listed}}}");
+        let project = folder(&[("app.yaml", &yaml), (".env", &format!("HOST=db\nEMPTY=\n{env}"))]);
+        let variables = project.map_err(|error| error.to_string())?.services[0].variables.clone();
+        let beneath =
+            [("PORT", "81"), ("DATA_DIR", "/data"), ("X", "below")].map(|(name, value)| (name.into(), value.into()));
+        Ok::<_, String>(variables.environment(variables.values.clone(), beneath.into()).remove("X").unwrap())
+    };
+    for (env, expected) in [
+        ("X=\"db://${HOST}/x\"", "db://db/x"),
+        ("X=fast\t# note", "fast"),
+        ("X=$HOST:${PORT}", "db:81"),
+        ("X='${HOST} $HOST'", "${HOST} $HOST"),
+        ("X=pa$word$$HOST$", "pa$word$$HOST$"),
+        ("X=\"$${HOST} \\${HOST} \\$5\"", "${HOST} ${HOST} $5"),
+        ("X=a${NONE}b", "ab"),
+        ("X=${NONE:-${HOST}}|${EMPTY:-a}|${EMPTY-a}|${HOST:+b}|${NONE+b}|${PORT:?}", "db|a||b||81"),
+        ("X=1\nX=${X}2", "12"),
+        ("X=${X}:more", "below:more"),
+        ("P='a$'\nX=${P}${PORT}", "a$81"),
+        ("X=${a.b} ${HOST", "${a.b} ${HOST"),
+    ] {
+        assert_eq!(load(env, "").as_deref(), Ok(expected), "{env}");
+    }
+    for (listed, expected) in [("${DATA_DIR}/${HOST}", "/data/db"), ("$HOST ${NONE} $${HOST}", "$HOST ${NONE} ${HOST}")]
+    {
+        assert_eq!(load("", &format!("X: '{listed}'")).as_deref(), Ok(expected));
+    }
+    assert!(load("X=${NONE:?}", "").unwrap_err().contains("X needs NONE"));
+    let doubling: String = (0..30).map(|index| format!("V{}=${{V{index}}}${{V{index}}}\n", index + 1)).collect();
+    assert!(load(&format!("V0=ab\n{doubling}"), "").unwrap_err().contains("over 128 KB"));
+}
+
+#[test]
 fn rules_that_flap_or_go_one_way_get_a_warning() {
     let warnings = |rules: &str| {
         let yaml =

@@ -97,11 +97,11 @@ impl KeeperJob {
             page_out: service.page_out,
             descriptor_limit: settings.descriptor_limit,
         };
-        job.variables = inherited_variables(&service);
+        let mut beneath = inherited_variables(&service);
         for (name, value) in job.local_variables() {
-            job.variables.insert(name.into(), value);
+            beneath.insert(name.into(), value);
         }
-        job.variables.extend(own_variables);
+        job.variables = service.variables.environment(own_variables, beneath);
         job
     }
 

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::answers::ListedJob;
 use super::archive_server::ServedArchive;
-use super::start_script::{PackedFolders, in_place_of_shell};
+use super::start_script::{self, PackedFolders, in_place_of_shell};
 use crate::config::{Driver, Nomad, Service, Task, VersionId};
 use crate::launcher::{Launch, LaunchTemplate};
 
@@ -97,7 +97,14 @@ impl JobTemplate {
     pub fn job(&self, id: &str, launch: &Launch) -> Value {
         let service = &launch.service;
         let settings = &self.settings;
-        let variables: BTreeMap<_, _> = passed_variables(service).chain(launch.variables.clone()).collect();
+        let mut beneath: BTreeMap<_, _> = passed_variables(service).collect();
+        match &settings.task {
+            Task::Files(_) => beneath.extend(start_script::variables_of_node()),
+            Task::Image(_) => {
+                beneath.insert("PORT".into(), port_in_container(service).to_string());
+            }
+        }
+        let variables = service.variables.environment(launch.variables.clone(), beneath);
         let mut task = json!({
             "Name": TASK,
             "User": settings.user,
@@ -162,7 +169,6 @@ fn port_in_container(service: &Service) -> u16 {
 }
 
 fn run_image(task: &mut Value, image: &str, launch: &Launch, mut variables: BTreeMap<String, String>) {
-    variables.insert("PORT".into(), port_in_container(&launch.service).to_string());
     variables.insert("HOST".into(), "0.0.0.0".into());
     task["Driver"] = "docker".into();
     task["Config"] = json!({"image": image, "ports": ["http"]});

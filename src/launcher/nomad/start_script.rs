@@ -12,6 +12,14 @@ cd "$NOMAD_TASK_DIR" && tar -xof package.tar && rm -f package.tar && cd app || e
 export PORT=$NOMAD_PORT_http HOST=$NOMAD_IP_http TMPDIR=$NOMAD_TASK_DIR/../tmp
 "#;
 
+/// No value can hold this character, so a pair of them marks the name of a variable that the node's shell is to fill in.
+const NAME_MARK: char = '\0';
+
+/// Stands in for the values that are known only on the node.
+pub(super) fn variables_of_node() -> [(String, String); 2] {
+    ["PORT", "TMPDIR"].map(|name| (name.into(), format!("{NAME_MARK}{name}{NAME_MARK}")))
+}
+
 /// The folders of this machine that the archive holds. Paths into them have to be rewritten for the node.
 pub(super) struct PackedFolders {
     pub app: PathBuf,
@@ -38,7 +46,7 @@ impl PackedFolders {
             // The rest of this machine's PATH means nothing there.
             let mut folders: Vec<_> = value.split(':').filter_map(|folder| self.path_on_node(folder)).collect();
             folders.push(match own.values.get("PATH") {
-                Some(path) => quoted(path),
+                Some(path) => path.split("${PATH}").map(quoted).collect::<Vec<_>>().join(r#""$PATH""#),
                 None => r#""$PATH""#.into(),
             });
             return folders.join(":");
@@ -62,7 +70,15 @@ impl PackedFolders {
 }
 
 fn quoted(text: &str) -> String {
-    format!("'{}'", text.replace('\'', r"'\''"))
+    let mut word = String::new();
+    for (index, part) in text.split(NAME_MARK).enumerate() {
+        if index % 2 == 0 {
+            word += &format!("'{}'", part.replace('\'', r"'\''"));
+        } else {
+            word += &format!("\"${part}\"");
+        }
+    }
+    word
 }
 
 /// A shell that stayed as the parent would take the SIGTERM that is meant for the app.

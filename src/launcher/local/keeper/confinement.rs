@@ -10,7 +10,9 @@ use socket2::{Socket, Type};
 
 use super::findings::ListenerFindings;
 use crate::config::Listen;
+use crate::launcher::ProcessEvent;
 use crate::launcher::local::job::KeeperJob;
+use crate::launcher::wire::tell;
 use crate::sys::seccomp::{Call, CallAnswer, Interceptor};
 use crate::upstream::Address;
 
@@ -31,7 +33,7 @@ impl Confinement {
         }
         let mut confiner = Confiner {
             port: job.port,
-            aliases: [USUAL_PORT, job.fixed_port.unwrap_or(USUAL_PORT)],
+            fixed_port: job.fixed_port,
             announces: job.listen == Listen::Port,
             granted: HashMap::new(),
             proxy: proxy.try_clone()?,
@@ -45,6 +47,7 @@ impl Confinement {
             }
         })?;
         let Ok(interceptor) = Interceptor::install() else { return Ok(None) };
+        interceptor.take_calls_at_once();
         findings.set_sees_all(true);
         Ok(Some(Self { interceptor, answering_thread: sender }))
     }
@@ -58,8 +61,8 @@ impl Confinement {
 /// Answers the app's calls, on a thread of its own.
 struct Confiner {
     port: u16,
-    /// The other ports that count as asking for `port`.
-    aliases: [u16; 2],
+    /// A port that the app insists on. Asking for it, or for [`USUAL_PORT`], counts as asking for `port`.
+    fixed_port: Option<u16>,
     /// Whether the proxy is to connect to the port that the app listens on.
     announces: bool,
     /// The port that the app got, by the port that it asked for.
@@ -85,7 +88,7 @@ impl Confiner {
 
     fn bind(&mut self, interceptor: &Interceptor, call: &Call) -> io::Result<CallAnswer> {
         let Some(asked) = call.address()? else { return Ok(CallAnswer::Proceed) };
-        if asked.port() != self.port && !self.aliases.contains(&asked.port()) {
+        if ![Some(self.port), Some(USUAL_PORT), self.fixed_port].contains(&Some(asked.port())) {
             return Ok(CallAnswer::Proceed);
         }
         let socket = Socket::from(interceptor.socket_of(call)?);
@@ -104,6 +107,7 @@ impl Confiner {
             Some(&port) => bind(port),
             // If another program has taken `$PORT`, any port will do, since we say which to dial.
             None if asked.port() == self.port => bind(self.port).or_else(|_| bind(0)),
+            None if Some(asked.port()) == self.fixed_port => self.bind_fixed_port(&socket, (ip, asked.port()).into()),
             None => bind(0),
         };
         if result.is_ok()
@@ -112,6 +116,22 @@ impl Confiner {
             self.granted.insert(asked.port(), bound.port());
         }
         Ok(CallAnswer::Done(result))
+    }
+
+    /// The app gets the port itself if that is free, since it may connect to itself there, as Gitea's hooks do.
+    fn bind_fixed_port(&self, socket: &Socket, address: SocketAddr) -> io::Result<()> {
+        // The connections of the last instance may linger on the port.
+        socket.set_reuse_address(true)?;
+        if self.findings.claim_port(address) && socket.bind(&address.into()).is_ok() {
+            return Ok(());
+        }
+        self.findings.release_port();
+        let notice = format!(
+            "port {} is taken, so it listens on another; if it connects to itself, have it use $PORT, or give it a port of its own",
+            address.port()
+        );
+        tell(&self.proxy, &ProcessEvent::Notice(notice));
+        socket.bind(&SocketAddr::new(address.ip(), 0).into())
     }
 
     fn listen(&self, interceptor: &Interceptor, call: &Call, backlog: i32) -> io::Result<CallAnswer> {

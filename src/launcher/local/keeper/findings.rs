@@ -1,8 +1,12 @@
 //! What a keeper's two threads know of the app's listener.
 
+use std::net::SocketAddr;
 use std::os::unix::net::UnixStream;
 use std::sync::atomic::{AtomicBool, AtomicU16, Ordering::SeqCst};
 
+use parking_lot::Mutex;
+
+use super::port_claim::PortClaim;
 use crate::launcher::ProcessEvent;
 use crate::launcher::wire::tell;
 use crate::upstream::Address;
@@ -14,6 +18,7 @@ pub(super) struct ListenerFindings {
     sees_all: AtomicBool,
     /// The port last announced, or 0.
     port: AtomicU16,
+    claim: Mutex<Option<PortClaim>>,
 }
 
 impl ListenerFindings {
@@ -23,6 +28,18 @@ impl ListenerFindings {
         }
         self.announced.store(true, SeqCst);
         tell(proxy, &ProcessEvent::Listening(address));
+    }
+
+    /// Returns whether the app may bind this very address.
+    pub fn claim_port(&self, address: SocketAddr) -> bool {
+        let mut claim = self.claim.lock();
+        *claim = PortClaim::take(address);
+        claim.is_some()
+    }
+
+    /// Call this before the proxy hears of the instance's end, so that a successor finds the port free.
+    pub fn release_port(&self) {
+        *self.claim.lock() = None;
     }
 
     pub fn forget(&self) {

@@ -10,6 +10,7 @@ use super::confinement::Confinement;
 use super::entrypoint::{self, AppStreams};
 use super::findings::ListenerFindings;
 use super::folders;
+use super::input::SilentInput;
 use super::tree::ProcessTree;
 use super::watch::Keeper;
 use crate::config::Listen;
@@ -40,9 +41,8 @@ fn keep(control: &UnixStream, mut streams: AppStreams) -> io::Result<Ending> {
     let findings = Arc::<ListenerFindings>::default();
     let confinement = Confinement::begin(&job, control, &findings)?;
 
-    // This pipe is never written and never closed, since dev servers exit at the end of their input.
-    let (silence, _held_open) = io::pipe()?;
-    streams.input.get_or_insert(silence.into());
+    let (input, apps_end) = SilentInput::open()?;
+    streams.input.get_or_insert(apps_end);
     let app = entrypoint::spawn(&job, streams, listener.as_ref())?;
     let attached = lifeline.attach(app);
     let mut tree = ProcessTree::new(app);
@@ -54,9 +54,10 @@ fn keep(control: &UnixStream, mut streams: AppStreams) -> io::Result<Ending> {
         findings.announce(control, Address::Tcp(port_address));
     }
 
-    let keeper = Keeper::new(&job, control, &findings, scratch.as_mut());
+    let keeper = Keeper::new(&job, control, &findings, scratch.as_mut(), input);
     let watched = attached.and_then(|()| keeper.watch(&mut tree, messages));
     let ending = tree.kill();
+    findings.release_port();
     watched?;
     Ok(ending)
 }

@@ -56,6 +56,11 @@ impl ProcessTree {
         any_left
     }
 
+    /// Whether the first process has ended well by itself, and left others running.
+    pub fn has_gone_to_background(&self) -> bool {
+        self.is_running() && self.status.is_some_and(|status| status.success()) && !children(own_pid()).is_empty()
+    }
+
     pub fn freeze(&mut self) {
         self.signal_group(UnixSignal::Stop);
         let mut stopped = Vec::new();

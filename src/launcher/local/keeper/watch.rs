@@ -8,6 +8,7 @@ use std::time::Instant;
 use super::ceiling::Ceiling;
 use super::findings::ListenerFindings;
 use super::folders::Scratch;
+use super::input::SilentInput;
 use super::meter::UsageMeter;
 use super::search::ListenerSearch;
 use super::tree::ProcessTree;
@@ -17,6 +18,11 @@ use crate::launcher::wire::{receive, tell};
 use crate::launcher::{ProcessEvent, Signal};
 use crate::sys::signals::ChildSignals;
 
+const IN_BACKGROUND: &str = "its entrypoint ended, and left the app in the background; run the app in the foreground, \
+                             with no `&`, `nohup` or option such as --daemon";
+const AWAITS_INPUT: &str = "it waited for an answer on standard input, which has now been closed; \
+                            give it an option that asks no questions, such as --no-input or --yes";
+
 pub(super) struct Keeper<'a> {
     job: &'a KeeperJob,
     control: &'a UnixStream,
@@ -24,6 +30,7 @@ pub(super) struct Keeper<'a> {
     search: ListenerSearch<'a>,
     meter: UsageMeter,
     ceiling: Option<Ceiling>,
+    input: SilentInput,
 }
 
 impl<'a> Keeper<'a> {
@@ -32,6 +39,7 @@ impl<'a> Keeper<'a> {
         control: &'a UnixStream,
         findings: &'a ListenerFindings,
         scratch: Option<&'a mut Scratch>,
+        input: SilentInput,
     ) -> Self {
         Self {
             job,
@@ -40,6 +48,7 @@ impl<'a> Keeper<'a> {
             search: ListenerSearch::new(job, findings, scratch),
             meter: UsageMeter::new(job.sample_interval),
             ceiling: job.memory_limit.map(Ceiling::above),
+            input,
         }
     }
 
@@ -50,6 +59,9 @@ impl<'a> Keeper<'a> {
             if signals.buffer().is_empty() {
                 child_ended.clear();
                 if !tree.tend() {
+                    if tree.has_gone_to_background() && !self.job.takes_any_port && self.job.own_folder.is_none() {
+                        tell(self.control, &ProcessEvent::Advice(IN_BACKGROUND.into()));
+                    }
                     return Ok(());
                 }
                 let next_look = if tree.is_running() { Some(self.look()?) } else { None };
@@ -81,6 +93,9 @@ impl<'a> Keeper<'a> {
         }
         if self.findings.is_announced() || self.job.listen == Listen::Nothing {
             return Ok(self.meter.due());
+        }
+        if self.input.end_if_awaited() {
+            tell(self.control, &ProcessEvent::Advice(AWAITS_INPUT.into()));
         }
         let next_search = self.search.look(self.control)?;
         Ok(next_search.min(self.meter.due()))

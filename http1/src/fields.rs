@@ -55,4 +55,21 @@ impl PassedFields {
         out.append(&mut self.lines);
         std::mem::take(&mut self.presence)
     }
+
+    /// The value of the first header with this name, which is in lower case.
+    pub fn get(&self, name: &str) -> Option<&[u8]> {
+        self.each_line().find_map(|line| value_in(line, name))
+    }
+
+    pub fn remove(&mut self, name: &str) {
+        self.lines = self.each_line().filter(|line| value_in(line, name).is_none()).flatten().copied().collect();
+    }
+
+    fn each_line(&self) -> impl Iterator<Item = &[u8]> {
+        self.lines.split_inclusive(|byte| *byte == b'\n')
+    }
+}
+
+fn value_in<'a>(line: &'a [u8], name: &str) -> Option<&'a [u8]> {
+    line.strip_prefix(name.as_bytes())?.strip_prefix(b": ")?.strip_suffix(b"\r\n")
 }

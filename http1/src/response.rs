@@ -5,15 +5,21 @@ use std::ops::Range;
 
 use bytes::{Buf, BytesMut};
 use http::header::{CONNECTION, CONTENT_LENGTH, TRANSFER_ENCODING, UPGRADE};
-use http::{HeaderName, HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
 
 use crate::syntax::{decimal, may_be_complete, range_in, tokens};
-use crate::{BodyDecoder, Fields, MAX_HEAD_BYTES, MAX_HEADERS, ProtocolError, is_hop_by_hop};
+use crate::{BodyDecoder, Fields, MAX_HEAD_BYTES, MAX_HEADERS, MAX_INTERIMS, ProtocolError, is_hop_by_hop};
 
 pub struct ResponseHead {
     pub status: StatusCode,
     pub body: BodyDecoder,
     pub keep_alive: bool,
+}
+
+/// A response with a 1xx status, other than `100 Continue` and a protocol switch.
+pub struct Interim {
+    pub status: StatusCode,
+    pub headers: HeaderMap,
 }
 
 /// What of the request decides how its response is read.
@@ -36,6 +42,7 @@ pub struct HeadParser {
     seen: usize,
     /// The headers to pass on, and where their values lie. The list is kept for its allocation.
     fields: Vec<(HeaderName, Range<usize>)>,
+    interims: Vec<Interim>,
 }
 
 /// What the headers say about the connection and the body.
@@ -52,12 +59,12 @@ struct Framing {
 /// What the received bytes begin with.
 enum Scanned {
     Partial,
-    /// A head of this length with a 1xx status, which another head follows.
-    Interim(usize),
-    Final(FinalHead),
+    /// A head with a 1xx status, which another head follows.
+    Interim(ScannedHead),
+    Final(ScannedHead),
 }
 
-struct FinalHead {
+struct ScannedHead {
     length: usize,
     status: StatusCode,
     is_http11: bool,
@@ -65,7 +72,7 @@ struct FinalHead {
 }
 
 impl HeadParser {
-    /// Takes a final head off the front of `received`, passing over interim ones. `Content-Length` is among
+    /// Takes a final head off the front of `received`, setting interim ones aside. `Content-Length` is among
     /// its `fields` only where it describes a body that is not sent.
     pub fn parse(
         &mut self,
@@ -73,25 +80,27 @@ impl HeadParser {
         asked: Asked,
         fields: Fields<'_>,
     ) -> Result<Option<ResponseHead>, ProtocolError> {
-        let FinalHead { length, status, is_http11, framing } = loop {
+        let ScannedHead { length, status, is_http11, mut framing } = loop {
             match self.scan(received, asked)? {
                 Scanned::Partial => return Ok(None),
-                Scanned::Interim(length) => received.advance(length),
+                Scanned::Interim(head) => self.set_aside(received, &head)?,
                 Scanned::Final(head) => break head,
             }
         };
-        if framing.chunked && (framing.length.is_some() || !is_http11) {
-            return Err(ProtocolError::TransferEncoding);
-        }
-        if !framing.listed.is_empty() {
-            self.fields.retain(|(name, _)| !framing.listed.contains(name));
-        }
         let describes_unsent_body = asked == Asked::Head || status == StatusCode::NOT_MODIFIED;
+        let has_no_body =
+            describes_unsent_body || status == StatusCode::SWITCHING_PROTOCOLS || status == StatusCode::NO_CONTENT;
+        if framing.chunked && (framing.length.is_some() || !is_http11) {
+            if !has_no_body {
+                return Err(ProtocolError::TransferEncoding);
+            }
+            // This response ends with its head either way, but its sender is not trusted with another.
+            framing.length = None;
+            framing.close = true;
+        }
         let unsent_length = if describes_unsent_body { framing.length } else { None };
         self.hand_over(received, length, unsent_length, fields)?;
 
-        let has_no_body =
-            describes_unsent_body || status == StatusCode::SWITCHING_PROTOCOLS || status == StatusCode::NO_CONTENT;
         let body = match framing.length {
             _ if has_no_body => BodyDecoder::Length(0),
             Some(length) => BodyDecoder::Length(length),
@@ -100,6 +109,21 @@ impl HeadParser {
         };
         let keep_alive = !framing.close && (is_http11 || framing.keep_alive) && body != BodyDecoder::UntilClose;
         Ok(Some(ResponseHead { status, body, keep_alive }))
+    }
+
+    pub fn take_interims(&mut self) -> Vec<Interim> {
+        std::mem::take(&mut self.interims)
+    }
+
+    fn set_aside(&mut self, received: &mut BytesMut, head: &ScannedHead) -> Result<(), ProtocolError> {
+        if head.status == StatusCode::CONTINUE || self.interims.len() == MAX_INTERIMS {
+            received.advance(head.length);
+            return Ok(());
+        }
+        let mut headers = HeaderMap::new();
+        self.hand_over(received, head.length, None, Fields::Map(&mut headers))?;
+        self.interims.push(Interim { status: head.status, headers });
+        Ok(())
     }
 
     fn scan(&mut self, received: &[u8], asked: Asked) -> Result<Scanned, ProtocolError> {
@@ -124,11 +148,10 @@ impl HeadParser {
         if switches && asked != Asked::Upgrade {
             return Err(ProtocolError::UnexpectedUpgrade);
         }
-        if status.is_informational() && !switches {
-            return Ok(Scanned::Interim(length));
-        }
-        let framing = self.sort_headers(parsed.headers, received, switches)?;
-        Ok(Scanned::Final(FinalHead { length, status, is_http11: parsed.version == Some(1), framing }))
+        let keeps_upgrade = switches || status == StatusCode::UPGRADE_REQUIRED;
+        let framing = self.sort_headers(parsed.headers, received, keeps_upgrade)?;
+        let head = ScannedHead { length, status, is_http11: parsed.version == Some(1), framing };
+        Ok(if status.is_informational() && !switches { Scanned::Interim(head) } else { Scanned::Final(head) })
     }
 
     /// Takes the head off `received`, and moves the headers that are passed on into `fields`.
@@ -169,7 +192,7 @@ impl HeadParser {
         &mut self,
         parsed: &[httparse::Header<'_>],
         head: &[u8],
-        switches: bool,
+        keeps_upgrade: bool,
     ) -> Result<Framing, ProtocolError> {
         let mut framing = Framing::default();
         self.fields.clear();
@@ -181,9 +204,12 @@ impl HeadParser {
                 framing.read_transfer_encoding(value)?;
             } else if name == CONNECTION {
                 framing.read_connection(value);
-            } else if !is_hop_by_hop(&name) || (switches && name == UPGRADE) {
+            } else if !is_hop_by_hop(&name) || (keeps_upgrade && name == UPGRADE) {
                 self.fields.push((name, range_in(head, value)));
             }
+        }
+        if !framing.listed.is_empty() {
+            self.fields.retain(|(name, _)| !framing.listed.contains(name));
         }
         Ok(framing)
     }

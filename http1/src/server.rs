@@ -6,7 +6,7 @@ use std::ops::Range;
 use bytes::BytesMut;
 use http::header::{CONNECTION, CONTENT_LENGTH, EXPECT, TE, TRANSFER_ENCODING};
 use http::request::Parts;
-use http::{HeaderName, HeaderValue, Method, StatusCode, Uri, Version};
+use http::{HeaderName, HeaderValue, Method, StatusCode, Version};
 
 use crate::syntax::{decimal, may_be_complete, range_in, tokens};
 use crate::{BodyDecoder, MAX_HEADERS};
@@ -42,7 +42,7 @@ pub struct RequestParser {
 }
 
 impl RequestParser {
-    /// Takes a head off the front of `received`, and puts it in `head`, whose headers must be empty.
+    /// Takes a head off the front of `received`, and puts it in `head`, whose headers and extensions must be empty.
     pub fn parse(
         &mut self,
         received: &mut BytesMut,
@@ -77,7 +77,7 @@ impl RequestParser {
         let terms = self.read_headers(parsed.headers, received, is_http11)?;
 
         let bytes = received.split_to(length).freeze();
-        head.uri = Uri::from_maybe_shared(bytes.slice(target)).map_err(|_| RequestError::Malformed)?;
+        crate::target::read(bytes.slice(target), head).ok_or(RequestError::Malformed)?;
         for (name, range) in self.fields.drain(..) {
             let value = HeaderValue::from_maybe_shared(bytes.slice(range)).map_err(|_| RequestError::Malformed)?;
             head.headers.append(name, value);

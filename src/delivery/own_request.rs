@@ -95,6 +95,8 @@ impl Deliverable for OwnRequest<'_> {
         connection.send(&OwnGet::new(&version.context, self.host, self.path, self.headers), body)
     }
 
+    fn pass_on(&self, _: idlewake_http1::Interim) {}
+
     fn route_again(&mut self, left: &Version) -> Result<Option<Destination>, DeliveryError> {
         let destination = self.reroute.and_then(|reroute| reroute());
         Ok(destination.filter(|destination| !std::ptr::eq(Arc::as_ptr(&destination.version), left)))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use http::{HeaderMap, Method, StatusCode};
-use idlewake_http1::PassedFields;
+use idlewake_http1::{Interim, PassedFields};
 
 use super::error::DeliveryError;
 use crate::pool::ClientId;
@@ -51,6 +51,9 @@ pub trait Deliverable: Display {
     fn build_limit(&self, version: &Version) -> Option<Duration>;
 
     fn send(&self, version: &Version, connection: Connection, body: RequestBody) -> Exchange;
+
+    /// Hands an interim response to whoever made the request.
+    fn pass_on(&self, interim: Interim);
 
     /// Finds where it goes now that its version has lost its traffic. `None` says that nothing has changed.
     fn route_again(&mut self, version: &Version) -> Result<Option<Destination>, Self::Error>;

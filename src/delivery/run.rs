@@ -16,7 +16,7 @@ use crate::config::Protocol;
 use crate::engine::{Arrival, Refusal, SlotOutcome, Time};
 use crate::pool::{Attempt, Entrance, Grant, QueueGuard, SlotGuard, UpgradeGuard, WayIn};
 use crate::telemetry::{Kind, Phases, Reason, RequestEnd, RequestOutcome, Served, Start};
-use crate::upstream::{Connection, ExchangeError, HeadLimits, MACHINE_SILENCE, Reached, RequestBody};
+use crate::upstream::{Address, Connection, ExchangeError, HeadLimits, MACHINE_SILENCE, Reached, RequestBody};
 use crate::version::{Unavailable, Version};
 
 /// A dying process closes its sockets one by one. This pause keeps the next try off its listener.
@@ -110,6 +110,21 @@ impl Delivery {
         }
     }
 
+    /// Where the instance that has the request listens.
+    pub fn instance_address(&self) -> Option<Address> {
+        self.slot.as_ref()?.address()
+    }
+
+    /// Ends when the instance that has the request is told to leave.
+    pub fn instance_leaves(&self) -> impl Future<Output = ()> + use<> {
+        let mut staying = self.slot.as_ref().and_then(SlotGuard::watch_instance);
+        async move {
+            if let Some(staying) = &mut staying {
+                let _ = staying.changed().await;
+            }
+        }
+    }
+
     /// Trades the slot for an upgraded connection, after a 101.
     pub fn upgrade(&mut self) -> Result<UpgradeGuard, Refusal> {
         self.slot.take().ok_or(Refusal::Stopped)?.upgrade()
@@ -130,6 +145,14 @@ impl Delivery {
             slot.release(for_scaler(&outcome), connection);
         }
         outcome
+    }
+
+    /// Gives the slot back once the app's part is over, although the client's is not.
+    pub fn release_early(&mut self, status: Option<StatusCode>, end: RequestEnd, connection: Option<Connection>) {
+        let outcome = self.finish(status, end, connection);
+        if let Some(served) = &mut self.served {
+            served.released_early = Some(outcome.ended_at);
+        }
     }
 
     fn attempt(&self, terms: &Terms, is_repeatable: bool) -> Attempt {
@@ -158,7 +181,13 @@ impl Delivery {
         let version = &self.destination.version;
         let protocol = version.service.traffic.protocol;
         let start = start_of(awaited_start.as_deref());
-        self.served = Some(Served { instance: slot.instance, start, wait: slot.wait, granted: slot.granted });
+        self.served = Some(Served {
+            instance: slot.instance,
+            start,
+            wait: slot.wait,
+            granted: slot.granted,
+            released_early: None,
+        });
         self.returning_since = Some(slot.arrived);
         let slot = self.slot.insert(slot);
         let deadline = slot.granted + version.service.limits.request_timeout;
@@ -183,7 +212,11 @@ impl Delivery {
         let limits = HeadLimits { deadline, upload_silence: terms.upload_silence };
         let head = poll_fn(|cx| {
             let fields = if terms.reads_headers { Fields::Map(&mut headers) } else { Fields::Lines(&mut header_lines) };
-            exchange.poll_head(cx, fields, limits)
+            let head = exchange.poll_head(cx, fields, limits);
+            for interim in exchange.take_interims() {
+                request.pass_on(interim);
+            }
+            head
         });
         let status = match head.await {
             Ok(status) => status,

@@ -1,5 +1,7 @@
 //! How a request that has a slot reaches its instance.
 
+use tokio::sync::watch;
+
 use super::idle::{ClientId, IdleConnections};
 use super::milestones::Milestones;
 use crate::engine::{Arrival, Order, Slot, Time};
@@ -39,6 +41,8 @@ pub(super) struct Endpoint {
     pub milestones: Milestones,
     /// The orders to freeze that the launcher has yet to confirm.
     pub freezes_under_way: u32,
+    /// This is dropped when the instance is told to leave, which ends its event streams.
+    pub staying: Option<watch::Sender<()>>,
     has_had_request: bool,
 }
 
@@ -50,6 +54,7 @@ impl Endpoint {
             idle: None,
             milestones: Milestones::new(launched),
             freezes_under_way: 0,
+            staying: Some(watch::Sender::new(())),
             has_had_request: false,
         }
     }
@@ -75,6 +80,7 @@ impl Endpoint {
                 self.milestones.thawed = Some(now);
             }
             Order::Freeze => self.freezes_under_way += 1,
+            Order::Drain(_) => self.staying = None,
             _ => {}
         }
     }

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::sync::Arc;
 use std::time::Duration;
 
-use tokio::sync::oneshot;
+use tokio::sync::{oneshot, watch};
 use tokio::time::Instant;
 
 use super::endpoint::{Attempt, Endpoint, Grant};
@@ -14,7 +14,7 @@ use super::locked::Pool;
 use super::state::{Admitted, Granted, Waiter};
 use crate::engine::{Admission, InstanceId, InstanceReport, Refusal, Slot, SlotOutcome, Ticket, Time};
 use crate::telemetry::Phases;
-use crate::upstream::Connection;
+use crate::upstream::{Address, Connection};
 
 pub enum Entrance<'a> {
     Now(SlotGuard, Grant),
@@ -110,6 +110,16 @@ impl SlotGuard {
     pub fn note_first_response(&self, phases: Phases) {
         let event = Event::FirstResponse { name: self.instance, phases: Box::new(phases) };
         self.pool.change(None, |state, _| state.emit(event));
+    }
+
+    pub fn address(&self) -> Option<Address> {
+        self.pool.address_of(self.slot.as_ref()?.instance)
+    }
+
+    /// The channel closes when the instance is told to leave. Returns `None` if it has been told already.
+    pub fn watch_instance(&self) -> Option<watch::Receiver<()>> {
+        let id = self.slot.as_ref()?.instance;
+        self.pool.change(None, |state, _| Some(state.endpoints.get(&id)?.staying.as_ref()?.subscribe()))
     }
 
     /// Takes every instance on this one's machine out of rotation until it is heard from.

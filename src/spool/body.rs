@@ -53,6 +53,7 @@ impl Spool {
         self.blocks.is_empty()
     }
 
+    /// After an error, it holds as many of the bytes as there was room for.
     pub fn push(&mut self, bytes: &[u8]) -> Result<(), SpoolError> {
         if self.blocks.is_empty() && self.make_room_in_memory(bytes.len()) {
             self.memory.extend_from_slice(bytes);
@@ -62,13 +63,15 @@ impl Spool {
         self.push_to_disk(bytes)
     }
 
-    /// Takes the oldest bytes, or returns `None` if it is empty.
-    pub fn pop(&mut self) -> io::Result<Option<Bytes>> {
+    /// Takes the oldest bytes, or returns `None` if it is empty. It reads at `most` so many from disk.
+    pub fn pop(&mut self, most: usize) -> io::Result<Option<Bytes>> {
         let piece = if !self.memory.is_empty() {
             let reservation = std::mem::replace(&mut self.memory_reservation, Reservation::empty(self.space.clone()));
             reservation.attach_to(std::mem::take(&mut self.memory))
-        } else if let Some(block) = self.blocks.pop_front() {
-            block.read()?
+        } else if let Some(block) = self.blocks.front_mut() {
+            let piece = block.read(most)?;
+            self.blocks.pop_front_if(|block| block.is_read());
+            piece
         } else {
             return Ok(None);
         };
@@ -143,7 +146,7 @@ mod tests {
                 spool.push(&bytes).unwrap();
                 expected.extend(bytes);
             } else {
-                let piece = spool.pop().unwrap().unwrap_or_default();
+                let piece = spool.pop(50_000).unwrap().unwrap_or_default();
                 assert_eq!(piece.is_empty(), expected.is_empty());
                 assert!(piece == expected.drain(..piece.len()).collect::<Vec<_>>());
             }
@@ -171,6 +174,6 @@ mod tests {
         let mut spool = Spool::new(space);
         spool.push(b"small").unwrap();
         assert!(!spool.is_all_in_memory());
-        assert_eq!(spool.pop().unwrap().unwrap(), "small");
+        assert_eq!(spool.pop(usize::MAX).unwrap().unwrap(), "small");
     }
 }

@@ -41,6 +41,7 @@ pub(super) struct Block {
     file: Arc<BlockFile>,
     offset: u64,
     length: usize,
+    bytes_read: usize,
 }
 
 impl Disk {
@@ -60,7 +61,7 @@ impl Disk {
         }
         let offset = file.offsets.lock().take();
         self.held.fetch_add(BLOCK_BYTES as u64, Relaxed);
-        Some(Block { disk: self.clone(), file, offset, length: 0 })
+        Some(Block { disk: self.clone(), file, offset, length: 0, bytes_read: 0 })
     }
 
     fn open(&self) -> io::Result<Arc<BlockFile>> {
@@ -98,9 +99,15 @@ impl Block {
         Ok(count)
     }
 
-    pub fn read(self) -> io::Result<Bytes> {
-        let mut bytes = vec![0; self.length];
-        self.file.file.read_exact_at(&mut bytes, self.offset)?;
+    pub fn is_read(&self) -> bool {
+        self.bytes_read == self.length
+    }
+
+    /// Returns the next bytes that have yet to be read.
+    pub fn read(&mut self, most: usize) -> io::Result<Bytes> {
+        let mut bytes = vec![0; most.min(self.length - self.bytes_read)];
+        self.file.file.read_exact_at(&mut bytes, self.offset + self.bytes_read as u64)?;
+        self.bytes_read += bytes.len();
         Ok(bytes.into())
     }
 }

@@ -23,6 +23,8 @@ pub struct Served {
     pub start: Start,
     pub wait: Duration,
     pub granted: Instant,
+    /// When the app was done, if a slow client had yet to take the response.
+    pub released_early: Option<Instant>,
 }
 
 /// What a request found when it came.
@@ -104,12 +106,12 @@ pub enum Reason {
 }
 
 impl RequestOutcome {
-    /// The time from arrival to the end, for a request that its app answered or let time out.
+    /// The time from arrival until the app was done, for a request that its app answered or let time out.
     pub fn latency(&self) -> Option<Duration> {
         let served = self.served?;
         match self.end {
             RequestEnd::AppAnswered | RequestEnd::Refused(Reason::AppTimeout) => {
-                Some(served.wait + (self.ended_at - served.granted))
+                Some(served.wait + (served.released_early.unwrap_or(self.ended_at) - served.granted))
             }
             _ => None,
         }

@@ -113,7 +113,7 @@ impl BodyStream {
 }
 
 fn pop(spool: &mut Spool) -> Result<Option<Bytes>, ExchangeError> {
-    spool.pop().map_err(|_| SpoolError::Full.into())
+    spool.pop(usize::MAX).map_err(|_| SpoolError::Full.into())
 }
 
 impl Body for RequestBody {

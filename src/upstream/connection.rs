@@ -84,6 +84,14 @@ impl Exchange {
         either!(&mut self.0, exchange => exchange.poll_head(cx, headers, limits))
     }
 
+    /// The interim responses that have come since the last call. hyper's client does not show those of HTTP/2.
+    pub fn take_interims(&mut self) -> Vec<idlewake_http1::Interim> {
+        match &mut self.0 {
+            Either::Http1(exchange) => exchange.take_interims(),
+            Either::Http2(_) => Vec::new(),
+        }
+    }
+
     /// The whole body, if it came with the head.
     pub fn take_whole_body(&mut self) -> Option<Bytes> {
         either!(&mut self.0, exchange => exchange.take_whole_body())
@@ -139,6 +147,6 @@ impl Exchange {
 
     /// Returns the socket after a 101, with what came behind the head.
     pub fn into_upgraded(self) -> Option<(TcpStream, Bytes)> {
-        if let Either::Http1(exchange) = self.0 { Some(exchange.into_upgraded()) } else { None }
+        if let Either::Http1(exchange) = self.0 { exchange.into_upgraded() } else { None }
     }
 }

@@ -141,6 +141,14 @@ fn answer(
     if target.starts_with("/_ah/") {
         note(&format!("host {}", header("host").unwrap_or_default()));
     }
+    if query.contains_key("switch") && header("upgrade") == Some("tcp") {
+        drop(busy);
+        write!(out, "HTTP/1.1 101 X\r\nconnection: upgrade\r\nupgrade: tcp\r\nx-body-bytes: {}\r\n\r\n", body.len())?;
+        return io::copy(reader, &mut out).map(|_| false);
+    }
+    if query.contains_key("hints") {
+        out.write_all(b"HTTP/1.1 103 Early Hints\r\nLink: </a.css>; rel=preload\r\n\r\n")?;
+    }
     pause(number("sleep").unwrap_or(0));
     // One request at a time in this process, or in all of them.
     if let Some(millis) = number("work") {

@@ -17,11 +17,6 @@ fn numbers(length: usize) -> String {
     (0u32..).flat_map(|number| format!("{number} ").into_bytes()).map(char::from).take(length).collect()
 }
 
-fn buffered_bytes(proxy: &Proxy) -> u64 {
-    let metrics = proxy.cli("metrics");
-    metrics.lines().find_map(|line| line.strip_prefix("idlewake_buffered_bytes ")).unwrap().parse().unwrap()
-}
-
 #[test]
 fn a_body_of_unknown_length_reaches_the_app_whole_and_with_its_length() {
     let proxy = Proxy::app("", "");
@@ -40,7 +35,7 @@ fn a_body_of_unknown_length_reaches_the_app_whole_and_with_its_length() {
             assert!(seen_body == body, "{length}");
         }
     }
-    eventually("the room is given back", || buffered_bytes(&proxy) == 0);
+    eventually("the room is given back", || proxy.buffered_bytes() == 0);
 }
 
 #[test]
@@ -71,7 +66,7 @@ fn bodies_beyond_the_budget_are_refused_until_there_is_room() {
     let post = |length| proxy.connect().send("POST /env", &[CHUNKED]).write(chunks(&vec![b'x'; length])).reply();
     let mut first = proxy.connect();
     first.send("POST /env", &[CHUNKED]).write(format!("c0000\r\n{}", "x".repeat(0xc0000)));
-    eventually("the first is held", || buffered_bytes(&proxy) >= 0xc0000);
+    eventually("the first is held", || proxy.buffered_bytes() >= 0xc0000);
     assert_eq!(post(500_000).refusal(), (503, "buffers_full"));
     first.write("\r\n0\r\n\r\n").reply().ok();
     post(500_000).ok();
@@ -92,7 +87,7 @@ fn uploads_that_wait_over_http2_take_little_memory_and_arrive_whole() {
             upload.send_data(body.clone(), true).unwrap();
             responses.push(response);
         }
-        eventually("all are held", || buffered_bytes(&proxy) >= 250 * 512 * 1024);
+        eventually("all are held", || proxy.buffered_bytes() >= 250 * 512 * 1024);
         let grown_kb = process_figure(proxy.pid(), "VmHWM") - before;
         assert!(grown_kb < 48 * 1024, "{grown_kb} KB");
 
@@ -100,7 +95,7 @@ fn uploads_that_wait_over_http2_take_little_memory_and_arrive_whole() {
         for response in responses {
             assert!(client.text(client.wait(response).unwrap().body_mut()).unwrap() == body);
         }
-        eventually("the room is given back", || buffered_bytes(&proxy) == 0);
+        eventually("the room is given back", || proxy.buffered_bytes() == 0);
     }
 }
 
@@ -112,7 +107,7 @@ fn a_large_upload_that_waits_over_http2_is_held_back_and_not_refused() {
     let (response, mut upload) =
         client.send(Request::post("http://localhost/body").header("content-length", body.len()), false);
     upload.send_data(body.clone().into(), true).unwrap();
-    eventually("some is held", || buffered_bytes(&proxy) > 1 << 20);
+    eventually("some is held", || proxy.buffered_bytes() > 1 << 20);
     holds_for(300, "it waits", || proxy.version().pending == 1);
     proxy.open("go");
     assert!(client.text(client.wait(response).unwrap().body_mut()).unwrap() == body);

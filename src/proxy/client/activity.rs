@@ -100,6 +100,15 @@ impl Activity {
         self.is_write_blocked.set(false);
     }
 
+    pub fn writes(&self) -> u64 {
+        self.writes.get()
+    }
+
+    /// The number of the write that waits for the client, if one does.
+    pub fn blocked_write(&self) -> Option<u64> {
+        if self.is_write_blocked.get() { Some(self.writes.get()) } else { None }
+    }
+
     pub fn movements(&self) -> u64 {
         self.movements.get()
     }

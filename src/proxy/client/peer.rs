@@ -5,6 +5,8 @@ use std::net::{IpAddr, SocketAddr};
 use std::os::fd::RawFd;
 use std::rc::Rc;
 
+use tokio::io::Interest;
+
 use super::activity::Activity;
 use super::logins::Logins;
 use super::worker::Worker;
@@ -40,12 +42,20 @@ impl Peer {
 
     /// Returns if the client closes its end. Reading shows that only when no body is left unread.
     pub async fn hangs_up(&self) {
-        use tokio::io::Interest;
         // With this interest, tokio wakes us for the close alone and not for the waiting bytes.
-        let interest = Interest::READABLE | Interest::PRIORITY;
+        self.wait_for(Interest::PRIORITY).await;
+    }
+
+    /// Returns if the client resets the connection.
+    pub async fn resets(&self) {
+        self.wait_for(Interest::ERROR).await;
+    }
+
+    async fn wait_for(&self, event: Interest) {
+        let interest = Interest::READABLE | event;
         match sys::sockets::duplicate(self.socket).and_then(|socket| sys::sockets::watch(socket, interest)) {
             Ok(socket) => {
-                let _ = socket.ready(Interest::PRIORITY).await;
+                let _ = socket.ready(event).await;
             }
             Err(_) => std::future::pending().await,
         }

@@ -3,7 +3,7 @@
 use std::cell::{Cell, RefCell};
 use std::rc::Rc;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::time::Instant;
 
 use crate::config::ConnectionLimits;
@@ -14,6 +14,7 @@ pub(in crate::proxy) struct Worker {
     /// These are the site's, as of the last look at it.
     pub limits: Cell<ConnectionLimits>,
     pub closing_since: Cell<Option<Instant>>,
+    closing: Notify,
     published: RefCell<watch::Receiver<Site>>,
     /// The worker has a copy of its own, so that a request's hold on it is not shared with other threads.
     site: RefCell<Rc<Site>>,
@@ -26,8 +27,21 @@ impl Worker {
             index,
             limits: Cell::new(site.limits),
             closing_since: Cell::new(None),
+            closing: Notify::new(),
             published: published.into(),
             site: site.into(),
+        }
+    }
+
+    pub fn begin_closing(&self) {
+        self.closing_since.set(Some(Instant::now()));
+        self.closing.notify_waiters();
+    }
+
+    /// Returns once the proxy is shutting down.
+    pub async fn closes(&self) {
+        if self.closing_since.get().is_none() {
+            self.closing.notified().await;
         }
     }
 

@@ -1,6 +1,6 @@
 //! One client's connection, from its first byte to its last, in the version of HTTP that it speaks.
 
-mod head_timer;
+mod date;
 mod http1;
 mod http2;
 mod serve;

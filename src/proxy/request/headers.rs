@@ -75,3 +75,14 @@ pub(in crate::proxy) fn is_navigation(head: &Parts) -> bool {
         && list(&head.headers, ACCEPT.as_str()).any(|kind| kind.starts_with(b"text/html"))
         && head.headers.get("sec-fetch-mode").is_none_or(|mode| mode == "navigate")
 }
+
+/// Whether the client asks as an `EventSource` does, which opens its stream again when that ends.
+/// A model's answer is asked for with a POST.
+pub(in crate::proxy) fn is_event_source(head: &Parts) -> bool {
+    head.method == Method::GET && list(&head.headers, ACCEPT.as_str()).any(is_event_stream)
+}
+
+pub(in crate::proxy) fn is_event_stream(media_type: &[u8]) -> bool {
+    const EVENT_STREAM: &[u8] = b"text/event-stream";
+    media_type.get(..EVENT_STREAM.len()).is_some_and(|start| start.eq_ignore_ascii_case(EVENT_STREAM))
+}

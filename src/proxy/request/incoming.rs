@@ -6,7 +6,7 @@ use http::request::Parts;
 
 use super::headers::NotableHeaders;
 use super::origin::Origin;
-use crate::proxy::client::{Activity, Peer};
+use crate::proxy::client::{Activity, Interims, Peer};
 use crate::proxy::site::Site;
 
 pub(in crate::proxy) struct Request<'a> {
@@ -16,15 +16,22 @@ pub(in crate::proxy) struct Request<'a> {
     pub peer: &'a Peer,
     /// This is the connection's, or with HTTP/2 the stream's.
     pub activity: &'a Rc<Activity>,
+    pub interims: &'a Interims,
     pub notable: NotableHeaders,
     pub origin: Origin,
 }
 
 impl<'a> Request<'a> {
-    pub fn new(head: &'a Parts, site: &'a Rc<Site>, peer: &'a Peer, activity: &'a Rc<Activity>) -> Self {
+    pub fn new(
+        head: &'a Parts,
+        site: &'a Rc<Site>,
+        peer: &'a Peer,
+        activity: &'a Rc<Activity>,
+        interims: &'a Interims,
+    ) -> Self {
         let notable = NotableHeaders::of(&head.headers);
         let origin = Origin::of(site, peer, &head.headers, notable);
-        Self { head, site, peer, activity, notable, origin }
+        Self { head, site, peer, activity, interims, notable, origin }
     }
 
     pub fn path(&self) -> &'a str {

@@ -94,12 +94,23 @@ impl ResponseBody {
         })
     }
 
+    /// Call this while the client is not taking the body. The app is let go as soon as all of its response has been read.
+    pub fn read_ahead(&mut self, cx: &mut Context<'_>) {
+        let Self::Streaming(stream) = self else { return };
+        let Source::App(relay) = &mut stream.source else { return };
+        match relay.poll_read_ahead(cx, &stream.recorder.activity) {
+            Poll::Ready(Ok(reusable)) => stream.recorder.release_slot(stream.end, reusable),
+            Poll::Ready(Err(reason)) => stream.recorder.release_slot(RequestEnd::Broken(reason), None),
+            Poll::Pending => {}
+        }
+    }
+
     /// Records the request, and leaves only the `rest` to be sent.
     fn finish(&mut self, result: Result<(), Reason>, rest: Self) {
         let Self::Streaming(stream) = std::mem::replace(self, rest) else { return };
         let Stream { source, mut recorder, end, .. } = *stream;
         match (result, source) {
-            (Ok(()), Source::App(relay)) => recorder.finish(end, relay.into_reusable()),
+            (Ok(()), Source::App(mut relay)) => recorder.finish(end, relay.release_app(None)),
             (Ok(()), _) => recorder.finish(end, None),
             (Err(reason), source) => {
                 drop(source);

@@ -85,6 +85,14 @@ impl Draft {
         Ok(draft)
     }
 
+    /// The first header of this name, whichever form the headers are in.
+    pub fn header(&self, name: &HeaderName) -> Option<&[u8]> {
+        match self.headers.get(name) {
+            Some(value) => Some(value.as_bytes()),
+            None => self.header_lines.get(name.as_str()),
+        }
+    }
+
     pub fn set(&mut self, name: HeaderName, value: &'static str) {
         self.headers.insert(name, HeaderValue::from_static(value));
     }

@@ -40,6 +40,13 @@ impl Recorder {
         }
     }
 
+    /// Frees the slot before the client has all of the response. `end` is how the app's part ended.
+    pub fn release_slot(&mut self, end: RequestEnd, reusable: Option<Connection>) {
+        if let Some(delivery) = &mut self.delivery {
+            delivery.release_early(self.status, end, reusable);
+        }
+    }
+
     /// `reusable` is the connection to an app whose response has ended cleanly.
     pub fn finish(&mut self, end: RequestEnd, reusable: Option<Connection>) {
         self.is_finished = true;

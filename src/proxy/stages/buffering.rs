@@ -43,7 +43,11 @@ async fn read_small(request: &Request<'_>, body: &mut RequestBody) -> Result<(),
     Ok(())
 }
 
-async fn read_to_end(request: &Request<'_>, service: &Service, body: &mut RequestBody) -> Result<(), ProxyError> {
+pub(super) async fn read_to_end(
+    request: &Request<'_>,
+    service: &Service,
+    body: &mut RequestBody,
+) -> Result<(), ProxyError> {
     let _serving = request.activity.serve();
     let end = Instant::now() + service.limits.request_timeout;
     while body.is_arriving() {

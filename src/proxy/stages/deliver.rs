@@ -5,18 +5,19 @@ use std::future::pending;
 use std::rc::Rc;
 use std::time::Duration;
 
-use http::header::USER_AGENT;
+use http::header::{CONTENT_TYPE, USER_AGENT};
 use http::{Method, StatusCode};
+use idlewake_http1::Interim;
 
-use super::buffering;
 use super::forwarded_head::ForwardedHead;
 use super::handshake::Handshake;
 use super::route::{self, Target};
+use super::{buffering, location};
 use crate::config::Audience;
 use crate::delivery::{Answer, Deliverable, Delivery, Destination, Terms};
 use crate::proxy::error::ProxyError;
 use crate::proxy::gates::Admitted;
-use crate::proxy::request::{Request, cookies, is_navigation};
+use crate::proxy::request::{Request, cookies, is_event_source, is_event_stream, is_navigation};
 use crate::proxy::response::{Draft, Relay, Source};
 use crate::proxy::site::Site;
 use crate::routing::ClientKind;
@@ -43,14 +44,14 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
 
     pub async fn deliver(mut self, delivery: &mut Delivery, mut body: RequestBody) -> Result<Draft, ProxyError> {
         let service = &self.target.route.version.service;
-        self.handshake = Handshake::offered(self.request, &body, service.traffic.protocol)?;
-        if self.handshake.is_some() {
-            body = RequestBody::Absent;
-        }
+        self.handshake = Handshake::offered(self.request, service.traffic.protocol)?;
         if let Some(most) = service.traffic.max_body_size {
             body.limit_to(most)?;
         }
-        if body.is_arriving() {
+        if body.is_arriving() && self.handshake.is_some() {
+            // What the client sends after its body belongs to the new protocol.
+            Box::pin(buffering::read_to_end(self.request, service, &mut body)).await?;
+        } else if body.is_arriving() {
             Box::pin(buffering::before_slot(self.request, service, &mut body)).await?;
         }
         let _serving = self.request.activity.serve();
@@ -62,9 +63,9 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
         let version = delivery.version();
         self.request.peer.logins.borrow_mut().note_instance(&version.pool, answer.instance);
         self.add_our_headers(&mut answer, version);
+        location::make_public(self.request, self.target.host, delivery, &mut answer);
         let Answer { status, headers, header_lines, mut exchange, .. } = answer;
         let may_compress = version.service.traffic.compress;
-        let silence_limit = version.service.limits.stream_idle_timeout;
         let mut draft =
             Draft { header_lines, end: RequestEnd::AppAnswered, may_compress, ..Draft::new(status, headers) };
 
@@ -82,9 +83,29 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
             draft.reusable = exchange.into_reusable();
         } else if self.method() != Method::HEAD && !matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
         {
-            draft.source = Source::App(Relay::new(exchange, silence_limit));
+            draft.source = Source::App(self.relay(exchange, &draft, delivery));
         }
         Ok(draft)
+    }
+
+    fn relay(&self, exchange: Exchange, draft: &Draft, delivery: &Delivery) -> Box<Relay> {
+        let service = &delivery.version().service;
+        let is_reopened = exchange.remaining().is_none()
+            && is_event_source(self.request.head)
+            && draft.header(&CONTENT_TYPE).is_some_and(is_event_stream);
+        let space = if service.traffic.buffering { Some(self.request.site.context.spool_space.clone()) } else { None };
+        let mut relay = Relay::new(exchange, service.limits.stream_idle_timeout, space);
+        if is_reopened {
+            let instance_leaves = delivery.instance_leaves();
+            let worker = self.request.peer.worker.clone();
+            relay.end_when(async move {
+                tokio::select! {
+                    () = instance_leaves => {}
+                    () = worker.closes() => {}
+                }
+            });
+        }
+        relay
     }
 
     fn add_our_headers(&self, answer: &mut Answer, version: &Version) {
@@ -168,6 +189,10 @@ impl Deliverable for ClientRequest<'_, '_> {
             has_our_password: self.admitted.has_our_password,
         };
         connection.send(&head, body)
+    }
+
+    fn pass_on(&self, interim: Interim) {
+        self.request.interims.add(interim);
     }
 
     fn route_again(&mut self, left: &Version) -> Result<Option<Destination>, ProxyError> {

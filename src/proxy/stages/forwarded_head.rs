@@ -2,10 +2,10 @@
 
 use http::header::{CONNECTION, COOKIE};
 use http::{HeaderMap, HeaderName, Method};
-use idlewake_http1::is_hop_by_hop;
+use idlewake_http1::{RawTarget, is_hop_by_hop};
 
 use super::handshake::Handshake;
-use crate::config::Service;
+use crate::config::{Protocol, Service};
 use crate::proxy::request::{FORWARDING, HOPS, Request, authority, has_prefix, list};
 use crate::routing::ClientKind;
 use crate::upstream::{HeaderSink, Outgoing};
@@ -33,6 +33,11 @@ impl Outgoing for ForwardedHead<'_> {
     }
 
     fn target(&self) -> &str {
+        if self.service.traffic.protocol == Protocol::Http1
+            && let Some(RawTarget(target)) = self.request.head.extensions.get()
+        {
+            return target;
+        }
         self.request.head.uri.path_and_query().map_or("/", |target| target.as_str())
     }
 

@@ -4,7 +4,6 @@ use aws_lc_rs::digest;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, UPGRADE};
 use http::{HeaderValue, Method, StatusCode, Version};
-use hyper::body::Body;
 
 use crate::config::Protocol;
 use crate::delivery::{Delivery, DeliveryError};
@@ -12,7 +11,7 @@ use crate::proxy::error::ProxyError;
 use crate::proxy::request::{Request, list};
 use crate::proxy::response::{Draft, Tunnel};
 use crate::telemetry::Reason;
-use crate::upstream::{Exchange, RequestBody};
+use crate::upstream::Exchange;
 
 const WEBSOCKET_GUID: &str = "258EAFA5-E914-47DA-95CA-C5AB0DC85B11";
 /// A tunnel that carried one of these would go round everything that we check.
@@ -26,14 +25,10 @@ pub(super) enum Handshake {
 }
 
 impl Handshake {
-    pub fn offered(
-        request: &Request<'_>,
-        body: &RequestBody,
-        app_speaks: Protocol,
-    ) -> Result<Option<Box<Self>>, Reason> {
+    pub fn offered(request: &Request<'_>, app_speaks: Protocol) -> Result<Option<Box<Self>>, Reason> {
         let head = request.head;
         if head.method == Method::CONNECT {
-            let protocol = head.extensions.get::<hyper::ext::Protocol>();
+            let protocol = head.extensions.get::<h2::ext::Protocol>();
             if app_speaks != Protocol::Http1 || protocol.is_none_or(|protocol| protocol.as_str() != "websocket") {
                 return Err(Reason::Unsupported);
             }
@@ -43,7 +38,6 @@ impl Handshake {
         let is_offered = request.notable.upgrade
             && head.version == Version::HTTP_11
             && app_speaks == Protocol::Http1
-            && body.is_end_stream()
             && list(&head.headers, CONNECTION.as_str()).any(|token| token.eq_ignore_ascii_case(b"upgrade"))
             && !list(&head.headers, UPGRADE.as_str()).any(carries_http);
         if !is_offered {

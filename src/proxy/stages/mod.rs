@@ -5,6 +5,7 @@ mod deliver;
 mod forwarded_head;
 mod gates;
 mod handshake;
+mod location;
 mod own_answers;
 mod read;
 mod respond;

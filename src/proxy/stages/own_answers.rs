@@ -6,7 +6,7 @@ use crate::config::Login;
 use crate::delivery::Delivery;
 use crate::proxy::error::ProxyError;
 use crate::proxy::request::{Request, is_navigation};
-use crate::proxy::response::Draft;
+use crate::proxy::response::{Draft, is_worth_compressing};
 use crate::proxy::statics;
 use crate::telemetry::Reason;
 use crate::upstream::RequestBody;
@@ -38,8 +38,11 @@ pub(super) fn static_file(request: &Request<'_>, file: StaticFile<'_>, version: 
     let traffic = &version.service.traffic;
     let is_private = file.login != Login::Optional || traffic.password.is_some();
     let space = &request.site.context.spool_space;
-    let mut draft = statics::answer(request.head, file.files, &*file.opened?, is_private, space)?;
-    draft.may_compress = traffic.compress;
+    let opened = file.opened?;
+    let mut draft = statics::answer(request.head, file.files, &opened, is_private, space)?;
+    // A 304 has neither the type nor the length that decide this.
+    let media_type = file.files.headers.get(http::header::CONTENT_TYPE).unwrap_or(&opened.mime_type);
+    draft.may_compress = traffic.compress && is_worth_compressing(media_type, Some(opened.length));
     Ok(draft)
 }
 

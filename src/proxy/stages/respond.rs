@@ -27,7 +27,7 @@ pub(super) fn respond(
         cookies::SHARD.set(&mut draft.headers, shard, request.origin.scheme);
     }
     add_request_id(request, &mut draft);
-    let gzip = if draft.may_compress { Gzip::negotiate(&request.head.headers, &mut draft) } else { None };
+    let gzip = if draft.may_compress { Gzip::negotiate(request.head, &mut draft) } else { None };
 
     let Draft { status, headers, header_lines, source, end, reusable, tunnel, .. } = draft;
     recorder.status = Some(status);

@@ -9,7 +9,7 @@ use super::deliver::ClientRequest;
 use super::route::Target;
 use super::{gates, own_answers, read, respond, route};
 use crate::delivery::Delivery;
-use crate::proxy::client::{Activity, Peer};
+use crate::proxy::client::{Activity, Interims, Peer};
 use crate::proxy::error::ProxyError;
 use crate::proxy::request::Request;
 use crate::proxy::response::{Draft, Recorder, Response};
@@ -19,12 +19,13 @@ use crate::upstream::RequestBody;
 pub(in crate::proxy) async fn handle(
     peer: &Peer,
     activity: &Rc<Activity>,
+    interims: &Interims,
     head: &Parts,
     body: RequestBody,
 ) -> Response {
     activity.note_request();
     let site = peer.worker.site();
-    let request = Request::new(head, &site, peer, activity);
+    let request = Request::new(head, &site, peer, activity, interims);
     let mut recorder = Recorder::begin(&request);
 
     let host = match read::host(&request) {

@@ -15,11 +15,11 @@ const SMALL_BYTES: u64 = 16 * 1024;
 
 pub(in crate::proxy) struct Opened {
     pub(super) content: Content,
-    pub(super) length: u64,
+    pub length: u64,
     pub(super) tag: HeaderValue,
     pub(super) modified: HttpDate,
     pub(super) modified_text: HeaderValue,
-    pub(super) mime_type: HeaderValue,
+    pub mime_type: HeaderValue,
 }
 
 pub(super) enum Content {

@@ -73,7 +73,7 @@ impl Connections {
 
     /// Tells every connection that we are closing, and waits for them until `cutoff`.
     pub async fn drain(&self, cutoff: Instant) {
-        self.worker.closing_since.set(Some(Instant::now()));
+        self.worker.begin_closing();
         for (_, waker) in self.wakers.borrow().iter() {
             waker.wake_by_ref();
         }

@@ -116,6 +116,10 @@ impl Exchange {
         }
     }
 
+    pub fn take_interims(&mut self) -> Vec<idlewake_http1::Interim> {
+        self.connection.parser.take_interims()
+    }
+
     pub fn take_whole_body(&mut self) -> Option<Bytes> {
         self.download.take_whole(&mut self.connection.inbox.bytes)
     }
@@ -190,8 +194,12 @@ impl Exchange {
         Some(self.upload.body)
     }
 
-    pub fn into_upgraded(self) -> (TcpStream, Bytes) {
-        (self.connection.stream, Bytes::copy_from_slice(&self.connection.inbox.bytes))
+    /// Returns `None` if the app switched before it had the request's body, whose rest would be lost.
+    pub fn into_upgraded(self) -> Option<(TcpStream, Bytes)> {
+        if self.upload.progress != Progress::Complete {
+            return None;
+        }
+        Some((self.connection.stream, Bytes::copy_from_slice(&self.connection.inbox.bytes)))
     }
 
     fn poll_upload(&mut self, cx: &mut Context<'_>) -> Result<(), ExchangeError> {

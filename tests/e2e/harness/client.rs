@@ -134,6 +134,9 @@ impl Client {
 
     pub fn reply(&mut self) -> Reply {
         let mut reply = self.head();
+        while matches!(reply.status, 102 | 103) {
+            reply = self.head();
+        }
         self.read_body(&mut reply).unwrap();
         reply
     }

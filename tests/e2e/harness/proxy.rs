@@ -250,6 +250,11 @@ impl Proxy {
     }
 
     #[track_caller]
+    pub fn buffered_bytes(&self) -> u64 {
+        let metrics = self.cli("metrics");
+        metrics.lines().find_map(|line| line.strip_prefix("idlewake_buffered_bytes ")).unwrap().parse().unwrap()
+    }
+
     pub fn wait_for_zero(&self) {
         eventually("no instance is left", || self.version().instances.is_empty());
     }

@@ -3,6 +3,7 @@
 //! hyper's server costs a small request a tenth more, and keeps the socket to itself, so that nothing can be spliced to it.
 
 mod feed;
+mod half_close;
 mod reply;
 mod serve;
 mod wire;

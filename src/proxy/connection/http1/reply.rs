@@ -1,18 +1,17 @@
 //! Writing one response.
 
-use std::cell::RefCell;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
-use std::time::SystemTime;
 
 use bytes::Bytes;
 use http::header::{CONNECTION, CONTENT_LENGTH, DATE};
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode, Version};
 use hyper::body::{Body, Frame};
-use idlewake_http1::{Terms, frame_chunk, write_field, write_status_line};
+use idlewake_http1::{Terms, frame_chunk, write_field};
 
 use super::wire::{Broken, Wire};
+use crate::proxy::connection::date::with_date;
 use crate::proxy::response::{Response, ResponseBody};
 use crate::sys::tcp::Parcel;
 
@@ -73,7 +72,8 @@ impl Reply {
             Version::HTTP_10 => Some("keep-alive"),
             _ => None,
         };
-        write_head(&mut wire.outbox.front, &mut response, framing, connection);
+        wire.write_status_line(response.status);
+        write_headers(&mut wire.outbox.front, &mut response, framing, connection);
 
         let mut body = response.body;
         let mut is_open = !matches!(framing, Framing::NoBody { .. });
@@ -88,6 +88,14 @@ impl Reply {
     }
 
     pub fn poll(&mut self, cx: &mut Context<'_>, wire: &mut Wire) -> Poll<Result<(), Broken>> {
+        let sent = self.poll_send(cx, wire);
+        if sent.is_pending() && self.is_open && wire.is_blocked() {
+            self.body.read_ahead(cx);
+        }
+        sent
+    }
+
+    fn poll_send(&mut self, cx: &mut Context<'_>, wire: &mut Wire) -> Poll<Result<(), Broken>> {
         while self.is_open {
             if self.has_begun {
                 ready!(wire.poll_flush(cx))?;
@@ -146,8 +154,7 @@ impl Reply {
 }
 
 /// The framing and the `connection` header are ours to state, whatever the response's own headers say.
-fn write_head(out: &mut Vec<u8>, response: &mut Response, mut framing: Framing, connection: Option<&str>) {
-    write_status_line(out, response.status);
+fn write_headers(out: &mut Vec<u8>, response: &mut Response, mut framing: Framing, connection: Option<&str>) {
     let mut has_date = response.header_lines.move_to(out).has_date;
     for (name, value) in &response.headers {
         match *name {
@@ -171,21 +178,12 @@ fn write_head(out: &mut Vec<u8>, response: &mut Response, mut framing: Framing, 
     if let Some(connection) = connection {
         write_field(out, "connection", &[connection.as_bytes()]);
     }
+    // Whoever sends `Upgrade` must name it here (RFC 9110, 7.8).
+    if response.status == StatusCode::UPGRADE_REQUIRED {
+        write_field(out, "connection", &[b"upgrade"]);
+    }
     if !has_date {
-        write_date(out);
+        with_date(|date| write_field(out, "date", &[date.as_bytes()]));
     }
     out.extend_from_slice(b"\r\n");
-}
-
-fn write_date(out: &mut Vec<u8>) {
-    thread_local!(static SECOND: RefCell<(u64, String)> = const { RefCell::new((0, String::new())) });
-    let now = SystemTime::now();
-    let seconds = now.duration_since(SystemTime::UNIX_EPOCH).unwrap_or_default().as_secs();
-    SECOND.with_borrow_mut(|(second, text)| {
-        if *second != seconds {
-            *second = seconds;
-            *text = httpdate::fmt_http_date(now);
-        }
-        write_field(out, "date", &[text.as_bytes()]);
-    });
 }

@@ -5,12 +5,12 @@ use std::pin::pin;
 use std::rc::Rc;
 use std::task::Poll;
 
-use http::{Method, Request, Uri};
+use http::{Method, Request, Uri, Version};
 use idlewake_http1::{RequestError, Terms};
 
 use super::reply::Reply;
 use super::wire::{Broken, Wire};
-use crate::proxy::client::Peer;
+use crate::proxy::client::{Interims, Peer};
 use crate::proxy::connection::stream::ClientStream;
 use crate::proxy::stages;
 
@@ -18,16 +18,26 @@ const UNREADABLE: Terms = Terms { body: None, keep_alive: false, expects_continu
 
 /// Gives the stream back if the client turns out to speak HTTP/2.
 pub(in crate::proxy::connection) async fn serve(peer: &Rc<Peer>, stream: ClientStream) -> Option<ClientStream> {
-    let mut wire = Wire::new(stream);
+    let mut wire = Wire::new(stream, peer.clone());
     let (mut head, ()) = Request::new(()).into_parts();
     loop {
-        let (mut terms, mut response) = match poll_fn(|cx| wire.poll_head(cx, &peer.worker, &mut head)).await? {
+        let (mut terms, mut response) = match poll_fn(|cx| wire.poll_head(cx, &mut head)).await? {
             Ok(terms) => {
                 let body = wire.take_body(terms);
-                let mut handling = pin!(stages::handle(peer, &peer.activity, &head, body));
-                let handled = poll_fn(|cx| match handling.as_mut().poll(cx) {
-                    Poll::Ready(response) => Poll::Ready(Some(response)),
-                    Poll::Pending => wire.poll_client(cx).map(|Broken| None),
+                let interims = Interims::default();
+                let mut handling = pin!(stages::handle(peer, &peer.activity, &interims, &head, body));
+                let handled = poll_fn(|cx| {
+                    let handled = handling.as_mut().poll(cx);
+                    // HTTP/1.0 has no interim responses.
+                    if head.version == Version::HTTP_11 {
+                        for interim in interims.take() {
+                            wire.send_interim(cx, &interim);
+                        }
+                    }
+                    match handled {
+                        Poll::Ready(response) => Poll::Ready(Some(response)),
+                        Poll::Pending => wire.poll_client(cx).map(|Broken| None),
+                    }
                 });
                 (terms, handled.await?)
             }
@@ -41,6 +51,7 @@ pub(in crate::proxy::connection) async fn serve(peer: &Rc<Peer>, stream: ClientS
         let mut reply = Reply::begin(&mut wire, &head, terms, response);
         // With nothing left that points into the connection's buffer, that is used again.
         head.headers.clear();
+        head.extensions.clear();
         head.uri = Uri::default();
         head.method = Method::GET;
 

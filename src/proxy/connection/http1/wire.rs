@@ -1,15 +1,22 @@
 //! A connection's socket and buffers, and the reading of its requests.
 
+use std::pin::Pin;
+use std::rc::Rc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
 use bytes::Bytes;
+use http::StatusCode;
 use http::request::Parts;
-use idlewake_http1::{BodyDecoder, Decoded, RequestError, RequestParser, Terms};
+use idlewake_http1::{
+    BodyDecoder, Decoded, Interim, RequestError, RequestParser, Terms, write_field, write_status_line,
+};
 use tokio::io::{AsyncReadExt, AsyncWriteExt};
+use tokio::time::Instant;
 
 use super::feed::Feed;
-use crate::proxy::client::Worker;
+use super::half_close;
+use crate::proxy::client::Peer;
 use crate::proxy::connection::stream::ClientStream;
 use crate::sys::tcp::Parcel;
 use crate::upstream::{Inbox, RequestBody};
@@ -21,6 +28,7 @@ const KEPT_OUTBOX_BYTES: usize = 16 * 1024;
 /// A client that is still sending gets this long to notice our answer: at a pause, and in all.
 const LINGER_PAUSE: Duration = Duration::from_secs(2);
 const LINGER_LIMIT: Duration = Duration::from_secs(30);
+const VERSION: &[u8] = b"HTTP/1.1 ";
 
 pub(super) struct Wire {
     pub stream: ClientStream,
@@ -32,13 +40,28 @@ pub(super) struct Wire {
     body: BodyDecoder,
     /// The body goes here, until it has ended or failed.
     feed: Option<Feed>,
+    peer: Rc<Peer>,
+    /// When we began to wait with all of the request read.
+    request_ended: Option<Instant>,
+    status_line: StatusLine,
+    /// This is present once the client has closed its side, and ends if the client has gone altogether.
+    half_closed: Option<Pin<Box<dyn Future<Output = ()>>>>,
+}
+
+/// How much of the next status line has been put in the outbox.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum StatusLine {
+    Nothing,
+    /// Every response begins with its version, so that can be sent early to find out whether the client is there.
+    Version,
+    Whole,
 }
 
 /// The client has gone, or the response cannot be completed. Either way the connection is dropped as it is.
 pub(super) struct Broken;
 
 impl Wire {
-    pub fn new(stream: ClientStream) -> Self {
+    pub fn new(stream: ClientStream, peer: Rc<Peer>) -> Self {
         Self {
             stream,
             outbox: Parcel::default(),
@@ -47,19 +70,18 @@ impl Wire {
             parser: RequestParser::default(),
             body: BodyDecoder::Length(0),
             feed: None,
+            peer,
+            request_ended: None,
+            status_line: StatusLine::Nothing,
+            half_closed: None,
         }
     }
 
     /// Returns `None` if the client has closed.
-    pub fn poll_head(
-        &mut self,
-        cx: &mut Context<'_>,
-        worker: &Worker,
-        head: &mut Parts,
-    ) -> Poll<Option<Result<Terms, RequestError>>> {
+    pub fn poll_head(&mut self, cx: &mut Context<'_>, head: &mut Parts) -> Poll<Option<Result<Terms, RequestError>>> {
         loop {
             if !self.inbox.bytes.is_empty() {
-                match self.parser.parse(&mut self.inbox.bytes, worker.limits.get().max_header_size, head) {
+                match self.parser.parse(&mut self.inbox.bytes, self.peer.worker.limits.get().max_header_size, head) {
                     Ok(None) => {}
                     Ok(Some(terms)) => return Poll::Ready(Some(Ok(terms))),
                     Err(error) => {
@@ -76,6 +98,8 @@ impl Wire {
     }
 
     pub fn take_body(&mut self, terms: Terms) -> RequestBody {
+        self.request_ended = None;
+        self.status_line = StatusLine::Nothing;
         let Some(body) = terms.body else { return RequestBody::Absent };
         self.body = body;
         if let Some(whole) = self.body.take_whole(&mut self.inbox.bytes) {
@@ -98,12 +122,43 @@ impl Wire {
                 return Poll::Ready(broken);
             }
         }
-        while !self.has_unread_body() && self.inbox.bytes.len() < READ_AHEAD_BYTES {
-            if let Err(broken) = ready!(self.poll_read(cx, READ_AHEAD_BYTES)) {
-                return Poll::Ready(broken);
+        while self.half_closed.is_none() && !self.has_unread_body() && self.inbox.bytes.len() < READ_AHEAD_BYTES {
+            let request_ended = *self.request_ended.get_or_insert_with(Instant::now);
+            match ready!(self.inbox.poll_fill(cx, &mut self.stream, READ_AHEAD_BYTES)) {
+                Ok(1..) => {}
+                Ok(0) if request_ended.elapsed() < half_close::AT_ONCE => self.test_half_close(cx),
+                Ok(0) | Err(_) => return Poll::Ready(Broken),
             }
         }
-        Poll::Pending
+        match &mut self.half_closed {
+            Some(has_gone) => has_gone.as_mut().poll(cx).map(|()| Broken),
+            None => Poll::Pending,
+        }
+    }
+
+    pub fn write_status_line(&mut self, status: StatusCode) {
+        let start = self.outbox.front.len();
+        write_status_line(&mut self.outbox.front, status);
+        if self.status_line == StatusLine::Version {
+            self.outbox.front.drain(start..start + VERSION.len());
+        }
+        let is_interim = status.is_informational() && status != StatusCode::SWITCHING_PROTOCOLS;
+        self.status_line = if is_interim { StatusLine::Nothing } else { StatusLine::Whole };
+    }
+
+    /// What the socket does not take now goes with the response.
+    pub fn send_interim(&mut self, cx: &mut Context<'_>, interim: &Interim) {
+        self.write_status_line(interim.status);
+        for (name, value) in &interim.headers {
+            write_field(&mut self.outbox.front, name.as_str(), &[value.as_bytes()]);
+        }
+        self.outbox.front.extend_from_slice(b"\r\n");
+        let _ = self.poll_flush(cx);
+    }
+
+    /// Whether the last write had to wait for the client.
+    pub fn is_blocked(&self) -> bool {
+        self.peer.activity.blocked_write().is_some()
     }
 
     pub fn poll_flush(&mut self, cx: &mut Context<'_>) -> Poll<Result<(), Broken>> {
@@ -136,6 +191,15 @@ impl Wire {
             while let Ok(Ok(1..)) = tokio::time::timeout(LINGER_PAUSE, self.stream.read(&mut discarded)).await {}
         };
         let _ = tokio::time::timeout(LINGER_LIMIT, drain).await;
+    }
+
+    fn test_half_close(&mut self, cx: &mut Context<'_>) {
+        self.half_closed = Some(Box::pin(half_close::has_gone(self.peer.clone(), self.peer.activity.writes())));
+        if self.status_line == StatusLine::Nothing {
+            self.status_line = StatusLine::Version;
+            self.outbox.front.extend_from_slice(VERSION);
+            let _ = self.poll_flush(cx);
+        }
     }
 
     fn may_be_sending(&self) -> bool {

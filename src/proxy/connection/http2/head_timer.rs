@@ -1,4 +1,4 @@
-//! `header_timeout` for HTTP/2. hyper tells us of a request only once its head is whole, so this follows the frames.
+//! `header_timeout` for HTTP/2. h2 tells us of a request only once its head is whole, so this follows the frames.
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
@@ -8,7 +8,7 @@ use std::time::Duration;
 use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::time::Instant;
 
-use super::stream::ClientStream;
+use crate::proxy::connection::stream::ClientStream;
 use crate::upstream::LazyTimer;
 
 // These are from RFC 9113, sections 3.4, 4.1, 6.2 and 6.10.

@@ -51,7 +51,9 @@ fn status_of(error: &ChangeError) -> StatusCode {
         ChangeError::BuildFailed { .. }
         | ChangeError::TrialFailed(_)
         | ChangeError::Operation(OperationError::Failed(_) | OperationError::Unavailable(_)) => StatusCode::BAD_GATEWAY,
-        ChangeError::NoRoom(_) => StatusCode::SERVICE_UNAVAILABLE,
+        ChangeError::NoRoom(_) | ChangeError::Operation(OperationError::Exhausted(_)) => {
+            StatusCode::SERVICE_UNAVAILABLE
+        }
         ChangeError::Within { cause, .. } | ChangeError::Several { first: cause, .. } => status_of(cause),
     }
 }

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
+use strum::VariantNames as _;
 
 use super::containment::Listen;
 use super::error::Result;
@@ -19,6 +20,7 @@ pub(super) const KEYS: &[&str] = &[
     "start_timeout",
     "drain_timeout",
     "stop_timeout",
+    "stop_signal",
     "stop_grace",
     "pending_timeout",
     "request_timeout",
@@ -39,8 +41,50 @@ pub struct Lifecycle {
     /// How long running requests get when an instance is ended for any reason but scale-in.
     pub drain_timeout: Duration,
     pub stop_timeout: Duration,
-    /// The time from SIGTERM to SIGKILL.
+    pub stop_signal: StopSignal,
+    /// The time from the stop signal to SIGKILL.
     pub stop_grace: Duration,
+}
+
+/// The signal that asks an app to stop.
+#[derive(
+    Clone,
+    Copy,
+    Debug,
+    PartialEq,
+    Eq,
+    strum::EnumString,
+    strum::VariantNames,
+    strum::Display,
+    serde::Serialize,
+    serde::Deserialize,
+)]
+pub enum StopSignal {
+    #[strum(serialize = "SIGTERM")]
+    Terminate,
+    #[strum(serialize = "SIGINT")]
+    Interrupt,
+    #[strum(serialize = "SIGQUIT")]
+    Quit,
+    #[strum(serialize = "SIGHUP")]
+    Hangup,
+    #[strum(serialize = "SIGUSR1")]
+    User1,
+    #[strum(serialize = "SIGUSR2")]
+    User2,
+    #[strum(serialize = "SIGWINCH")]
+    WindowChange,
+}
+
+impl StopSignal {
+    fn read(field: Field<'_>) -> Result<Self> {
+        let text = field.text()?;
+        let name = text.to_ascii_uppercase();
+        let full_name = if name.starts_with("SIG") { name } else { format!("SIG{name}") };
+        full_name.parse().map_err(|_| {
+            field.problem(format!("cannot be `{text}`"), format!("use one of: {}", Self::VARIANTS.join(", ")))
+        })
+    }
 }
 
 /// The request that an instance gets before any traffic.
@@ -119,6 +163,7 @@ impl Lifecycle {
                 .unwrap_or(Duration::from_secs(60)),
             drain_timeout: seconds_or(service, "drain_timeout", Field::duration, 30)?,
             stop_timeout: seconds_or(service, "stop_timeout", Field::positive_duration, 30)?,
+            stop_signal: service.read("stop_signal", StopSignal::read)?.unwrap_or(StopSignal::Terminate),
             stop_grace: seconds_or(service, "stop_grace", Field::duration, grace_seconds)?,
         })
     }

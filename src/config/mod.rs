@@ -46,7 +46,7 @@ pub use google::{Language, Runtime};
 pub use handlers::{ErrorCode, ErrorPage, Handler, Login, Piece, Secure, StaticFiles};
 pub use health::{Check, Health};
 pub use ignored::Ignored;
-pub use lifecycle::{Lifecycle, Limits, Preparation};
+pub use lifecycle::{Lifecycle, Limits, Preparation, StopSignal};
 pub use names::{Name, VersionId, normalize_host};
 pub use observing::{AccessLog, LogFormat, Observing};
 pub use own_files::OwnFiles;

@@ -98,6 +98,13 @@ impl Project {
             }
         }
         for service in &self.services {
+            let is_used = || self.services.iter().any(|user| user.uses.contains(&service.id.service));
+            if service.never_starts_itself() && !is_used() {
+                self.warnings.push(service.place.problem(
+                    "nothing will start this worker, since it takes no requests",
+                    "give it rules or min_instances, or list it under another service's `uses`",
+                ));
+            }
             for name in service.uses.iter().filter(|name| !served.contains(name)) {
                 self.warnings.push(service.place.problem(
                     format!("it uses `{name}`, which is not in this project"),

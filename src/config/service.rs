@@ -120,14 +120,13 @@ impl Service {
 
     fn scaling_warnings(&self) -> Vec<Problem> {
         let Scaling::Automatic(automatic) = &self.scaling else { return Vec::new() };
-        let never_runs = !self.serves_http()
-            && automatic.regimes().all(|regime| regime.min_instances == 0 && regime.rules.is_empty());
-        let mut warnings = scaling::warnings(automatic);
-        if never_runs {
-            let cause = "nothing will start this worker, since it takes no requests";
-            warnings.push(self.place.problem(cause, "give it rules, or min_instances"));
-        }
-        warnings
+        scaling::warnings(automatic)
+    }
+
+    /// Whether it is a worker that only a command or a service that uses it could start.
+    pub(super) fn never_starts_itself(&self) -> bool {
+        let Scaling::Automatic(automatic) = &self.scaling else { return false };
+        !self.serves_http() && automatic.regimes().all(|regime| regime.min_instances == 0 && regime.rules.is_empty())
     }
 
     /// The absolute path of its service file, or else of the project file.

@@ -28,6 +28,10 @@ pub enum Command {
 pub enum CommandError {
     #[error("its minimum of {0} keeps it running; use `idlewake stop` to take it down")]
     HasMinimum(u32),
+    #[error(
+        "a service or command that uses it is running, which `idlewake status` names; end that first, or use `idlewake stop`"
+    )]
+    KeptAwake,
     #[error("it is stopped; use `idlewake start` first")]
     Stopped,
     #[error("it is exclusive, and another version has its data; use `idlewake traffic` to change places")]

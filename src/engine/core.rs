@@ -4,12 +4,14 @@ use std::sync::Arc;
 
 use super::action::Action;
 use super::command::{Command, CommandError, Goal};
+use super::commander::Commander;
 use super::dispatcher::{Availability, Dispatcher};
 use super::instance::{Instance, InstanceId};
 use super::memory::{Evictable, MemoryHeld, Shortage};
 use super::meters::Meters;
 use super::outbox::Outbox;
 use super::permit::RunPermit;
+use super::presence::Presence;
 use super::queue::Ticket;
 use super::quota::Quota;
 use super::reasons::RetireReason;
@@ -60,13 +62,16 @@ impl Engine {
         if let Some(quota) = &mut self.permit.quota {
             quota.charge(now);
             if quota.is_spent() {
-                self.retire_all(now, RetireReason::Quota);
+                self.commander(now).retire_all(RetireReason::Quota);
             }
         }
         for event in self.roster.advance(now, &mut self.out) {
             self.pass_on(event);
         }
         self.balance(now);
+        if !self.service.uses.is_empty() {
+            self.review_presence(now);
+        }
 
         let instances = &self.roster.instances;
         if let Some(quota) = &mut self.permit.quota {
@@ -115,6 +120,7 @@ impl Engine {
         let mut resizer = Resizer {
             now,
             role: self.permit.role,
+            is_kept_awake: self.permit.is_kept_awake(),
             service: &self.service,
             queues: self.dispatcher.queues(),
             roster: &mut self.roster,
@@ -122,6 +128,17 @@ impl Engine {
             out: &mut self.out,
         };
         self.sizer.resize(&mut resizer, &self.meters, self.clock)
+    }
+
+    fn review_presence(&mut self, now: Time) {
+        if self.running() == 0 {
+            return self.permit.presence.note_absence();
+        }
+        let has_own_need = self.minimum() > 0
+            || self.roster.is_waking()
+            || !self.dispatcher.queues().is_empty()
+            || self.instances().iter().any(Instance::is_in_use);
+        self.permit.presence.note_running(now, has_own_need, self.sizer.idle_timeout(), &mut self.out.alarm);
     }
 
     fn availability(&self, now: Time) -> Availability {
@@ -181,6 +198,7 @@ impl Engine {
         self.roster.instances[index].last_worker = worker;
         self.roster.release(now, index, &slot, outcome, &mut self.out);
         self.meters.note_release(now, &slot, outcome);
+        self.permit.presence.note_own_need(now);
         // An instance's first answer includes its loading, which would pass for a queue inside the app.
         let is_typical = self.roster.instances[index].answered > 1 || self.service.slots == 1;
         if let Some(scaler) = self.sizer.scaler()
@@ -209,6 +227,7 @@ impl Engine {
         let instance = &mut self.roster.instances[index];
         instance.upgraded -= 1;
         instance.last_active = now;
+        self.permit.presence.note_own_need(now);
         self.tick(now);
     }
 
@@ -258,14 +277,14 @@ impl Engine {
         self.roster.name_of(instance)
     }
 
-    /// Whether no instance serves, or is on its way to.
-    pub fn is_asleep(&self) -> bool {
-        self.roster.instances.active() == 0
-    }
-
     /// Whether an instance has failed, and since then none has answered a request or run until it was not wanted.
     pub fn is_failing(&self) -> bool {
         self.roster.gate.is_failing()
+    }
+
+    /// Whether the proxy has just lacked a process or a descriptor for an instance, and waits to try again.
+    pub fn is_launch_paused(&self, now: Time) -> bool {
+        self.roster.gate.is_paused(now)
     }
 
     /// Whether every instance that the version may have is up.
@@ -306,94 +325,49 @@ impl Engine {
 /// Commands and roles.
 impl Engine {
     pub fn command(&mut self, now: Time, command: Command) -> Result<Goal, CommandError> {
-        self.permit.check(command, self.minimum())?;
-        let goal = match command {
-            Command::Sleep { all: false } => {
-                self.forget_demand();
-                self.roster.put_to_sleep(now, self.permit.role.has_reserve(), &mut self.out);
-                self.all_gone()
-            }
-            Command::Sleep { all: true } => {
-                self.roster.reserve.suspend_refills();
-                self.retire_all(now, RetireReason::Sleep);
-                self.all_gone()
-            }
-            Command::Stop => {
-                self.permit.is_stopped = true;
-                self.retire_all(now, RetireReason::Stop);
-                self.all_gone()
-            }
-            Command::Wake => {
-                self.roster.gate.forgive_all();
-                let is_awake = self.roster.begin_waking(now);
-                if is_awake {
-                    // The scaler sees the wish for one tick, and so starts its idle time afresh.
-                    self.tick(now);
-                    self.roster.end_waking();
-                }
-                Goal::Up(self.minimum().max(1))
-            }
-            Command::Start => {
-                self.permit.is_stopped = false;
+        let goal = self.commander(now).carry_out(command)?;
+        if command == Command::Wake {
+            self.permit.presence.note_own_need(now);
+            if self.instances().iter().any(Instance::is_serving) {
+                // The scaler sees the wish for one tick, and so starts its idle time afresh.
+                self.tick(now);
                 self.roster.end_waking();
-                self.roster.gate.forgive_all();
-                Goal::Up(self.minimum())
             }
-            Command::Scale { instances } => {
-                self.sizer.set_manual_count(instances)?;
-                self.roster.gate.forgive_all();
-                self.roster.retire_from(now, instances, RetireReason::Scale, &mut self.out);
-                Goal::Up(self.minimum())
-            }
-        };
+        }
         self.tick(now);
         Ok(goal)
     }
 
     /// The goal is reached when the instances that this sends away have gone.
     pub fn set_role(&mut self, now: Time, role: VersionRole) -> Goal {
-        let before = self.permit.role;
-        if before != VersionRole::Closed {
-            self.permit.role = role;
-        }
-        match (before, role) {
-            (VersionRole::Closed, _) => {}
-            (_, VersionRole::Traffic) => {
-                self.roster.reserve.resume_refills(now);
-                self.sizer.note_traffic(now);
-            }
-            // The version may have been warmed for a trial, and no traffic has followed.
-            (VersionRole::Addressed | VersionRole::Barred, VersionRole::Addressed) => self.sizer.end_hold(),
-            (_, VersionRole::Paused) => self.retire_all(now, RetireReason::MakingWay),
-            (_, VersionRole::Addressed | VersionRole::Barred | VersionRole::Closed) => {
-                self.retire_all(now, RetireReason::Superseded);
-                self.dispatcher.refuse_all(Refusal::Moved, &mut self.out);
-            }
-        }
+        self.commander(now).set_role(role);
         self.tick(now);
-        self.all_gone()
+        self.roster.all_gone()
     }
 
     /// Starts `count` instances, or the minimum that will apply if that is more, and keeps them.
     pub fn warm(&mut self, now: Time, count: u32) -> Goal {
-        let count = count.max(self.sizer.minimum(VersionRole::Traffic)).min(self.sizer.maximum());
-        self.sizer.hold(count);
-        if self.permit.role == VersionRole::Traffic {
-            self.sizer.note_traffic(now);
-        }
-        self.roster.gate.forgive_all();
+        let goal = self.commander(now).warm(count);
         self.tick(now);
-        Goal::Up(count)
+        goal
+    }
+
+    /// While its service is used, a version with traffic keeps an instance. Its idle time begins when that ends.
+    pub fn set_used(&mut self, now: Time, is_used: bool) {
+        if self.permit.is_kept_awake() && !is_used {
+            self.roster.restart_idle_time(now);
+        }
+        self.permit.presence.set_used(is_used);
+        self.tick(now);
+    }
+
+    /// This is always [`Presence::Absent`] for a version that `uses` nothing.
+    pub fn presence(&self) -> Presence {
+        self.permit.presence.presence()
     }
 
     pub fn has_reached(&self, goal: Goal) -> bool {
-        let instances = &self.roster.instances;
-        match goal {
-            Goal::GoneUpTo(last) => {
-                !instances.iter().any(|instance| instance.id <= last && instance.state.is_leaving())
-            }
-            Goal::Up(count) => instances.count(Instance::is_at_work) >= count && !self.has_lingering_instance(),
-        }
+        self.roster.has_reached(goal, self.sizer.maximum())
     }
 
     pub fn role(&self) -> VersionRole {
@@ -408,25 +382,9 @@ impl Engine {
         self.permit.is_over_quota()
     }
 
-    /// Whether a numbered instance above the maximum has yet to go. One that is finishing a request does not count,
-    /// since that may take any time.
-    fn has_lingering_instance(&self) -> bool {
-        let lingers = |instance: &Instance| instance.number >= self.sizer.maximum() && instance.in_flight == 0;
-        self.service.scaling.is_numbered() && self.roster.instances.iter().any(lingers)
-    }
-
-    fn retire_all(&mut self, now: Time, reason: RetireReason) {
-        self.forget_demand();
-        self.roster.retire_from(now, 0, reason, &mut self.out);
-    }
-
-    fn forget_demand(&mut self) {
-        self.roster.end_waking();
-        self.sizer.forget_demand();
-    }
-
-    fn all_gone(&self) -> Goal {
-        Goal::GoneUpTo(self.roster.last_id())
+    fn commander(&mut self, now: Time) -> Commander<'_> {
+        let Self { permit, dispatcher, roster, sizer, out, .. } = self;
+        Commander { now, permit, dispatcher, roster, sizer, out }
     }
 }
 

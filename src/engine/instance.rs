@@ -92,9 +92,14 @@ impl Instance {
         matches!(self.state, State::Serving | State::Working)
     }
 
-    /// Whether the instance is up, ready or not, and has no request and no upgraded connection.
+    /// Whether the instance has a request or an upgraded connection.
+    pub(super) fn is_in_use(&self) -> bool {
+        self.in_flight > 0 || self.upgraded > 0
+    }
+
+    /// Whether the instance is up, ready or not, and not in use.
     pub(super) fn is_unused(&self) -> bool {
-        matches!(self.state, State::Serving | State::Unready) && self.in_flight == 0 && self.upgraded == 0
+        matches!(self.state, State::Serving | State::Unready) && !self.is_in_use()
     }
 
     pub(super) fn is_idle(&self) -> bool {

@@ -9,11 +9,13 @@
 //! - The `dispatcher` has the queues. It gives out slots, and refuses requests that cannot be served.
 //! - The `roster` has the instances. It takes each through its `lifecycle`, and starts one if the `start_gate` allows.
 //! - The `sizer` decides how many instances there should be, with the `scaler` if scaling is automatic.
-//! - The `permit` has the version's role, whether it is stopped, and its `quota`. It says whether anything may run.
+//! - The `permit` has the version's role, whether it is stopped or used by others, and its `quota`. It says whether
+//!   anything may run, or must.
 
 mod action;
 mod backoff;
 mod command;
+mod commander;
 mod core;
 mod dispatcher;
 mod health;
@@ -26,6 +28,7 @@ mod notice;
 mod outbox;
 mod pace;
 mod permit;
+mod presence;
 mod queue;
 mod quota;
 mod reasons;
@@ -51,6 +54,7 @@ pub use command::{Command, CommandError, Goal};
 pub use instance::{Instance, InstanceId};
 pub use memory::{Evictable, MemoryHeld, Shortage};
 pub use notice::Notice;
+pub use presence::Presence;
 pub use queue::Ticket;
 pub use reasons::{Failure, RetireReason, StartReason};
 pub use report::{CheckKind, CheckResult, InstanceReport, Usage};

@@ -1,6 +1,7 @@
-//! Whether a version may run at all: by its role, by the operator's word, and by its quota.
+//! Whether a version may run at all: by its role, by the operator's word, and by its quota. Its users may say that it must.
 
 use super::command::{Command, CommandError};
+use super::presence::PresenceTracker;
 use super::quota::Quota;
 use super::request::Refusal;
 use super::role::VersionRole;
@@ -10,11 +11,12 @@ pub(super) struct RunPermit {
     pub role: VersionRole,
     pub is_stopped: bool,
     pub quota: Option<Quota>,
+    pub presence: PresenceTracker,
 }
 
 impl RunPermit {
     pub fn new(quota: Option<Quota>) -> Self {
-        Self { role: VersionRole::Traffic, is_stopped: false, quota }
+        Self { role: VersionRole::Traffic, is_stopped: false, quota, presence: PresenceTracker::default() }
     }
 
     pub fn is_over_quota(&self) -> bool {
@@ -23,6 +25,11 @@ impl RunPermit {
 
     pub fn may_run(&self) -> bool {
         matches!(self.role, VersionRole::Traffic | VersionRole::Addressed) && !self.is_stopped && !self.is_over_quota()
+    }
+
+    /// Whether the version must have an instance for the services or commands that use it.
+    pub fn is_kept_awake(&self) -> bool {
+        self.presence.is_used() && self.role == VersionRole::Traffic && self.may_run()
     }
 
     /// The refusal that every request gets, if there is one.
@@ -40,6 +47,7 @@ impl RunPermit {
     pub fn check(&self, command: Command, minimum: u32) -> Result<(), CommandError> {
         match command {
             Command::Sleep { .. } if minimum > 0 && !self.is_stopped => Err(CommandError::HasMinimum(minimum)),
+            Command::Sleep { .. } if self.is_kept_awake() => Err(CommandError::KeptAwake),
             Command::Wake | Command::Scale { .. } if self.is_stopped => Err(CommandError::Stopped),
             Command::Wake if self.role == VersionRole::Barred => Err(CommandError::Barred),
             Command::Wake | Command::Scale { .. } if self.is_over_quota() => Err(CommandError::OverQuota),

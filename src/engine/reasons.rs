@@ -11,6 +11,7 @@ pub enum StartReason {
     FirstRequest,
     Addressed,
     Woken,
+    Used,
     Warming,
     Adopted,
     Minimum(u32),
@@ -61,7 +62,8 @@ impl fmt::Display for StartReason {
         match *self {
             Self::FirstRequest => write!(f, "a request found no instance"),
             Self::Addressed => write!(f, "a request is addressed to it"),
-            Self::Woken => write!(f, "woken by command, or with a service that uses it"),
+            Self::Woken => write!(f, "woken by command"),
+            Self::Used => write!(f, "a service or command that uses it is running"),
             Self::Adopted => write!(f, "adopted from the last proxy"),
             Self::Warming => write!(f, "it is about to get traffic"),
             Self::Minimum(count) => write!(f, "{count} must run"),

@@ -32,6 +32,8 @@ impl Thawed {
 pub(super) struct Resizer<'a> {
     pub now: Time,
     pub role: VersionRole,
+    /// Whether a service or a command that uses this service needs an instance.
+    pub is_kept_awake: bool,
     pub service: &'a Service,
     pub queues: &'a Queues,
     pub roster: &'a mut Roster,
@@ -40,6 +42,17 @@ pub(super) struct Resizer<'a> {
 }
 
 impl Resizer<'_> {
+    /// Why one instance is wanted even if there is no request.
+    pub fn reason_to_wake(&self) -> Option<StartReason> {
+        if self.roster.is_waking() {
+            Some(StartReason::Woken)
+        } else if self.is_kept_awake {
+            Some(StartReason::Used)
+        } else {
+            None
+        }
+    }
+
     /// Thaws or starts instances until `want` are active. Starting instances count, and stopping ones do not.
     pub fn grow_to(&mut self, want: u32, max: u32, reason: StartReason) -> Thawed {
         let before = self.roster.instances.active();
@@ -92,7 +105,8 @@ impl Resizer<'_> {
     pub fn set_aside_idle(&mut self, timeout: Duration, held: u32) {
         for index in 0..self.roster.instances.len() {
             let instance = &self.roster.instances[index];
-            let may_go = instance.is_unused() && instance.number >= held;
+            let is_kept = self.is_kept_awake && self.roster.instances.up() == 1;
+            let may_go = instance.is_unused() && instance.number >= held && !is_kept;
             if may_go && self.out.alarm.reached(self.now, instance.last_active + timeout) {
                 let id = instance.id;
                 let reason = RetireReason::Idle(self.now - instance.last_active);

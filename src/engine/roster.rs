@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::action::{Action, Order};
+use super::command::Goal;
 use super::instance::{Instance, InstanceId, Purpose};
 use super::instances::Instances;
 use super::lifecycle::{self, LifeStep};
@@ -49,8 +50,23 @@ impl Roster {
         }
     }
 
-    pub fn last_id(&self) -> InstanceId {
-        self.last_id
+    /// The goal that is reached when every instance that is leaving now has gone.
+    pub fn all_gone(&self) -> Goal {
+        Goal::GoneUpTo(self.last_id)
+    }
+
+    pub fn has_reached(&self, goal: Goal, max: u32) -> bool {
+        match goal {
+            Goal::GoneUpTo(last) => {
+                !self.instances.iter().any(|instance| instance.id <= last && instance.state.is_leaving())
+            }
+            Goal::Up(count) => {
+                // An instance that is finishing a request does not count, since that may take any time.
+                let lingers = |instance: &Instance| instance.number >= max && instance.in_flight == 0;
+                let has_too_many = self.service.scaling.is_numbered() && self.instances.iter().any(lingers);
+                self.instances.count(Instance::is_at_work) >= count && !has_too_many
+            }
+        }
     }
 
     pub fn name_of(&self, instance: &Instance) -> u32 {
@@ -62,12 +78,16 @@ impl Roster {
         self.is_waking
     }
 
-    /// Returns whether an instance is awake already. Its idle time then starts afresh.
-    pub fn begin_waking(&mut self, now: Time) -> bool {
+    pub fn begin_waking(&mut self, now: Time) {
         self.is_waking = true;
-        let Some(awake) = self.instances.iter_mut().find(|instance| instance.is_serving()) else { return false };
-        awake.last_active = now;
-        true
+        self.restart_idle_time(now);
+    }
+
+    /// Lets the first instance that serves stay for another idle time.
+    pub fn restart_idle_time(&mut self, now: Time) {
+        if let Some(awake) = self.instances.iter_mut().find(|instance| instance.is_serving()) {
+            awake.last_active = now;
+        }
     }
 
     pub fn end_waking(&mut self) {

@@ -15,6 +15,8 @@ use crate::config::duration::show;
 
 /// How long an unused instance stays in a version without traffic, unless basic scaling sets a time.
 const IDLE_TIMEOUT_WITHOUT_TRAFFIC: Duration = Duration::from_secs(5 * 60);
+/// This stands in for `idle_timeout` where the policy or the operator decides when the last instance goes.
+const UNWRITTEN_IDLE_TIMEOUT: Duration = Duration::from_secs(60);
 
 /// What the latest resize decided, as far as the rest of the engine goes by it.
 #[derive(Clone, Copy, Debug, Default)]
@@ -75,6 +77,15 @@ impl Sizer {
         }
     }
 
+    /// How long the version's last request counts as a reason for it to run.
+    pub fn idle_timeout(&self) -> Duration {
+        match &self.scaling {
+            Scaling::Automatic(automatic) => automatic.idle_timeout.unwrap_or(UNWRITTEN_IDLE_TIMEOUT),
+            Scaling::Basic(basic) => basic.idle_timeout,
+            Scaling::Manual { .. } => UNWRITTEN_IDLE_TIMEOUT,
+        }
+    }
+
     pub fn set_manual_count(&mut self, count: u32) -> Result<(), CommandError> {
         let Scaling::Manual { instances } = &mut self.scaling else { return Err(CommandError::NotManual) };
         if !(1..=Scaling::MOST_INSTANCES).contains(&count) {
@@ -130,7 +141,8 @@ impl Sizer {
 
     fn resize_by_scaler(&mut self, resizer: &mut Resizer<'_>, held: u32, meters: &Meters, clock: WallClock) -> Thawed {
         let Some(scaler) = &mut self.scaler else { return Thawed::No };
-        let demand = Demand::new(resizer.service.slots, resizer.roster, resizer.queues, meters, clock);
+        let demand =
+            Demand::new(resizer.service.slots, resizer.roster, resizer.queues, meters, clock, resizer.reason_to_wake());
         let decision = scaler.decide(resizer.now, &demand, resizer.out);
         let active = demand.active;
         let up = demand.serving + demand.unready;
@@ -155,10 +167,11 @@ impl Sizer {
         };
         // Filling the first instances lets the others reach their idle timeout.
         let sharing = resizer.roster.instances.in_flight() / resizer.service.slots + 1;
-        self.plan = SizePlan { sharing, needed: held };
+        let needed = if resizer.is_kept_awake { held.max(1) } else { held };
+        self.plan = SizePlan { sharing, needed };
         resizer.set_aside_idle(idle_timeout, held);
-        if resizer.roster.is_waking() {
-            thawed = resizer.grow_to(1, max, StartReason::Woken).or(thawed);
+        if let Some(reason) = resizer.reason_to_wake() {
+            thawed = resizer.grow_to(1, max, reason).or(thawed);
         }
         if resizer.queues.is_empty() {
             return thawed;

@@ -28,6 +28,10 @@ impl StartGate {
         alarm.reached(now, self.backoff_ends(number).max(self.paused_until))
     }
 
+    pub fn is_paused(&self, now: Time) -> bool {
+        now < self.paused_until
+    }
+
     pub fn backoff_ends(&self, number: u32) -> Time {
         self.backoffs.until(number)
     }

@@ -55,6 +55,7 @@ pub enum Signal {
     Thaw,
     /// Ctrl-C, which the instance may survive.
     Interrupt,
+    /// The service's `stop_signal`.
     Terminate,
     Kill,
 }

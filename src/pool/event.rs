@@ -26,6 +26,8 @@ pub enum Event {
         count: u32,
         at: Instant,
     },
+    /// The engine has another [`crate::engine::Presence`].
+    PresenceChanged,
     FirstResponse {
         name: u32,
         phases: Box<Phases>,

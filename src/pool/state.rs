@@ -10,7 +10,7 @@ use super::endpoint::{Attempt, Endpoint, Grant};
 use super::event::Event;
 use super::idle::ClientId;
 use super::memory::MemoryShare;
-use crate::engine::{Action, Engine, InstanceId, Refusal, Slot, SlotOutcome, StartReason, Ticket, Time};
+use crate::engine::{Action, Engine, InstanceId, Presence, Refusal, Slot, SlotOutcome, StartReason, Ticket, Time};
 use crate::upstream::Connection;
 
 pub(super) struct Granted {
@@ -42,6 +42,7 @@ pub(super) struct PoolState {
     /// This is `None` for instances on other machines.
     pub memory: Option<MemoryShare>,
     running: u32,
+    presence: Presence,
     epoch: Instant,
 }
 
@@ -57,6 +58,7 @@ impl PoolState {
             most_waiting: None,
             memory,
             running: 0,
+            presence: Presence::Absent,
             epoch,
         }
     }
@@ -108,6 +110,10 @@ impl PoolState {
             self.note_queue();
         }
         self.note_shortage();
+        if self.presence != self.engine.presence() {
+            self.presence = self.engine.presence();
+            self.emit(Event::PresenceChanged);
+        }
         self.wake_by(self.engine.deadline());
     }
 

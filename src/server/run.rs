@@ -26,7 +26,7 @@ use crate::launcher::local::{LocalLauncher, LocalSettings};
 use crate::proxy::{ListenAddress, Listeners, ProxyContext, Site, Workers};
 use crate::store::{Socket, StateFolder};
 use crate::telemetry::{Console, Telemetry};
-use crate::version::Registry;
+use crate::version::{Registry, shut_down_in_order};
 use crate::watch::reload_on_edits;
 use crate::{sys, tls};
 
@@ -175,14 +175,12 @@ async fn drain(workers: Workers, proxy: &RunningProxy, registry: &Registry, stop
     }
     let limit = versions.iter().map(|version| version.service.lifecycle.drain_timeout).max().unwrap_or_default();
     workers.drain(limit).await;
-    proxy.service_ports.drain(limit).await;
 
-    let mut departures = JoinSet::new();
-    for version in registry.versions() {
-        let is_left_running = stop == Stop::ForRestart && version.context.launcher.capabilities().outlives_proxy;
-        if !is_left_running {
-            departures.spawn(version.commands.shut_down());
-        }
+    let mut versions = registry.versions();
+    if stop == Stop::ForRestart {
+        versions.retain(|version| !version.context.launcher.capabilities().outlives_proxy);
     }
-    departures.join_all().await;
+    shut_down_in_order(versions).await;
+    // An app may call the services that it uses until it has ended.
+    proxy.service_ports.drain(limit).await;
 }

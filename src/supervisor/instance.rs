@@ -26,6 +26,7 @@ pub(super) struct Instance {
     launched: Instant,
     is_adopted: bool,
     has_served: bool,
+    was_killed: bool,
     /// A lifecycle request, or the wait for readiness. The next order ends it.
     step: Option<Task>,
     /// The checks run while the instance is in rotation, or withdrawn from it.
@@ -78,9 +79,6 @@ impl Instance {
             (None, None) => Process::failed("it has not been built"),
         };
         version.records.lock().instances.insert(id, InstanceRecord { pid: None, node: None, log: log.clone() });
-        for used in &version.service.uses {
-            let _ = version.project.wake_service.send(used.clone());
-        }
         let instance = Self {
             version,
             id,
@@ -90,6 +88,7 @@ impl Instance {
             launched: Instant::now(),
             is_adopted,
             has_served: false,
+            was_killed: false,
             step: None,
             checks: None,
             stability: None,
@@ -155,6 +154,11 @@ impl Instance {
         let Some(ending) = &self.ending else { return };
         if let Ending::Exhausted(cause) = ending {
             self.version.alerts.lock().raise(Condition::StartFailed, cause);
+            self.version.records.lock().last_exhaustion.clone_from(cause);
+        }
+        // The first process may be a shell that ended at the stop signal, so its status would hide the kill.
+        if self.was_killed && matches!(ending, Ending::Exited(_) | Ending::Signalled(_)) {
+            return self.log.event(Kind::Ended, "ended: killed with SIGKILL; see stop_signal and stop_grace");
         }
         self.log.event(Kind::Ended, &format!("ended: {ending}"));
     }
@@ -196,6 +200,7 @@ impl Instance {
             }
             Order::Terminate => self.signal(Signal::Terminate),
             Order::Kill => {
+                self.was_killed = true;
                 self.signal(Signal::Kill);
                 let message = format!("killing: it outlasted stop_grace ({})", show(lifecycle.stop_grace));
                 self.log.event(Kind::Retiring, &message);

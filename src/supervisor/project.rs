@@ -3,7 +3,7 @@
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use tokio::sync::mpsc::UnboundedSender;
+use tokio::sync::Notify;
 
 use crate::config::Name;
 use crate::pool::MemoryLedger;
@@ -19,6 +19,6 @@ pub struct ProjectContext {
     pub started: jiff::Timestamp,
     /// Our own binary, which holds the sample app.
     pub binary: PathBuf,
-    /// A starting instance names the services that it `uses` here, so that they start beside it.
-    pub wake_service: UnboundedSender<Name>,
+    /// This is notified when something that uses a service has come or gone.
+    pub users_changed: Arc<Notify>,
 }

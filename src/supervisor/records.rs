@@ -17,6 +17,8 @@ pub struct Records {
     /// How many instances have failed since the version began.
     pub failures: u64,
     pub last_failure: Option<FailureRecord>,
+    /// Why the proxy last had no process or descriptor for a launch.
+    pub last_exhaustion: String,
 }
 
 #[derive(Clone)]

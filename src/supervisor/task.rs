@@ -74,6 +74,7 @@ impl Supervisor {
             Event::Notice(notice) => self.record_notice(&notice),
             Event::Remember { slot, load } => self.store_history(slot, load),
             Event::Running { count, at } => version.figures.lock().set_running(at, count),
+            Event::PresenceChanged => version.project.users_changed.notify_one(),
             Event::FirstResponse { name, phases } => {
                 let log = InstanceLog::new(version.project.telemetry.clone(), version.service.id.clone(), Some(name));
                 log.timed_event(Kind::FirstResponse, "first response", &phases);

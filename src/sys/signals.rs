@@ -16,6 +16,11 @@ use super::process::Pid;
 pub enum UnixSignal {
     Interrupt,
     Terminate,
+    Quit,
+    Hangup,
+    User1,
+    User2,
+    WindowChange,
     Kill,
     Stop,
     Continue,
@@ -41,6 +46,11 @@ impl UnixSignal {
         match self {
             Self::Interrupt => Signal::INT,
             Self::Terminate => Signal::TERM,
+            Self::Quit => Signal::QUIT,
+            Self::Hangup => Signal::HUP,
+            Self::User1 => Signal::USR1,
+            Self::User2 => Signal::USR2,
+            Self::WindowChange => Signal::WINCH,
             Self::Kill => Signal::KILL,
             Self::Stop => Signal::STOP,
             Self::Continue => Signal::CONT,

@@ -21,6 +21,8 @@ pub enum OperationError {
     Failed(Box<FailureRecord>),
     #[error("it was undone meanwhile, by another command, its idle_timeout or memory_budget")]
     Undone,
+    #[error("the proxy is at its limit of processes or descriptors, and keeps trying: {0}")]
+    Exhausted(String),
 }
 
 pub struct Commands {
@@ -56,15 +58,6 @@ impl Commands {
     pub async fn warm(&self, count: u32) -> Result<(), OperationError> {
         let goal = self.context.pool.update(|engine, now| engine.warm(now, count));
         self.pending(goal).reached().await
-    }
-
-    /// Starts an instance if the version is asleep, and does not wait for it.
-    pub fn wake_if_asleep(&self) {
-        self.context.pool.update(|engine, now| {
-            if engine.is_asleep() && !engine.is_failing() {
-                let _ = engine.command(now, Command::Wake);
-            }
-        });
     }
 
     pub fn role(&self) -> VersionRole {
@@ -132,7 +125,7 @@ impl Pending {
 
     fn result(&self) -> Option<Result<(), OperationError>> {
         let records = self.context.records.lock();
-        self.context.pool.inspect(|engine, _| {
+        self.context.pool.inspect(|engine, now| {
             if engine.has_reached(self.goal) {
                 return Some(Ok(()));
             }
@@ -143,6 +136,9 @@ impl Pending {
             let mut states = engine.instances().iter().map(|instance| instance.state);
             if states.any(|state| state.is_coming() || state.is_leaving()) {
                 return None;
+            }
+            if engine.is_launch_paused(now) {
+                return Some(Err(OperationError::Exhausted(records.last_exhaustion.clone())));
             }
             Some(Err(OperationError::Undone))
         })

@@ -5,8 +5,10 @@ use std::sync::{Arc, Weak};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use slab::Slab;
-use tokio::sync::mpsc::{UnboundedReceiver, unbounded_channel};
+use tokio::sync::Notify;
 
+use super::claims::{AwakeClaim, AwakeClaims, AwakeGuard};
+use super::dependencies::Dependencies;
 use super::lineup::Lineup;
 use super::overrides::Overrides;
 use super::running::Version;
@@ -21,12 +23,13 @@ pub struct Registry {
     lineup: Mutex<Arc<Lineup>>,
     /// Those on trial and those on their way out are here too.
     versions: Mutex<Slab<Arc<Version>>>,
+    claims: Arc<AwakeClaims>,
 }
 
 impl Registry {
     /// The calling runtime becomes the control thread.
     pub fn start(project: Arc<Project>, database: Database, telemetry: Arc<Telemetry>) -> std::io::Result<Arc<Self>> {
-        let (wake_service, services_to_wake) = unbounded_channel();
+        let users_changed = Arc::new(Notify::new());
         let memory = Arc::new(MemoryLedger::new(memory_limit(project.memory_budget)));
         let registry = Arc::new(Self {
             project: Arc::new(ProjectContext {
@@ -36,12 +39,13 @@ impl Registry {
                 memory: memory.clone(),
                 started: Timestamp::now(),
                 binary: std::env::current_exe()?,
-                wake_service,
+                users_changed: users_changed.clone(),
             }),
             lineup: Mutex::new(Lineup::empty(project).into()),
             versions: Mutex::default(),
+            claims: Arc::new(AwakeClaims::new(users_changed.clone())),
         });
-        tokio::spawn(wake_used_services(Arc::downgrade(&registry), services_to_wake));
+        tokio::spawn(follow_users(Arc::downgrade(&registry), users_changed));
         let budgeted = registry.clone();
         let contexts = move || budgeted.versions().iter().map(|version| version.context.clone()).collect();
         tokio::spawn(async move { enforce_budget(&memory, contexts).await });
@@ -58,13 +62,22 @@ impl Registry {
     ) -> anyhow::Result<Arc<Version>> {
         let version = Arc::new(Version::new(self.project.clone(), service, deployed, overrides, setup)?);
         let key = self.versions.lock().insert(version.clone());
+        self.project.users_changed.notify_one();
         let supervisor = Supervisor::new(version.context.clone());
         let registry = self.clone();
         tokio::spawn(async move {
             supervisor.run().await;
             registry.versions.lock().remove(key);
+            registry.project.users_changed.notify_one();
         });
         Ok(version)
+    }
+
+    /// Wakes the service, with all that it uses, and keeps it awake until the guard is dropped. This does not wait for it.
+    ///
+    /// `status` names the `owner`, which is a phrase such as "a cron job". The guard follows deploys and traffic changes.
+    pub fn keep_awake(&self, service: &Name, owner: &str) -> AwakeGuard {
+        self.claims.add(AwakeClaim { service: service.clone(), owner: owner.into() })
     }
 
     pub fn versions(&self) -> Vec<Arc<Version>> {
@@ -79,14 +92,35 @@ impl Registry {
         self.project.memory.set_limit(memory_limit(lineup.project.memory_budget));
         *self.lineup.lock() = lineup;
     }
+
+    /// Tells each version who uses its service. An engine heeds that only while it has traffic.
+    fn review_users(&self) {
+        let versions = self.versions();
+        let mut dependencies = Dependencies::default();
+        for version in versions.iter().filter(|version| !version.service.uses.is_empty()) {
+            let presence = version.pool.inspect(|engine, _| engine.presence());
+            dependencies.add(&version.service.id.service, &version.service.uses, presence);
+        }
+        let claims = self.claims.all();
+        let users_by_service = dependencies.users(claims.iter().map(|claim| &claim.service));
+        for version in versions {
+            let service = &version.service.id.service;
+            let mut users = Vec::new();
+            for user in users_by_service.get(service).into_iter().flatten() {
+                users.push(format!("the service `{user}`"));
+            }
+            for claim in claims.iter().filter(|claim| claim.service == *service) {
+                users.push(claim.owner.clone());
+            }
+            version.set_users(users);
+        }
+    }
 }
 
-async fn wake_used_services(registry: Weak<Registry>, mut services: UnboundedReceiver<Name>) {
-    while let Some(service) = services.recv().await
-        && let Some(registry) = registry.upgrade()
-    {
-        if let Some(version) = registry.lineup().versions_of(&service).first() {
-            version.commands.wake_if_asleep();
-        }
+async fn follow_users(registry: Weak<Registry>, users_changed: Arc<Notify>) {
+    loop {
+        users_changed.notified().await;
+        let Some(registry) = registry.upgrade() else { return };
+        registry.review_users();
     }
 }

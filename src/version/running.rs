@@ -26,6 +26,8 @@ pub struct Version {
     pub context: Arc<VersionContext>,
     /// Why the last change to its files is not in force, to show to its developer.
     pub failed_change: Mutex<Option<String>>,
+    /// The running services and commands that use its service.
+    pub(super) users: Mutex<Vec<String>>,
 }
 
 impl Version {
@@ -55,6 +57,7 @@ impl Version {
             build,
             context,
             failed_change: Mutex::default(),
+            users: Mutex::default(),
         })
     }
 
@@ -119,6 +122,15 @@ impl Version {
         });
         let records = self.context.records.lock();
         busiest.and_then(|id| records.instances.get(&id)).map(|record| record.log.last_output()).unwrap_or_default()
+    }
+
+    pub(super) fn set_users(&self, users: Vec<String>) {
+        let is_used = !users.is_empty();
+        let before = std::mem::replace(&mut *self.users.lock(), users);
+        let was_used = !before.is_empty();
+        if is_used != was_used {
+            self.pool.update(|engine, now| engine.set_used(now, is_used));
+        }
     }
 
     fn start(&self, program: Program, mut survivors: Vec<AdoptableInstance>) {

@@ -195,6 +195,96 @@ async fn a_service_wakes_those_that_it_uses() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn what_a_service_uses_lives_until_it_has_ended() {
+    for scaling in ["idle_timeout: 3s", "basic_scaling: {max_instances: 2, idle_timeout: 3s}"] {
+        let services = Services::start(&format!(
+            "services:
+               site: {{entrypoint: ignores-terminate, uses: [api], idle_timeout: 1m, stop_grace: 20s}}
+               api: {{entrypoint: app, uses: [db], idle_timeout: 3s}}
+               db: {{entrypoint: app, http: false, {scaling}}}"
+        ));
+        services.request(0).await;
+        sleep(82 * SECOND).await;
+        assert_eq!(services.launcher.running(), ["api/v1", "db/v1"]);
+        sleep(3 * SECOND).await;
+        assert_eq!(services.launcher.running(), ["db/v1"]);
+        sleep(3 * SECOND).await;
+        assert!(services.launcher.running().is_empty());
+        assert_eq!(services.launcher.apps().len(), 3);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn services_in_a_circle_run_together_and_sleep_when_none_has_traffic() {
+    let services = Services::start(
+        "services:
+           a: {entrypoint: app, uses: [b], idle_timeout: 10s}
+           b: {entrypoint: app, uses: [c], idle_timeout: 2s}
+           c: {entrypoint: app, uses: [a, c], idle_timeout: 5s}",
+    );
+    for callers in [&[0][..], &[1], &[0, 1, 2]] {
+        let launches_before = services.launcher.apps().len();
+        for _ in 0..60 {
+            for caller in callers {
+                services.request(*caller).await;
+            }
+            sleep(SECOND).await;
+            assert_eq!(services.launcher.running().len(), 3);
+        }
+        sleep(60 * SECOND).await;
+        assert!(services.launcher.running().is_empty());
+        assert_eq!(services.launcher.apps().len(), launches_before + 3);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_frozen_user_lets_its_dependency_sleep_and_a_thaw_wakes_it() {
+    let services = Services::start(
+        "services: {site: {entrypoint: app, uses: [db], standby: 1}, db: {entrypoint: app, idle_timeout: 3s}}",
+    );
+    sleep(10 * SECOND).await;
+    assert_eq!(services.launcher.running(), ["site/v1"]);
+    services.request(0).await;
+    sleep(10 * SECOND).await;
+    assert_eq!(services.versions[1].state(), VersionState::Serving);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_guard_keeps_a_service_awake_through_a_crash() {
+    let services = Services::one("entrypoint: app, idle_timeout: 3s");
+    let guard = services.registry.keep_awake(&services.versions[0].service.id.service, "a test");
+    sleep(60 * SECOND).await;
+    services.launcher.crash(0);
+    sleep(60 * SECOND).await;
+    assert_eq!(services.state(), VersionState::Serving);
+    assert!(services.versions[0].commands.begin(Command::Sleep { all: false }).await.is_err());
+
+    drop(guard);
+    sleep(4 * SECOND).await;
+    assert_eq!(services.state(), VersionState::Asleep);
+    assert_eq!(services.launcher.apps().len(), 2);
+}
+
+#[tokio::test(start_paused = true)]
+async fn at_shutdown_a_circle_stops_after_its_user_and_before_what_it_uses() {
+    let services = Services::start(
+        "services:
+           site: {entrypoint: ignores-terminate, uses: [a], stop_grace: 10s}
+           a: {entrypoint: ignores-terminate, uses: [b], stop_grace: 10s}
+           b: {entrypoint: app, uses: [a, db]}
+           db: {entrypoint: app}",
+    );
+    services.request(0).await;
+    let shutdown = tokio::spawn(super::shut_down_in_order(services.registry.versions()));
+    sleep(9 * SECOND).await;
+    assert_eq!(services.launcher.running().len(), 4);
+    sleep(10 * SECOND).await;
+    assert_eq!(services.launcher.running(), ["a/v1", "db/v1"]);
+    shutdown.await.unwrap();
+    assert!(services.launcher.running().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
 async fn a_queue_at_the_maximum_raises_an_alert_until_it_clears() {
     let services = Services::one("entrypoint: app, automatic_scaling: {max_instances: 1, max_concurrent_requests: 1}");
     let slot = services.take_slot(0).await.unwrap();

@@ -12,7 +12,7 @@ use crate::config::section::{Field, Section};
 
 pub(in crate::config) const BLOCKS: [&str; 3] = ["automatic_scaling", "basic_scaling", "manual_scaling"];
 /// These keys are valid inside a block, and beside it for services that have none.
-pub(in crate::config) const LOOSE_KEYS: [&str; 2] = ["max_concurrent_requests", "idle_timeout"];
+pub(in crate::config) const LOOSE_KEYS: [&str; 3] = ["max_concurrent_requests", "idle_timeout", "min_instances"];
 pub(in crate::config) const STANDBY_KEYS: &[&str] = &["standby", "standby_page_out"];
 
 /// App Engine allows this many instances by default.
@@ -74,6 +74,11 @@ fn scaling_keys<'a>(service: &Section<'a>, block: Option<Field<'a>>) -> Result<S
     let mut loose = service.clone();
     loose.retain(|key| LOOSE_KEYS.contains(&key));
     let Some(block) = block else { return Ok(loose) };
+    if block.key != "automatic_scaling"
+        && let Some(field) = loose.get("min_instances")
+    {
+        return Err(field.problem(format!("does not apply to {}", block.key), "remove one of them"));
+    }
     let known = match block.key {
         "basic_scaling" => BASIC_KEYS,
         "manual_scaling" => MANUAL_KEYS,

@@ -48,8 +48,10 @@ impl Trial {
         match version.commands.warm(self.instances).await {
             Ok(()) => {}
             // Memory may not allow all the instances, until the old ones have gone.
-            Err(OperationError::Undone) if self.is_serving() => {}
-            Err(OperationError::Undone) => return Err(ChangeError::NoRoom(why_none_runs(version, began))),
+            Err(OperationError::Undone | OperationError::Exhausted(_)) if self.is_serving() => {}
+            Err(OperationError::Undone | OperationError::Exhausted(_)) => {
+                return Err(ChangeError::NoRoom(why_none_runs(version, began)));
+            }
             Err(error) => return Err(error.into()),
         }
         let verdict = self.examine(passing).await;

@@ -154,7 +154,11 @@ impl Scaler {
         let on_demand = if count == 0 { demand.floor().min(1) } else { 0 };
         let hold = self.settings.idle_timeout.unwrap_or(TARGET_HOLD);
         let keep = self.held.keep(now, on_demand, |_| hold, &mut out.alarm).max(count);
-        let reason = if count == 0 { StartReason::FirstRequest } else { StartReason::Rule };
+        let reason = if count == 0 {
+            demand.reason_without_requests().unwrap_or(StartReason::FirstRequest)
+        } else {
+            StartReason::Rule
+        };
         Decision { want: count.max(on_demand), reason, keep, most: keep }
     }
 
@@ -166,7 +170,7 @@ impl Scaler {
 
         let target = targets::needed(now, settings, demand, &self.bottleneck, max, alarm);
         let needed = target.count.max(demand.floor());
-        let reason = if demand.is_woken && !demand.is_busy() { StartReason::Woken } else { target.reason };
+        let reason = demand.reason_without_requests().unwrap_or(target.reason);
         decision.raise_to(needed, reason);
         let held = self.held.keep(now, needed, |level| hold_time(level, settings, demand), alarm);
         decision.keep = decision.keep.max(held);

@@ -4,7 +4,7 @@ use crate::engine::instances::Instances;
 use crate::engine::meters::Meters;
 use crate::engine::queue::Queues;
 use crate::engine::roster::Roster;
-use crate::engine::{State, WallClock};
+use crate::engine::{StartReason, State, WallClock};
 
 pub struct Demand<'a> {
     /// The slots of one instance.
@@ -19,8 +19,8 @@ pub struct Demand<'a> {
     pub(in crate::engine) unready: u32,
     /// The instances that have an upgraded connection.
     pub(super) pinned: u32,
-    /// Whether an instance is wanted even if there is no request.
-    pub(super) is_woken: bool,
+    /// Why an instance is wanted even if there is no request.
+    pub(super) reason_to_wake: Option<StartReason>,
     pub(super) instances: &'a Instances,
     pub(super) queues: &'a Queues,
     pub(super) meters: &'a Meters,
@@ -34,6 +34,7 @@ impl<'a> Demand<'a> {
         queues: &'a Queues,
         meters: &'a Meters,
         clock: WallClock,
+        reason_to_wake: Option<StartReason>,
     ) -> Self {
         let mut demand = Self {
             slots,
@@ -43,7 +44,7 @@ impl<'a> Demand<'a> {
             active: 0,
             unready: 0,
             pinned: 0,
-            is_woken: roster.is_waking(),
+            reason_to_wake,
             instances: &roster.instances,
             queues,
             meters,
@@ -73,8 +74,13 @@ impl<'a> Demand<'a> {
         self.requests() > 0
     }
 
+    /// Why an instance is wanted, if no request is the reason.
+    pub(super) fn reason_without_requests(&self) -> Option<StartReason> {
+        if self.is_busy() { None } else { self.reason_to_wake }
+    }
+
     /// How many instances must be up, whatever any policy, target or rule says.
     pub(super) fn floor(&self) -> u32 {
-        if self.is_busy() || self.is_woken { self.pinned.max(1) } else { self.pinned }
+        if self.is_busy() || self.reason_to_wake.is_some() { self.pinned.max(1) } else { self.pinned }
     }
 }

@@ -82,7 +82,7 @@ fn each_change_in_the_count_is_reported_when_it_has_taken_effect_or_failed() {
         [
             "scaled from 0 to 1 in 100ms, with 0 in flight and 1 waiting: a request found no instance",
             "scaled from 1 to 0 in 10ms, with 0 in flight and 0 waiting: not needed, and idle for 1s",
-            "scaling from 0 to 1 failed after 100ms (it ended before it was ready), with 0 in flight and 0 waiting: woken by command, or with a service that uses it",
+            "scaling from 0 to 1 failed after 100ms (it ended before it was ready), with 0 in flight and 0 waiting: woken by command",
         ]
     );
 }

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::accounts::Account;
 use super::orphans::Mark;
 use super::settings::LocalSettings;
-use crate::config::{Listen, Scaling, Service};
+use crate::config::{Listen, Scaling, Service, StopSignal};
 use crate::launcher::{Launch, StandardStreams};
 
 /// What an app inherits of the proxy's environment, beside `LC_*`. The rest may hold secrets.
@@ -58,6 +58,7 @@ pub(super) struct KeeperJob {
     pub proxy_is_public: bool,
     pub sample_interval: Duration,
     pub page_out: bool,
+    pub stop_signal: StopSignal,
     pub descriptor_limit: Option<u64>,
 }
 
@@ -95,6 +96,7 @@ impl KeeperJob {
             proxy_is_public: settings.is_public,
             sample_interval: sample_interval(&service),
             page_out: service.page_out,
+            stop_signal: if is_build { StopSignal::Terminate } else { service.lifecycle.stop_signal },
             descriptor_limit: settings.descriptor_limit,
         };
         let mut beneath = inherited_variables(&service);

@@ -108,7 +108,7 @@ impl JobTemplate {
         let mut task = json!({
             "Name": TASK,
             "User": settings.user,
-            "KillSignal": "SIGTERM",
+            "KillSignal": service.lifecycle.stop_signal.to_string(),
             "KillTimeout": service.lifecycle.stop_grace.as_nanos().max(1) as u64,
             "Resources": {"CPU": settings.cpu_mhz, "MemoryMB": service.memory_mb().max(10)},
             "LogConfig": {"MaxFiles": 5, "MaxFileSizeMB": 10},

@@ -45,7 +45,7 @@ fn keep(control: &UnixStream, mut streams: AppStreams) -> io::Result<Ending> {
     streams.input.get_or_insert(apps_end);
     let app = entrypoint::spawn(&job, streams, listener.as_ref())?;
     let attached = lifeline.attach(app);
-    let mut tree = ProcessTree::new(app);
+    let mut tree = ProcessTree::new(app, job.stop_signal);
     tell(control, &ProcessEvent::Spawned { pid: Some(process::number_of(app)) });
     if let Some(confinement) = confinement {
         confinement.start_answering();

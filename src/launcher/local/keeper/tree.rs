@@ -5,6 +5,7 @@ use std::io;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 
+use crate::config::StopSignal;
 use crate::launcher::Ending;
 use crate::sys::process::{Pid, Reaped, children, descendants, is_in_group, own_pid, reap, wait_and_reap};
 use crate::sys::signals::UnixSignal;
@@ -17,19 +18,29 @@ pub(super) struct ProcessTree {
     status: Option<ExitStatus>,
     state: TreeState,
     is_interrupted: bool,
+    stop_signal: UnixSignal,
 }
 
 enum TreeState {
     Running,
     /// These processes were stopped.
     Frozen(Vec<Pid>),
-    /// These processes, which are outside the group, have had their own SIGTERM.
+    /// These processes, which are outside the group, have had their own stop signal.
     Terminating(HashSet<Pid>),
 }
 
 impl ProcessTree {
-    pub fn new(app: Pid) -> Self {
-        Self { app, status: None, state: TreeState::Running, is_interrupted: false }
+    pub fn new(app: Pid, stop_signal: StopSignal) -> Self {
+        let stop_signal = match stop_signal {
+            StopSignal::Terminate => UnixSignal::Terminate,
+            StopSignal::Interrupt => UnixSignal::Interrupt,
+            StopSignal::Quit => UnixSignal::Quit,
+            StopSignal::Hangup => UnixSignal::Hangup,
+            StopSignal::User1 => UnixSignal::User1,
+            StopSignal::User2 => UnixSignal::User2,
+            StopSignal::WindowChange => UnixSignal::WindowChange,
+        };
+        Self { app, status: None, state: TreeState::Running, is_interrupted: false, stop_signal }
     }
 
     pub fn is_running(&self) -> bool {
@@ -40,7 +51,7 @@ impl ProcessTree {
         matches!(self.state, TreeState::Frozen(_))
     }
 
-    /// Reaps what has ended, and returns whether the instance goes on. After SIGTERM it does while any
+    /// Reaps what has ended, and returns whether the instance goes on. After the stop signal it does while any
     /// process lives: the first is often a shell, which ends at once.
     pub fn tend(&mut self) -> bool {
         let any_left = self.reap_ended();
@@ -50,7 +61,7 @@ impl ProcessTree {
         let TreeState::Terminating(asked) = &mut self.state else { return self.status.is_none() };
         for child in children(own_pid()) {
             if !is_in_group(child, self.app) && asked.insert(child) {
-                let _ = UnixSignal::Terminate.send_to(child);
+                let _ = self.stop_signal.send_to(child);
             }
         }
         any_left
@@ -101,7 +112,7 @@ impl ProcessTree {
 
     pub fn terminate(&mut self) {
         self.thaw();
-        self.signal_group(UnixSignal::Terminate);
+        self.signal_group(self.stop_signal);
         self.state = TreeState::Terminating(HashSet::new());
     }
 

@@ -14,6 +14,7 @@ pub mod engine;
 pub mod files;
 pub mod launcher;
 pub mod outside;
+pub mod pause;
 pub mod pool;
 pub mod proxy;
 pub mod routing;

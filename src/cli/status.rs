@@ -89,6 +89,12 @@ fn print(out: &mut impl Write, status: &ProjectStatus) -> anyhow::Result<()> {
         let header = ["INSTANCE", "STATE", "PID/NODE", "SLOTS", "QUEUED", "ANSWERED", "CPU", "MEMORY", "UP"];
         table::print(out, header, instance_rows)?;
     }
+    for version in status.versions.iter().filter(|version| !version.kept_awake_by.is_empty()) {
+        writeln!(out, "\n{} is kept awake by", version.id)?;
+        for reason in &version.kept_awake_by {
+            writeln!(out, "  {reason}")?;
+        }
+    }
     for version in status.versions.iter().filter(|version| version.state == VersionState::Failing) {
         if let Some(failure) = &version.last_failure {
             writeln!(out, "\n{}: {failure}", version.id)?;

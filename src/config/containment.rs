@@ -21,6 +21,7 @@ const NEEDING_HTTP: &[&str] = &[
     "warmup_path",
     "start_path",
     "stop_path",
+    "busy_path",
 ];
 
 /// App Engine's instance classes, each with its memory in megabytes.

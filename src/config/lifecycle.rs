@@ -17,6 +17,7 @@ pub(super) const KEYS: &[&str] = &[
     "start_path",
     "warmup_path",
     "stop_path",
+    "busy_path",
     "start_timeout",
     "drain_timeout",
     "stop_timeout",
@@ -37,6 +38,8 @@ const STOP: &str = "/_ah/stop";
 pub struct Lifecycle {
     pub preparation: Option<Preparation>,
     pub stop_path: Option<PathAndQuery>,
+    /// While this path answers 200, an idle instance stays.
+    pub busy_path: Option<PathAndQuery>,
     pub start_timeout: Duration,
     /// How long running requests get when an instance is ended for any reason but scale-in.
     pub drain_timeout: Duration,
@@ -157,6 +160,7 @@ impl Lifecycle {
         Ok(Self {
             preparation,
             stop_path,
+            busy_path: service.read("busy_path", Field::url_path)?,
             start_timeout: service
                 .read("start_timeout", Field::positive_duration)?
                 .or(health.app_start_timeout)

@@ -63,7 +63,7 @@ pub use service::Service;
 pub use snapshot::Snapshot;
 pub use source::{Build, Source};
 pub use text::read_text;
-pub use traffic::{Audience, NoWake, PathPattern, Protocol, Rate, Traffic, WaitingPage};
+pub use traffic::{Audience, Passive, PathPattern, Protocol, Rate, RequestFilter, Traffic, WaitingPage};
 pub use variables::Variables;
 pub use yaml::quoted;
 

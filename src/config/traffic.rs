@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use http::header::USER_AGENT;
+use http::request::Parts;
+
 use super::error::{Place, Result};
 use super::section::{Field, Section};
 use super::text::read_text;
@@ -12,6 +15,7 @@ pub(super) const KEYS: &[&str] = &[
     "server_timing",
     "traceparent",
     "no_wake",
+    "passive",
     "waiting_page",
     "session_affinity",
     "password",
@@ -31,7 +35,8 @@ pub struct Traffic {
     pub server_timing: Audience,
     /// Whether a request without one gets a `traceparent`.
     pub traceparent: bool,
-    pub no_wake: NoWake,
+    pub no_wake: RequestFilter,
+    pub passive: Passive,
     pub waiting_page: Option<WaitingPage>,
     pub session_affinity: bool,
     pub password: Option<String>,
@@ -60,11 +65,20 @@ pub enum Audience {
     Never,
 }
 
+/// Picks out requests by their path or their user agent.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct NoWake {
-    pub paths: Vec<PathPattern>,
-    /// Parts of a `User-Agent`, in lower case.
-    pub user_agents: Vec<String>,
+pub struct RequestFilter {
+    paths: Vec<PathPattern>,
+    /// Parts of a `User-Agent`, none of which is empty.
+    user_agents: Vec<String>,
+}
+
+/// The traffic that reaches an awake app, but neither wakes it nor keeps it awake.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Passive {
+    pub requests: RequestFilter,
+    /// Whether WebSockets and event streams are passive.
+    pub streams: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -122,6 +136,7 @@ impl Traffic {
             server_timing: keys.read("server_timing", Field::choice)?.unwrap_or(Audience::Local),
             traceparent: keys.read("traceparent", Field::flag)?.unwrap_or(false),
             no_wake: keys.read("no_wake", no_wake)?.unwrap_or_default(),
+            passive: keys.read("passive", passive)?.unwrap_or_default(),
             waiting_page: keys.read("waiting_page", waiting_page)?.flatten(),
             session_affinity: affinity.map_or(Ok(false), Field::flag)?,
             password: password(keys)?,
@@ -137,16 +152,40 @@ impl Traffic {
     }
 }
 
-fn no_wake(field: Field<'_>) -> Result<NoWake> {
-    let keys = field.section(&["paths", "user_agents"])?;
-    let agent = |item: Field<'_>| match item.text()?.trim() {
-        "" => Err(item.problem("has an empty item, which would match every client", "remove it")),
-        text => Ok(text.to_ascii_lowercase()),
-    };
-    Ok(NoWake {
-        paths: keys.read("paths", |field| field.list(PathPattern::read))?.unwrap_or_default(),
-        user_agents: keys.read("user_agents", |field| field.list(agent))?.unwrap_or_default(),
-    })
+impl RequestFilter {
+    pub fn matches(&self, head: &Parts) -> bool {
+        if self.paths.iter().any(|pattern| pattern.matches(head.uri.path())) {
+            return true;
+        }
+        if self.user_agents.is_empty() {
+            return false;
+        }
+        let Some(agent) = head.headers.get(USER_AGENT) else { return false };
+        let is_in_agent = |part: &String| {
+            agent.as_bytes().windows(part.len()).any(|piece| piece.eq_ignore_ascii_case(part.as_bytes()))
+        };
+        self.user_agents.iter().any(is_in_agent)
+    }
+
+    fn read(keys: &Section<'_>) -> Result<Self> {
+        let agent = |item: Field<'_>| match item.text()?.trim() {
+            "" => Err(item.problem("has an empty item, which would match every client", "remove it")),
+            text => Ok(text.to_owned()),
+        };
+        Ok(Self {
+            paths: keys.read("paths", |field| field.list(PathPattern::read))?.unwrap_or_default(),
+            user_agents: keys.read("user_agents", |field| field.list(agent))?.unwrap_or_default(),
+        })
+    }
+}
+
+fn no_wake(field: Field<'_>) -> Result<RequestFilter> {
+    RequestFilter::read(&field.section(&["paths", "user_agents"])?)
+}
+
+fn passive(field: Field<'_>) -> Result<Passive> {
+    let keys = field.section(&["paths", "user_agents", "streams"])?;
+    Ok(Passive { requests: RequestFilter::read(&keys)?, streams: keys.read("streams", Field::flag)?.unwrap_or(false) })
 }
 
 fn waiting_page(field: Field<'_>) -> Result<Option<WaitingPage>> {

@@ -39,6 +39,7 @@ impl DeliveryError {
             Self::Unavailable(_) => Reason::CannotRun,
             Self::Refused(Refusal::NoSuchInstance) => Reason::UnknownInstance,
             Self::Refused(Refusal::QueueFull) => Reason::QueueFull,
+            Self::Refused(Refusal::Asleep) => Reason::Asleep,
             Self::Refused(Refusal::Shed) => Reason::Shed,
             Self::Refused(Refusal::TooManyUpgrades) => Reason::TooManyUpgrades,
             Self::Refused(Refusal::PendingTimeout) | Self::Unreachable => Reason::PendingTimeout,

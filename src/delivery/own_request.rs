@@ -81,6 +81,7 @@ impl Deliverable for OwnRequest<'_> {
             worker: CONTROL_THREAD,
             preferred_instance: None,
             is_low_priority: false,
+            is_passive: false,
             client: None,
             upload_silence: Duration::ZERO,
             reads_headers: false,

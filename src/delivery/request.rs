@@ -28,6 +28,8 @@ pub struct Terms {
     /// The name of the instance that it would rather go to.
     pub preferred_instance: Option<u32>,
     pub is_low_priority: bool,
+    /// Whether the request neither wakes the app nor keeps it awake.
+    pub is_passive: bool,
     /// The client that the connection is to belong to.
     pub client: Option<ClientId>,
     /// How long the client may send nothing of its body.

@@ -8,15 +8,17 @@ use std::time::Duration;
 use http::{HeaderMap, Method, StatusCode};
 use hyper::body::Body;
 use idlewake_http1::{Fields, PassedFields};
-use tokio::time::{Instant, sleep, timeout_at};
+use tokio::time::{Instant, sleep};
 
 use super::error::DeliveryError;
 use super::request::{Answer, Deliverable, Destination, Terms};
 use crate::config::Protocol;
 use crate::engine::{Arrival, Refusal, SlotOutcome, Time};
-use crate::pool::{Attempt, Entrance, Grant, QueueGuard, SlotGuard, UpgradeGuard, WayIn};
+use crate::pool::{Attempt, Entrance, Grant, QueueGuard, SlotGuard, StreamKind, UpgradeGuard, WayIn};
 use crate::telemetry::{Kind, Phases, Reason, RequestEnd, RequestOutcome, Served, Start};
-use crate::upstream::{Address, Connection, ExchangeError, HeadLimits, MACHINE_SILENCE, Reached, RequestBody};
+use crate::upstream::{
+    Address, Connection, ExchangeError, HeadLimits, MACHINE_SILENCE, Reached, RequestBody, wait_for_app,
+};
 use crate::version::{Unavailable, Version};
 
 /// A dying process closes its sockets one by one. This pause keeps the next try off its listener.
@@ -125,6 +127,24 @@ impl Delivery {
         }
     }
 
+    /// Whether the request is one of the few that `status` may name.
+    pub fn wants_note(&self) -> bool {
+        self.slot.as_ref().is_some_and(|slot| slot.wants_note)
+    }
+
+    pub fn note_request(&self, path: &str, user_agent: &str) {
+        if let Some(slot) = &self.slot {
+            slot.note_request(path, user_agent);
+        }
+    }
+
+    /// Lets `status` name the stream for as long as it is open.
+    pub fn note_stream(&mut self, kind: StreamKind, path: &str) {
+        if let Some(slot) = &mut self.slot {
+            slot.note_stream(kind, path);
+        }
+    }
+
     /// Trades the slot for an upgraded connection, after a 101.
     pub fn upgrade(&mut self) -> Result<UpgradeGuard, Refusal> {
         self.slot.take().ok_or(Refusal::Stopped)?.upgrade()
@@ -161,6 +181,7 @@ impl Delivery {
             sticky: terms.preferred_instance,
             names_version: self.destination.names_version,
             is_low_priority: terms.is_low_priority,
+            is_passive: terms.is_passive,
             returning_since: self.returning_since,
             worker: terms.worker,
         };
@@ -190,14 +211,16 @@ impl Delivery {
         });
         self.returning_since = Some(slot.arrived);
         let slot = self.slot.insert(slot);
-        let deadline = slot.granted + version.service.limits.request_timeout;
+        let request_timeout = version.service.limits.request_timeout;
+        let deadline = slot.granted + request_timeout;
 
         let was_kept_alive = matches!(way_in, WayIn::KeptAlive(_));
         let connection = match way_in {
             WayIn::KeptAlive(connection) => connection.take_over(terms.worker),
             WayIn::Connect(address) => {
-                let connecting = Box::pin(timeout_at(deadline, Connection::open(&address, protocol, terms.worker)));
-                connecting.await.map_err(|_| ExchangeError::TimedOut)?
+                let connecting =
+                    Box::pin(wait_for_app(request_timeout, Connection::open(&address, protocol, terms.worker)));
+                connecting.await.ok_or(ExchangeError::TimedOut)?
             }
         };
         let connection = match connection {
@@ -209,7 +232,7 @@ impl Delivery {
         let mut exchange = request.send(version, connection, std::mem::take(body));
         let mut headers = HeaderMap::new();
         let mut header_lines = PassedFields::default();
-        let limits = HeadLimits { deadline, upload_silence: terms.upload_silence };
+        let limits = HeadLimits { deadline, request_timeout, upload_silence: terms.upload_silence };
         let head = poll_fn(|cx| {
             let fields = if terms.reads_headers { Fields::Map(&mut headers) } else { Fields::Lines(&mut header_lines) };
             let head = exchange.poll_head(cx, fields, limits);

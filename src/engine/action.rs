@@ -20,6 +20,11 @@ pub enum Action {
         reason: StartReason,
     },
     Order(InstanceId, Order),
+    /// Measure the instance's CPU for `window`, ask its `busy_path`, and report what was found.
+    CheckForWork {
+        id: InstanceId,
+        window: Duration,
+    },
     Resized(Box<Resize>),
     Notice(Box<Notice>),
     /// Store the load of one period of the forecast's history. `slot` numbers the period.

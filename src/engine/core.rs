@@ -1,11 +1,13 @@
 //! The engine, which passes each event to its parts, and passes values between them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::action::Action;
 use super::command::{Command, CommandError, Goal};
 use super::commander::Commander;
 use super::dispatcher::{Availability, Dispatcher};
+use super::explanation;
 use super::instance::{Instance, InstanceId};
 use super::memory::{Evictable, MemoryHeld, Shortage};
 use super::meters::Meters;
@@ -16,14 +18,14 @@ use super::queue::Ticket;
 use super::quota::Quota;
 use super::reasons::RetireReason;
 use super::report::InstanceReport;
-use super::request::{Admission, Arrival, Refusal, Slot, SlotOutcome};
+use super::request::{Admission, Arrival, Refusal, Slot, SlotOutcome, Upgraded};
 use super::resize_log::ResizeLog;
 use super::resizer::{Resizer, Thawed};
 use super::role::VersionRole;
 use super::roster::{LifeEvent, Roster};
 use super::scaler::{ForecastPoint, Policy};
 use super::sizer::Sizer;
-use super::time::{Alarm, Time, WallClock};
+use super::time::{Time, WallClock};
 use crate::config::{Scaling, Service};
 
 pub struct Engine {
@@ -58,7 +60,11 @@ impl Engine {
 
     /// Brings everything up to date. Every event ends here, so no decision waits for a timer.
     pub fn tick(&mut self, now: Time) {
-        self.out.alarm = Alarm::default();
+        if let Some(due) = std::mem::take(&mut self.out.alarm).earliest()
+            && due < now
+        {
+            self.dispatcher.allow_for_pause(now, now - due);
+        }
         if let Some(quota) = &mut self.permit.quota {
             quota.charge(now);
             if quota.is_spent() {
@@ -98,6 +104,9 @@ impl Engine {
 
     /// Fits requests and instances to each other. A thaw brings slots and a refusal lowers the load, so either repeats it.
     fn balance(&mut self, now: Time) {
+        if self.permit.role != VersionRole::Paused {
+            self.dispatcher.refuse_passive(&self.roster.instances, &mut self.out);
+        }
         loop {
             let sharing = self.sizer.plan().sharing;
             self.dispatcher.dispatch(now, sharing, &mut self.roster.instances, &mut self.meters, &mut self.out);
@@ -136,8 +145,8 @@ impl Engine {
         }
         let has_own_need = self.minimum() > 0
             || self.roster.is_waking()
-            || !self.dispatcher.queues().is_empty()
-            || self.instances().iter().any(Instance::is_in_use);
+            || self.dispatcher.queues().has_waking_request()
+            || self.instances().iter().any(|instance| instance.is_in_use() || instance.work().is_some());
         self.permit.presence.note_running(now, has_own_need, self.sizer.idle_timeout(), &mut self.out.alarm);
     }
 
@@ -165,11 +174,7 @@ impl Engine {
             return Admission::Refused(Refusal::Moved);
         }
         if arrival.returning_since.is_none() {
-            self.meters.arrivals += 1;
-            if let Some(scaler) = self.sizer.scaler() {
-                let waiting = self.dispatcher.queues().len(None) as u32;
-                scaler.note_arrival(now, self.roster.instances.in_flight() + waiting);
-            }
+            self.note_arrival(now, arrival);
         }
         if self.permit.quota.is_some() {
             // The quota may have run out, or been renewed, since the last tick.
@@ -179,6 +184,7 @@ impl Engine {
         match &admission {
             Admission::Granted(slot) => self.meters.note_grant(slot),
             Admission::Queued(_) => {}
+            Admission::Refused(Refusal::Asleep) => return admission,
             Admission::Refused(_) => {
                 self.meters.failures += 1;
                 return admission;
@@ -198,36 +204,38 @@ impl Engine {
         self.roster.instances[index].last_worker = worker;
         self.roster.release(now, index, &slot, outcome, &mut self.out);
         self.meters.note_release(now, &slot, outcome);
-        self.permit.presence.note_own_need(now);
         // An instance's first answer includes its loading, which would pass for a queue inside the app.
         let is_typical = self.roster.instances[index].answered > 1 || self.service.slots == 1;
-        if let Some(scaler) = self.sizer.scaler()
-            && matches!(outcome, SlotOutcome::Answered | SlotOutcome::ServerError)
-            && is_typical
-        {
-            scaler.note_answer(now, &slot);
+        if !slot.is_passive {
+            self.permit.presence.note_own_need(now);
+            if let Some(scaler) = self.sizer.scaler()
+                && matches!(outcome, SlotOutcome::Answered | SlotOutcome::ServerError)
+                && is_typical
+            {
+                scaler.note_answer(now, &slot);
+            }
         }
         self.tick(now);
     }
 
     /// Trades the slot for an upgraded connection, which must be closed with [`Engine::close_upgraded`].
-    pub fn upgrade(&mut self, now: Time, slot: Slot, worker: usize) -> Result<InstanceId, Refusal> {
-        let id = slot.instance;
+    pub fn upgrade(&mut self, now: Time, slot: Slot, worker: usize) -> Result<Upgraded, Refusal> {
+        let connection = Upgraded { instance: slot.instance, is_passive: slot.is_passive };
         let instances = &mut self.roster.instances;
         let has_room = instances.upgraded() < self.service.limits.max_upgraded_connections;
-        if has_room && let Some(index) = instances.index_of(id) {
-            instances[index].upgraded += 1;
+        if has_room && let Some(index) = instances.index_of(slot.instance) {
+            instances[index].open_upgraded(connection);
         }
         self.release(now, slot, SlotOutcome::Answered, worker);
-        if has_room { Ok(id) } else { Err(Refusal::TooManyUpgrades) }
+        if has_room { Ok(connection) } else { Err(Refusal::TooManyUpgrades) }
     }
 
-    pub fn close_upgraded(&mut self, now: Time, id: InstanceId) {
-        let Some(index) = self.roster.instances.index_of(id) else { return };
-        let instance = &mut self.roster.instances[index];
-        instance.upgraded -= 1;
-        instance.last_active = now;
-        self.permit.presence.note_own_need(now);
+    pub fn close_upgraded(&mut self, now: Time, connection: Upgraded) {
+        let Some(index) = self.roster.instances.index_of(connection.instance) else { return };
+        self.roster.instances[index].close_upgraded(now, connection);
+        if !connection.is_passive {
+            self.permit.presence.note_own_need(now);
+        }
         self.tick(now);
     }
 
@@ -238,7 +246,19 @@ impl Engine {
 
     /// How many requests have ever arrived.
     pub fn requests(&self) -> u64 {
-        self.meters.arrivals
+        self.meters.arrivals + self.meters.passive_arrivals
+    }
+
+    fn note_arrival(&mut self, now: Time, arrival: Arrival) {
+        if arrival.is_passive {
+            self.meters.passive_arrivals += 1;
+            return;
+        }
+        self.meters.arrivals += 1;
+        if let Some(scaler) = self.sizer.scaler() {
+            let waiting = self.dispatcher.queues().len(None) as u32;
+            scaler.note_arrival(now, self.roster.instances.in_flight() + waiting);
+        }
     }
 }
 
@@ -437,27 +457,16 @@ impl Engine {
 
     /// Why the version has the instances that it has, and what would change that.
     pub fn explain(&self, now: Time) -> Vec<String> {
-        let active = self.roster.instances.active();
-        let mut lines = vec![format!(
-            "It has {active} of up to {} instances, with {} requests in flight and {} waiting.",
-            self.sizer.maximum(),
-            self.roster.instances.in_flight(),
-            self.waiting(None)
-        )];
-        match self.permit.explain() {
-            Some(reason) => lines.push(reason.into()),
-            None => lines.extend(self.sizer.explain(now, self.clock, active)),
-        }
-        if self.shortage().is_some() {
-            lines.push("memory_budget is holding back a start.".into());
-        }
-        if self.is_failing() {
-            lines.push("An instance has failed, and none has answered since; `idlewake logs` shows why.".into());
-        }
-        lines
+        explanation::lines(now, self.clock, &self.permit, &self.roster, &self.sizer, self.waiting(None))
     }
 
-    fn minimum(&self) -> u32 {
+    /// How long a request counts as a reason for the version to run.
+    pub fn idle_timeout(&self) -> Duration {
+        self.sizer.idle_timeout()
+    }
+
+    /// How many instances must run, whatever the traffic.
+    pub fn minimum(&self) -> u32 {
         self.sizer.minimum(self.permit.role)
     }
 }

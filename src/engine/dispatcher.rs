@@ -1,6 +1,7 @@
 //! Slots: which request gets one, which waits, and which has waited too long.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use super::action::Action;
 use super::instance::Instance;
@@ -13,6 +14,7 @@ use super::request::{Admission, Arrival, Refusal};
 use super::roster::Roster;
 use super::time::{Alarm, Time};
 use crate::config::{Scaling, Service};
+use crate::pause;
 
 /// What the version can offer a request at this moment.
 #[derive(Clone, Copy, Debug)]
@@ -30,11 +32,13 @@ pub(super) struct Dispatcher {
     service: Arc<Service>,
     queues: Queues,
     pace: QueuePace,
+    /// After a pause of the proxy, no request times out before this.
+    extended_until: Time,
 }
 
 impl Dispatcher {
     pub fn new(service: Arc<Service>) -> Self {
-        Self { service, queues: Queues::default(), pace: QueuePace::default() }
+        Self { service, queues: Queues::default(), pace: QueuePace::default(), extended_until: Time::ZERO }
     }
 
     pub fn queues(&self) -> &Queues {
@@ -49,7 +53,10 @@ impl Dispatcher {
         }
         let arrived = arrival.returning_since.unwrap_or(now);
         if let Some(index) = self.choose(number, Some(arrival.worker), availability.sharing, &roster.instances) {
-            return Admission::Granted(roster.instances.take_slot(now, index, arrived));
+            return Admission::Granted(roster.instances.take_slot(now, index, arrived, arrival.is_passive));
+        }
+        if arrival.is_passive && !availability.is_paused && roster.instances.is_asleep(number) {
+            return Admission::Refused(Refusal::Asleep);
         }
         if arrival.is_low_priority && is_overloaded(availability, roster) {
             return Admission::Refused(Refusal::Shed);
@@ -57,7 +64,7 @@ impl Dispatcher {
         if arrival.returning_since.is_none() && self.is_full(number, availability, &roster.instances) {
             return Admission::Refused(Refusal::QueueFull);
         }
-        Admission::Queued(self.queues.push(number, arrived))
+        Admission::Queued(self.queues.push(number, arrived, arrival.is_passive))
     }
 
     pub fn cancel(&mut self, ticket: Ticket) {
@@ -67,6 +74,29 @@ impl Dispatcher {
     pub fn refuse_all(&mut self, refusal: Refusal, out: &mut Outbox) {
         for ticket in self.queues.take_all() {
             out.push(Action::Refuse(ticket, refusal));
+        }
+    }
+
+    /// Refuses the passive requests whose instances have gone, before those requests could start others.
+    pub fn refuse_passive(&mut self, instances: &Instances, out: &mut Outbox) {
+        if self.queues.is_empty() {
+            return;
+        }
+        // A sticky request goes to any instance once its own has gone.
+        let is_numbered = self.service.scaling.is_numbered();
+        for ticket in self.queues.take_passive(|number| instances.is_asleep(if is_numbered { number } else { None })) {
+            out.push(Action::Refuse(ticket, Refusal::Asleep));
+        }
+    }
+
+    /// Gives the waiting requests more time if the engine is `overdue`, as it is after a pause of the proxy.
+    pub fn allow_for_pause(&mut self, now: Time, overdue: Duration) {
+        let patience = self.service.limits.pending_timeout;
+        let Some(more) = pause::extension(overdue, patience) else { return };
+        let Some(oldest) = self.queues.heads().map(|(_, ticket)| ticket.arrived).min() else { return };
+        let has_had_extension = oldest + patience < self.extended_until;
+        if now >= oldest + patience && !has_had_extension {
+            self.extended_until = now + more;
         }
     }
 
@@ -90,7 +120,7 @@ impl Dispatcher {
         while let Some((ticket, index)) = self.next_grant(sharing, instances) {
             self.queues.remove(ticket);
             self.pace.note_grant(now, instances.len());
-            let slot = instances.take_slot(now, index, ticket.arrived);
+            let slot = instances.take_slot(now, index, ticket.arrived, ticket.is_passive);
             meters.note_grant(&slot);
             out.push(Action::Grant(ticket, slot));
         }
@@ -183,7 +213,8 @@ impl Dispatcher {
             Scaling::Automatic(automatic) => ticket.arrived + automatic.min_pending_latency,
             Scaling::Basic(_) | Scaling::Manual { .. } => ticket.arrived,
         };
-        let latest = counted_from + patience + self.service.lifecycle.start_timeout;
+        let first_limit = (counted_from + patience).max(self.extended_until);
+        let latest = first_limit + self.service.lifecycle.start_timeout;
         let makes_way = |instance: &Instance| self.service.exclusive && instance.state.is_leaving();
         let awaits_start =
             availability.is_paused || candidates().any(|instance| instance.state.is_coming() || makes_way(instance));
@@ -192,7 +223,7 @@ impl Dispatcher {
         } else {
             // A backlog that sat out a slow start gets its turn before it is refused.
             let last_ready = candidates().filter_map(|instance| instance.ready).max().unwrap_or_default();
-            (counted_from.max(last_ready) + patience).min(latest)
+            first_limit.max(last_ready + patience).min(latest)
         };
         if alarm.reached(now, deadline) { Some(Refusal::PendingTimeout) } else { None }
     }

@@ -3,8 +3,11 @@
 use std::time::Duration;
 
 use super::report::{CheckKind, Usage};
+use super::request::{Slot, Upgraded};
+use super::slot_ages::SlotAges;
 use super::state::State;
 use super::time::Time;
+use super::work::{Work, WorkWatch};
 
 /// Each instance of a version has a higher id than those before it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -36,6 +39,14 @@ pub struct Instance {
     pub in_flight: u32,
     /// Upgraded connections, which hold no slot but keep the instance in use.
     pub upgraded: u32,
+    /// The parts of `in_flight` and of `upgraded` that are passive.
+    pub(super) passive_in_flight: u32,
+    pub(super) passive_upgraded: u32,
+    /// The ages of the slots that are not passive.
+    pub(super) slot_ages: SlotAges,
+    pub(super) work_watch: WorkWatch,
+    /// Whether the deadline of the present state has been moved once, for a pause of the proxy.
+    pub(super) has_extension: bool,
     pub answered: u64,
     pub launched: Time,
     pub usage: Option<Usage>,
@@ -53,7 +64,7 @@ pub struct Instance {
     /// When the instance first became ready.
     pub(super) ready: Option<Time>,
     pub(super) last_answer: Time,
-    /// When the instance became ready, or a request last ended.
+    /// When the instance became ready, or last had work or a request that was not passive.
     pub(super) last_active: Time,
     pub(super) last_worker: usize,
 }
@@ -66,6 +77,11 @@ impl Instance {
             state: State::Booting { deadline },
             in_flight: 0,
             upgraded: 0,
+            passive_in_flight: 0,
+            passive_upgraded: 0,
+            slot_ages: SlotAges::default(),
+            work_watch: WorkWatch::default(),
+            has_extension: false,
             answered: 0,
             launched: now,
             usage: None,
@@ -92,9 +108,29 @@ impl Instance {
         matches!(self.state, State::Serving | State::Working)
     }
 
-    /// Whether the instance has a request or an upgraded connection.
+    /// How many of its requests are not passive.
+    pub fn waking_requests(&self) -> u32 {
+        self.in_flight - self.passive_in_flight
+    }
+
+    /// How many of its upgraded connections are not passive.
+    pub fn waking_connections(&self) -> u32 {
+        self.upgraded - self.passive_upgraded
+    }
+
+    /// The work that the instance was found doing when it was about to be set aside.
+    pub fn work(&self) -> Option<Work> {
+        if self.is_unused() { self.work_watch.work() } else { None }
+    }
+
+    /// Whether the instance has a request or an upgraded connection that is not passive.
     pub(super) fn is_in_use(&self) -> bool {
-        self.in_flight > 0 || self.upgraded > 0
+        self.waking_requests() > 0 || self.waking_connections() > 0
+    }
+
+    /// Whether the instance is unused, and not known to be at work.
+    pub(super) fn is_spare(&self) -> bool {
+        self.is_unused() && self.work_watch.work().is_none()
     }
 
     /// Whether the instance is up, ready or not, and not in use.
@@ -129,6 +165,37 @@ impl Instance {
         }
     }
 
+    pub(super) fn free_slot(&mut self, now: Time, slot: &Slot) {
+        self.in_flight -= 1;
+        if slot.is_passive {
+            self.passive_in_flight -= 1;
+        } else {
+            self.slot_ages.release(slot.period);
+            self.note_use(now);
+        }
+    }
+
+    pub(super) fn open_upgraded(&mut self, connection: Upgraded) {
+        self.upgraded += 1;
+        if connection.is_passive {
+            self.passive_upgraded += 1;
+        }
+    }
+
+    pub(super) fn close_upgraded(&mut self, now: Time, connection: Upgraded) {
+        self.upgraded -= 1;
+        if connection.is_passive {
+            self.passive_upgraded -= 1;
+        } else {
+            self.note_use(now);
+        }
+    }
+
+    fn note_use(&mut self, now: Time) {
+        self.last_active = now;
+        self.work_watch.forget();
+    }
+
     pub(super) fn streak(&mut self, kind: CheckKind) -> &mut Streak {
         match kind {
             CheckKind::Readiness => &mut self.readiness,
@@ -139,8 +206,9 @@ impl Instance {
     pub(super) fn record_usage(&mut self, now: Time, usage: Usage) {
         // The CPU of booting, or of background work, says nothing about traffic.
         let was_ready_throughout = self.ready.is_some_and(|ready| now - ready >= usage.over);
-        let had_requests = self.in_flight > 0 || now - self.last_active < usage.over;
+        let had_requests = self.waking_requests() > 0 || now - self.last_active < usage.over;
         self.cpu_of_traffic = if was_ready_throughout && had_requests { usage.cpu } else { 0.0 };
+        self.work_watch.note_sample(if was_ready_throughout && !had_requests { usage.cpu } else { 0.0 });
         self.usage = Some(usage);
         self.is_sized = self.ready.is_some();
     }

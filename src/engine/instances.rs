@@ -69,6 +69,11 @@ impl Instances {
         self.iter().map(|instance| instance.upgraded).sum()
     }
 
+    /// Whether no instance that could take a request for `number` is up or on its way.
+    pub fn is_asleep(&self, number: Option<u32>) -> bool {
+        !self.iter().any(|instance| instance.is_active() && instance.matches(number))
+    }
+
     /// This includes instances that are leaving.
     pub fn with_number(&self, number: u32) -> impl Iterator<Item = &Instance> {
         let first = self.partition_point(|instance| instance.number < number);
@@ -88,13 +93,19 @@ impl Instances {
         }
     }
 
-    pub fn take_slot(&mut self, now: Time, index: usize, arrived: Time) -> Slot {
+    pub fn take_slot(&mut self, now: Time, index: usize, arrived: Time, is_passive: bool) -> Slot {
         self[index].in_flight += 1;
+        let mut period = 0;
+        if is_passive {
+            self[index].passive_in_flight += 1;
+        } else {
+            period = self[index].slot_ages.take(now);
+        }
         let mut concurrency = Concurrency { on_instance: self[index].in_flight, in_pool: 0, busy_instances: 0 };
         for instance in self.iter().filter(|instance| instance.in_flight > 0) {
             concurrency.in_pool += instance.in_flight;
             concurrency.busy_instances += 1;
         }
-        Slot { instance: self[index].id, arrived, granted: now, concurrency }
+        Slot { instance: self[index].id, arrived, granted: now, concurrency, is_passive, period }
     }
 }

@@ -8,11 +8,14 @@ use super::report::{CheckKind, CheckResult, InstanceReport};
 use super::state::State;
 use super::time::Time;
 use crate::config::{Preparation, Service};
+use crate::pause;
 
 /// What is to become of an instance. The roster carries it out.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum LifeStep {
     Enter(State, Order),
+    /// The deadline passed during a pause of the proxy, and is moved to this time.
+    Extend(Time),
     /// The start request runs on, and the instance is left to it.
     Work,
     /// The instance has become ready, or can be reached again.
@@ -82,6 +85,9 @@ pub(super) fn due_step(now: Time, instance: &Instance, service: &Service) -> Opt
     if !is_drained && now < instance.state.deadline()? {
         return None;
     }
+    if !is_drained && let Some(deadline) = extended_deadline(now, instance, service) {
+        return Some(LifeStep::Extend(deadline));
+    }
     let lifecycle = &service.lifecycle;
     let step = match instance.state {
         State::Booting { .. } | State::Unreachable { .. } => {
@@ -125,6 +131,20 @@ pub(super) fn stop_at_once(now: Time, state: State, reason: RetireReason, servic
         _ => true,
     };
     if can_answer { ask_to_stop(now, service) } else { terminate(now, service) }
+}
+
+fn extended_deadline(now: Time, instance: &Instance, service: &Service) -> Option<Time> {
+    if instance.has_extension {
+        return None;
+    }
+    let lifecycle = &service.lifecycle;
+    let limit = match instance.state {
+        State::Draining { .. } => lifecycle.drain_timeout,
+        State::Stopping { .. } => lifecycle.stop_timeout,
+        State::Terminating { .. } => lifecycle.stop_grace,
+        _ => lifecycle.start_timeout,
+    };
+    Some(now + pause::extension(now - instance.state.deadline()?, limit)?)
 }
 
 fn after_preparation(now: Time, instance: &Instance, service: &Service) -> LifeStep {

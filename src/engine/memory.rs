@@ -32,8 +32,10 @@ impl Evictable {
     /// An instance that is awake can go only if more than `needed` are.
     pub(super) fn first(now: Time, instances: &Instances, needed: u32) -> Option<Self> {
         let has_spare = instances.active() > needed;
-        let is_spare =
-            |instance: &Instance| has_spare && instance.is_idle() && now - instance.last_active >= EVICTABLE_AFTER;
+        let is_spare = |instance: &Instance| {
+            let is_at_rest = instance.is_idle() && !instance.work_watch.may_be_working();
+            has_spare && is_at_rest && now - instance.last_active >= EVICTABLE_AFTER
+        };
         let candidates = instances.iter().filter(|instance| instance.state.is_dormant() || is_spare(instance));
         let ranked = candidates.map(|instance| Self {
             is_awake: instance.is_serving(),

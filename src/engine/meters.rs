@@ -8,6 +8,9 @@ use super::time::Time;
 const AVERAGED_ANSWERS: f64 = 500.0;
 /// The weight of the latest start in the mean start-up time.
 const STARTUP_WEIGHT: f64 = 0.3;
+/// A request is long once it has taken this many times the usual time, and at least so many seconds.
+const LONG_FACTOR: f64 = 10.0;
+const LONG_SECONDS: f64 = 2.0;
 
 /// The counts and sums are totals since the engine began.
 #[derive(Clone, Copy, Debug, Default)]
@@ -18,6 +21,8 @@ pub(super) struct Meters {
     pub service_time: Option<f64>,
     /// When a slot was last freed, or one was taken while all were free.
     pub last_turnover: Time,
+    /// Passive requests are counted apart, and in no other total.
+    pub passive_arrivals: u64,
     pub arrivals: u64,
     pub answers: u64,
     /// Answers with a status of 500 or more.
@@ -29,6 +34,10 @@ pub(super) struct Meters {
 }
 
 impl Meters {
+    pub fn long_request_seconds(&self) -> f64 {
+        (self.service_time.unwrap_or(0.0) * LONG_FACTOR).max(LONG_SECONDS)
+    }
+
     pub fn note_start(&mut self, took: Duration) {
         blend(&mut self.startup, took.as_secs_f64(), STARTUP_WEIGHT);
     }
@@ -42,6 +51,7 @@ impl Meters {
     pub fn note_release(&mut self, now: Time, slot: &Slot, outcome: SlotOutcome) {
         self.last_turnover = now;
         match outcome {
+            _ if slot.is_passive => {}
             SlotOutcome::Answered => self.note_answer(now, slot),
             SlotOutcome::ServerError => {
                 self.server_errors += 1;

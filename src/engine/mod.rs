@@ -18,6 +18,7 @@ mod command;
 mod commander;
 mod core;
 mod dispatcher;
+mod explanation;
 mod health;
 mod instance;
 mod instances;
@@ -42,11 +43,14 @@ mod role;
 mod roster;
 mod scaler;
 mod sizer;
+mod slot_ages;
 mod start_gate;
 mod state;
 mod time;
 mod warm_hold;
 mod wear;
+mod work;
+mod work_check;
 
 pub use self::core::Engine;
 pub use action::{Action, Order};
@@ -58,13 +62,14 @@ pub use presence::Presence;
 pub use queue::Ticket;
 pub use reasons::{Failure, RetireReason, StartReason};
 pub use report::{CheckKind, CheckResult, InstanceReport, Usage};
-pub use request::{Admission, Arrival, Concurrency, Refusal, Slot, SlotOutcome};
+pub use request::{Admission, Arrival, Concurrency, Refusal, Slot, SlotOutcome, Upgraded};
 pub use resize::{Resize, Trigger};
 pub use role::VersionRole;
 pub use scaler::{Decision, Demand, ForecastPoint, HISTORY_DAYS, LATE, Levels, Policy, SLOT_SECONDS};
 pub use start_gate::STABLE_AFTER;
 pub use state::State;
 pub use time::{Alarm, Time, WallClock};
+pub use work::{COMPUTING_LIMIT, Work, WorkFinding};
 
 #[cfg(test)]
 mod tests;

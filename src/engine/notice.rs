@@ -2,6 +2,9 @@
 
 use std::fmt;
 
+use super::work::{COMPUTING_LIMIT, Work};
+use crate::config::duration::show;
+
 /// Something that the scaler found, or decided against.
 #[derive(Clone, Debug, PartialEq)]
 pub enum Notice {
@@ -12,6 +15,8 @@ pub enum Notice {
     Readable,
     HiddenQueue { at_once: u32, slots: u32 },
     Saturated { instances: u32, throughput: f64 },
+    FoundWork(Work),
+    ComputedTooLong,
 }
 
 impl fmt::Display for Notice {
@@ -30,6 +35,21 @@ impl fmt::Display for Notice {
             Self::Unreadable { metric, count } => {
                 write!(f, "the metric `{metric}` cannot be read; holding {count} until it can")
             }
+            Self::FoundWork(Work::Computing { cores, .. }) => {
+                write!(
+                    f,
+                    "an instance with no request stays, since it is computing, at {:.0}% of a core",
+                    cores * 100.0
+                )
+            }
+            Self::FoundWork(Work::Declared) => {
+                write!(f, "an instance with no request stays, since its busy_path answers 200")
+            }
+            Self::ComputedTooLong => write!(
+                f,
+                "an instance has computed for {} with no request, and now counts as idle; longer work needs a busy_path",
+                show(COMPUTING_LIMIT)
+            ),
             Self::Readable => write!(f, "every metric can be read again"),
             Self::HiddenQueue { at_once, slots } => write!(
                 f,

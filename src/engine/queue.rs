@@ -10,6 +10,7 @@ pub struct Ticket {
     pub arrived: Time,
     serial: u64,
     pub number: Option<u32>,
+    pub is_passive: bool,
 }
 
 #[derive(Debug, Default)]
@@ -20,9 +21,9 @@ pub(super) struct Queues {
 }
 
 impl Queues {
-    pub fn push(&mut self, number: Option<u32>, arrived: Time) -> Ticket {
+    pub fn push(&mut self, number: Option<u32>, arrived: Time, is_passive: bool) -> Ticket {
         self.issued += 1;
-        let ticket = Ticket { arrived, serial: self.issued, number };
+        let ticket = Ticket { arrived, serial: self.issued, number, is_passive };
         self.by_number.entry(number).or_default().insert(ticket);
         ticket
     }
@@ -52,6 +53,23 @@ impl Queues {
         if !tickets.is_empty() {
             self.by_number.entry(None).or_default().extend(tickets);
         }
+    }
+
+    /// Takes the passive requests out of each queue for whose number no instance is awake.
+    pub fn take_passive(&mut self, is_asleep: impl Fn(Option<u32>) -> bool) -> Vec<Ticket> {
+        let mut taken = Vec::new();
+        self.by_number.retain(|number, queue| {
+            if is_asleep(*number) {
+                taken.extend(queue.extract_if(.., |ticket| ticket.is_passive));
+            }
+            !queue.is_empty()
+        });
+        taken
+    }
+
+    /// Whether a request waits that is not passive.
+    pub fn has_waking_request(&self) -> bool {
+        !self.is_empty() && self.by_number.values().flatten().any(|ticket| !ticket.is_passive)
     }
 
     pub fn is_empty(&self) -> bool {

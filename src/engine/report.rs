@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use super::work::WorkFinding;
 use crate::config::{Check, Health};
 
 /// News of an instance.
@@ -20,6 +21,7 @@ pub enum InstanceReport {
     InDoubt,
     Checked(CheckKind, CheckResult),
     Measured(Usage),
+    WorkChecked(WorkFinding),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]

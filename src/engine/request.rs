@@ -14,6 +14,8 @@ pub struct Arrival {
     /// The name of the instance that it would rather go to, if that is still there.
     pub sticky: Option<u32>,
     pub is_low_priority: bool,
+    /// Whether the request neither wakes an instance nor keeps one awake.
+    pub is_passive: bool,
     /// Whether the request is for this version, even if the version has no traffic.
     pub names_version: bool,
     /// When the request first came, if it has had a slot already and was never sent.
@@ -38,6 +40,16 @@ pub struct Slot {
     pub arrived: Time,
     pub granted: Time,
     pub concurrency: Concurrency,
+    pub is_passive: bool,
+    /// The period in which the instance counts the slot, to know its age.
+    pub(super) period: u64,
+}
+
+/// An upgraded connection, which holds no slot. It must be closed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Upgraded {
+    pub instance: InstanceId,
+    pub is_passive: bool,
 }
 
 /// What was in flight as a request began, counting itself.
@@ -69,6 +81,8 @@ pub enum Refusal {
     QueueFull,
     /// The request has low priority, and the pool is full and cannot grow.
     Shed,
+    /// The request is passive, and no instance is awake.
+    Asleep,
     TooManyUpgrades,
     PendingTimeout,
     BackingOff {

@@ -10,8 +10,9 @@ use super::resize::{Resize, Trigger};
 use super::resize_log::ResizeLog;
 use super::role::VersionRole;
 use super::roster::Roster;
+use super::state::State;
 use super::time::Time;
-use super::wear;
+use super::{wear, work_check};
 use crate::config::Service;
 
 /// Whether resizing has put frozen instances to work, whose slots are then to be handed out.
@@ -76,23 +77,35 @@ impl Resizer<'_> {
         thawed
     }
 
-    /// Sets aside up to `surplus` unused instances: unready ones first, then those with the highest numbers. Busy
-    /// instances go when they fall idle, unless more than `most` are active. Then the least busy are drained.
+    /// Sets aside up to `surplus` spare instances: unready ones first, then those with the highest numbers. Those with
+    /// requests go when they fall idle, unless more than `most` are active. Then the least busy are drained.
     pub fn shrink(&mut self, surplus: u32, most: u32) {
         let before = self.roster.instances.active();
         let mut removed = Vec::new();
         let mut reason = RetireReason::Surplus;
-        for gone in 0..surplus {
-            let unused = self.roster.instances.indexed(Instance::is_unused);
-            let Some((index, instance)) = unused.max_by_key(|(_, instance)| !instance.is_serving()) else { break };
-            if before - gone <= most {
-                reason = RetireReason::Idle(self.now - instance.last_active);
+        let mut chosen = 0;
+        for state in [State::Unready, State::Serving] {
+            for index in (0..self.roster.instances.len()).rev() {
+                let instance = &mut self.roster.instances[index];
+                if chosen == surplus || instance.state != state || !instance.is_spare() {
+                    continue;
+                }
+                chosen += 1;
+                if !work_check::confirms_idle(self.now, instance, self.out) {
+                    continue;
+                }
+                if before - removed.len() as u32 <= most {
+                    reason = RetireReason::Idle(self.now - instance.last_active);
+                }
+                removed.push(instance.id);
+                self.set_aside(index, reason);
             }
-            removed.push(instance.id);
-            self.set_aside(index, reason);
         }
-        for _ in most..self.roster.instances.active() {
-            let active = self.roster.instances.indexed(Instance::is_active).rev();
+        // An instance that is at work is being checked all the while.
+        let may_be_at_work = |instance: &Instance| instance.is_unused() && instance.work_watch.is_checking();
+        let may_be_drained = |instance: &Instance| instance.is_active() && !may_be_at_work(instance);
+        for _ in most..self.roster.instances.count(may_be_drained) {
+            let active = self.roster.instances.indexed(may_be_drained).rev();
             let least_busy = active.min_by_key(|(_, instance)| (instance.is_serving(), instance.in_flight));
             let Some((index, instance)) = least_busy else { break };
             removed.push(instance.id);
@@ -104,10 +117,13 @@ impl Resizer<'_> {
     /// Sets aside the instances that have been unused for `timeout`, other than those with the first `held` numbers.
     pub fn set_aside_idle(&mut self, timeout: Duration, held: u32) {
         for index in 0..self.roster.instances.len() {
-            let instance = &self.roster.instances[index];
             let is_kept = self.is_kept_awake && self.roster.instances.up() == 1;
-            let may_go = instance.is_unused() && instance.number >= held && !is_kept;
-            if may_go && self.out.alarm.reached(self.now, instance.last_active + timeout) {
+            let instance = &mut self.roster.instances[index];
+            let may_go = instance.is_spare() && instance.number >= held && !is_kept;
+            if may_go
+                && self.out.alarm.reached(self.now, instance.last_active + timeout)
+                && work_check::confirms_idle(self.now, instance, self.out)
+            {
                 let id = instance.id;
                 let reason = RetireReason::Idle(self.now - instance.last_active);
                 let before = self.roster.instances.active();

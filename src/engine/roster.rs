@@ -17,8 +17,11 @@ use super::reserve::Reserve;
 use super::start_gate::StartGate;
 use super::state::State;
 use super::time::Time;
-use super::wear;
+use super::{wear, work_check};
 use crate::config::Service;
+
+/// How long passive requests may run on in an instance that is otherwise free to go.
+const PASSIVE_GRACE: Duration = Duration::from_secs(1);
 
 /// What happened to an instance that other parts of the engine need to know.
 #[derive(Clone, Copy, Debug)]
@@ -123,8 +126,10 @@ impl Roster {
 
     pub fn report(&mut self, now: Time, index: usize, report: InstanceReport, out: &mut Outbox) -> Option<LifeEvent> {
         let instance = &mut self.instances[index];
-        if let InstanceReport::Measured(usage) = report {
-            self.memory.observe(usage.memory, instance.ready.is_some());
+        match report {
+            InstanceReport::Measured(usage) => self.memory.observe(usage.memory, instance.ready.is_some()),
+            InstanceReport::WorkChecked(finding) => work_check::conclude(now, instance, finding, out),
+            _ => {}
         }
         let step = lifecycle::after_report(now, instance, report, &self.service)?;
         self.take_step(now, index, step, out)
@@ -144,8 +149,7 @@ impl Roster {
     /// Frees a slot, and acts on what the end of its request says about the instance.
     pub fn release(&mut self, now: Time, index: usize, slot: &Slot, outcome: SlotOutcome, out: &mut Outbox) {
         let instance = &mut self.instances[index];
-        instance.in_flight -= 1;
-        instance.last_active = now;
+        instance.free_slot(now, slot);
         match outcome {
             SlotOutcome::Answered | SlotOutcome::ServerError => {
                 instance.answered += 1;
@@ -166,7 +170,10 @@ impl Roster {
     /// Decides what becomes of an instance that is not needed: it is frozen if it can join the reserve, or else retired.
     pub fn set_aside(&mut self, now: Time, index: usize, reason: RetireReason, may_freeze: bool, out: &mut Outbox) {
         let instance = &self.instances[index];
-        let is_worth_keeping = instance.is_idle() && !wear::is_worn(now, instance, &self.service.health);
+        // A passive client would hang on a frozen instance.
+        let has_clients = instance.in_flight > 0 || instance.upgraded > 0;
+        let is_worth_keeping =
+            instance.is_serving() && !has_clients && !wear::is_worn(now, instance, &self.service.health);
         if may_freeze && is_worth_keeping && self.reserve.room(&self.instances) > 0 {
             self.freeze(index, out);
         } else {
@@ -191,8 +198,11 @@ impl Roster {
 
     /// Takes an instance out of rotation, and sets it on its way out.
     pub fn retire(&mut self, now: Time, index: usize, reason: RetireReason, out: &mut Outbox) {
-        let deadline = lifecycle::drain_deadline(now, reason, &self.service);
+        let mut deadline = lifecycle::drain_deadline(now, reason, &self.service);
         let instance = &mut self.instances[index];
+        if deadline.is_none() && instance.is_unused() {
+            deadline = Some(now + PASSIVE_GRACE);
+        }
         if instance.state.is_leaving() {
             if let State::Draining { deadline: earlier } = &mut instance.state {
                 *earlier = Time::earliest(*earlier, deadline);
@@ -257,6 +267,10 @@ impl Roster {
     fn take_step(&mut self, now: Time, index: usize, step: LifeStep, out: &mut Outbox) -> Option<LifeEvent> {
         match step {
             LifeStep::Enter(state, order) => self.enter(index, state, order, out),
+            LifeStep::Extend(deadline) => {
+                self.instances[index].state.move_deadline(deadline);
+                self.instances[index].has_extension = true;
+            }
             LifeStep::Work => self.instances[index].state = State::Working,
             LifeStep::Serve => return self.serve(now, index, out),
             LifeStep::Fail(failure) => {
@@ -314,6 +328,7 @@ impl Roster {
     fn freeze(&mut self, index: usize, out: &mut Outbox) {
         self.gate.note_clean_run();
         self.instances[index].purpose = Purpose::Reserve;
+        self.instances[index].work_watch.forget();
         self.enter(index, State::Frozen, Order::Freeze, out);
     }
 
@@ -352,6 +367,7 @@ impl Roster {
     fn enter(&mut self, index: usize, state: State, order: Order, out: &mut Outbox) {
         let instance = &mut self.instances[index];
         instance.state = state;
+        instance.has_extension = false;
         out.push(Action::Order(instance.id, order));
     }
 }

@@ -141,6 +141,10 @@ impl Sizer {
 
     fn resize_by_scaler(&mut self, resizer: &mut Resizer<'_>, held: u32, meters: &Meters, clock: WallClock) -> Thawed {
         let Some(scaler) = &mut self.scaler else { return Thawed::No };
+        let long_request_seconds = meters.long_request_seconds();
+        for instance in resizer.roster.instances.iter_mut() {
+            instance.slot_ages.advance(resizer.now, long_request_seconds);
+        }
         let demand =
             Demand::new(resizer.service.slots, resizer.roster, resizer.queues, meters, clock, resizer.reason_to_wake());
         let decision = scaler.decide(resizer.now, &demand, resizer.out);
@@ -173,7 +177,8 @@ impl Sizer {
         if let Some(reason) = resizer.reason_to_wake() {
             thawed = resizer.grow_to(1, max, reason).or(thawed);
         }
-        if resizer.queues.is_empty() {
+        let may_start = resizer.queues.has_waking_request() || !resizer.roster.instances.is_asleep(None);
+        if resizer.queues.is_empty() || !may_start {
             return thawed;
         }
         match resizer.start_addressed().or(thawed) {

@@ -57,6 +57,25 @@ impl State {
         self == Self::Frozen
     }
 
+    /// This does nothing to a state that has no deadline.
+    pub(super) fn move_deadline(&mut self, to: Time) {
+        match self {
+            Self::Booting { deadline }
+            | Self::Preparing { deadline }
+            | Self::Checking { deadline }
+            | Self::Unreachable { deadline }
+            | Self::Draining { deadline: Some(deadline) }
+            | Self::Stopping { deadline }
+            | Self::Terminating { deadline } => *deadline = to,
+            Self::Draining { deadline: None }
+            | Self::Working
+            | Self::Serving
+            | Self::Unready
+            | Self::Frozen
+            | Self::Killed => {}
+        }
+    }
+
     pub(super) fn deadline(self) -> Option<Time> {
         match self {
             Self::Booting { deadline }

@@ -1,6 +1,7 @@
 //! A launched instance, as its launcher presents it: signals go in, and events come out.
 
 use std::sync::Arc;
+use std::time::Duration;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
@@ -50,6 +51,8 @@ pub enum StandardStreams {
 pub enum Signal {
     /// Asks the launcher to report when the instance listens again.
     Probe,
+    /// Asks for a [`ProcessEvent::CoresInUse`], measured from now for this long.
+    MeasureCpu(Duration),
     Freeze,
     /// Does nothing unless the instance is frozen.
     Thaw,
@@ -80,6 +83,7 @@ pub enum ProcessEvent {
     Advice(String),
     Frozen,
     Measured(Usage),
+    CoresInUse(f64),
     /// Always the last event. No process of the instance is left, and all its output is in the log.
     Ended(Ending),
 }

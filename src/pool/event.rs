@@ -1,5 +1,7 @@
 //! What a pool tells its supervisor.
 
+use std::time::Duration;
+
 use tokio::time::Instant;
 
 use crate::engine::{InstanceId, Notice, Order, Resize};
@@ -14,6 +16,10 @@ pub enum Event {
         why: String,
     },
     Order(InstanceId, Order),
+    CheckForWork {
+        id: InstanceId,
+        window: Duration,
+    },
     Resized(Box<Resize>),
     Notice(Box<Notice>),
     /// The forecast has a slot of history to store.

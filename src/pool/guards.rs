@@ -11,8 +11,9 @@ use super::endpoint::{Attempt, Endpoint, Grant};
 use super::event::Event;
 use super::idle::ClientId;
 use super::locked::Pool;
+use super::notes::StreamKind;
 use super::state::{Admitted, Granted, Waiter};
-use crate::engine::{Admission, InstanceId, InstanceReport, Refusal, Slot, SlotOutcome, Ticket, Time};
+use crate::engine::{Admission, InstanceReport, Refusal, Slot, SlotOutcome, Ticket, Time, Upgraded};
 use crate::telemetry::Phases;
 use crate::upstream::{Address, Connection};
 
@@ -41,12 +42,17 @@ pub struct SlotGuard {
     pub arrived: Time,
     pub wait: Duration,
     pub granted: Instant,
+    /// Whether the request is one of the few that [`Self::note_request`] is to be called for.
+    pub wants_note: bool,
+    /// The key of the note that says which stream holds the slot.
+    stream: Option<usize>,
 }
 
-/// Keeps an instance awake.
+/// Keeps an instance awake, unless its request was passive.
 pub struct UpgradeGuard {
     pool: Arc<Pool>,
-    instance: InstanceId,
+    connection: Upgraded,
+    stream: Option<usize>,
 }
 
 impl<'a> Entrance<'a> {
@@ -93,7 +99,7 @@ impl Drop for QueueGuard<'_> {
 
 impl SlotGuard {
     fn new(pool: &Arc<Pool>, granted: Granted, attempt: Attempt) -> (Self, Grant) {
-        let Granted { slot, instance, grant } = granted;
+        let Granted { slot, instance, grant, wants_note } = granted;
         let guard = Self {
             pool: pool.clone(),
             worker: attempt.arrival.worker,
@@ -103,6 +109,8 @@ impl SlotGuard {
             wait: slot.granted - slot.arrived,
             granted: pool.instant(slot.granted),
             slot: Some(slot),
+            wants_note,
+            stream: None,
         };
         (guard, grant)
     }
@@ -110,6 +118,17 @@ impl SlotGuard {
     pub fn note_first_response(&self, phases: Phases) {
         let event = Event::FirstResponse { name: self.instance, phases: Box::new(phases) };
         self.pool.change(None, |state, _| state.emit(event));
+    }
+
+    pub fn note_request(&self, path: &str, user_agent: &str) {
+        self.pool.change(None, |state, now| state.notes.add_request(now, path, user_agent));
+    }
+
+    /// The note lasts as long as the slot, or the upgraded connection that takes its place.
+    pub fn note_stream(&mut self, kind: StreamKind, path: &str) {
+        if self.slot.as_ref().is_some_and(|slot| !slot.is_passive) {
+            self.stream = Some(self.pool.change(None, |state, _| state.notes.add_stream(kind, path)));
+        }
     }
 
     pub fn address(&self) -> Option<Address> {
@@ -141,8 +160,10 @@ impl SlotGuard {
     /// Frees the slot, and counts an upgraded connection in its place.
     pub fn upgrade(mut self) -> Result<UpgradeGuard, Refusal> {
         let slot = self.slot.take().ok_or(Refusal::Stopped)?;
-        let instance = self.pool.change(None, |state, now| state.engine.upgrade(now, slot, self.worker))?;
-        Ok(UpgradeGuard { pool: self.pool.clone(), instance })
+        let connection = self.pool.change(None, |state, now| {
+            state.engine.upgrade(now, slot, self.worker).inspect_err(|_| state.notes.remove_stream(self.stream))
+        })?;
+        Ok(UpgradeGuard { pool: self.pool.clone(), connection, stream: self.stream })
     }
 
     /// The connection goes back in the same step as the slot, so that the slot's next holder finds it.
@@ -156,6 +177,7 @@ impl SlotGuard {
             if let Some(connection) = reusable {
                 state.park(now, slot.instance, self.client, connection);
             }
+            state.notes.remove_stream(self.stream);
             state.engine.release(now, slot, outcome, self.worker);
         });
     }
@@ -169,6 +191,9 @@ impl Drop for SlotGuard {
 
 impl Drop for UpgradeGuard {
     fn drop(&mut self) {
-        self.pool.change(None, |state, now| state.engine.close_upgraded(now, self.instance));
+        self.pool.change(None, |state, now| {
+            state.notes.remove_stream(self.stream);
+            state.engine.close_upgraded(now, self.connection);
+        });
     }
 }

@@ -11,6 +11,7 @@ use super::endpoint::Endpoint;
 use super::event::Event;
 use super::idle::ClientId;
 use super::memory::{MemoryLedger, MemoryShare};
+use super::notes::TrafficNotes;
 use super::state::PoolState;
 use crate::engine::{Engine, InstanceId, InstanceReport, State, Time, WallClock};
 use crate::telemetry::Phases;
@@ -48,6 +49,11 @@ impl Pool {
 
     pub fn inspect<T>(&self, look: impl FnOnce(&Engine, Time) -> T) -> T {
         look(&self.state.lock().engine, self.now())
+    }
+
+    pub fn inspect_traffic<T>(&self, look: impl FnOnce(&Engine, &TrafficNotes, Time) -> T) -> T {
+        let state = self.state.lock();
+        look(&state.engine, &state.notes, self.now())
     }
 
     pub fn update<T>(&self, change: impl FnOnce(&mut Engine, Time) -> T) -> T {

@@ -9,6 +9,7 @@ mod idle;
 mod locked;
 mod memory;
 mod milestones;
+mod notes;
 mod state;
 
 pub use endpoint::{Attempt, Grant, WayIn};
@@ -17,3 +18,4 @@ pub use guards::{Entrance, QueueGuard, SlotGuard, UpgradeGuard};
 pub use idle::ClientId;
 pub use locked::{Load, Pool, QueueLevel};
 pub use memory::MemoryLedger;
+pub use notes::{OpenStream, RecentRequest, StreamKind, TrafficNotes};

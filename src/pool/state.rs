@@ -10,6 +10,7 @@ use super::endpoint::{Attempt, Endpoint, Grant};
 use super::event::Event;
 use super::idle::ClientId;
 use super::memory::MemoryShare;
+use super::notes::TrafficNotes;
 use crate::engine::{Action, Engine, InstanceId, Presence, Refusal, Slot, SlotOutcome, StartReason, Ticket, Time};
 use crate::upstream::Connection;
 
@@ -18,6 +19,7 @@ pub(super) struct Granted {
     /// The instance's name.
     pub instance: u32,
     pub grant: Grant,
+    pub wants_note: bool,
 }
 
 pub(super) type Admitted = Result<Granted, Refusal>;
@@ -41,6 +43,7 @@ pub(super) struct PoolState {
     pub most_waiting: Option<usize>,
     /// This is `None` for instances on other machines.
     pub memory: Option<MemoryShare>,
+    pub notes: TrafficNotes,
     running: u32,
     presence: Presence,
     epoch: Instant,
@@ -57,6 +60,7 @@ impl PoolState {
             has_news: false,
             most_waiting: None,
             memory,
+            notes: TrafficNotes::default(),
             running: 0,
             presence: Presence::Absent,
             epoch,
@@ -73,7 +77,8 @@ impl PoolState {
         if let Some(endpoint) = self.endpoints.get_mut(&slot.instance)
             && let Some(grant) = endpoint.grant(now, &slot, attempt, free_slots)
         {
-            return Ok(Granted { slot, instance: endpoint.name, grant });
+            let wants_note = !slot.is_passive && self.notes.takes_another(now);
+            return Ok(Granted { slot, instance: endpoint.name, grant, wants_note });
         }
         self.engine.release(now, slot, SlotOutcome::Abandoned, attempt.arrival.worker);
         Err(Refusal::NoSuchInstance)
@@ -160,6 +165,7 @@ impl PoolState {
                 self.emit(Event::Order(id, order));
                 self.recount(now);
             }
+            Action::CheckForWork { id, window } => self.emit(Event::CheckForWork { id, window }),
             Action::Resized(resize) => self.emit(Event::Resized(resize)),
             Action::Notice(notice) => self.emit(Event::Notice(notice)),
             Action::Remember { slot, load } => self.emit(Event::Remember { slot, load }),

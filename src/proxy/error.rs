@@ -107,6 +107,9 @@ pub(super) fn status_and_words(reason: Reason) -> (StatusCode, &'static str) {
         Reason::CannotRun => (UNAVAILABLE, "The app cannot run here."),
         Reason::ChangeFailed => (UNAVAILABLE, "The app did not start after its last change."),
         Reason::Starting => (UNAVAILABLE, "The app is starting."),
+        Reason::Asleep => {
+            (UNAVAILABLE, "The service is asleep, and a passive request does not wake it. Load its page again.")
+        }
         Reason::Shed => (UNAVAILABLE, "The service is too busy for this request."),
         Reason::TooManyUpgrades => (UNAVAILABLE, "The service has too many open WebSockets."),
         Reason::QueueFull => (UNAVAILABLE, "Too many requests are waiting for this service."),

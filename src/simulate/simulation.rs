@@ -10,7 +10,7 @@ use super::score::Score;
 use crate::config::Scaling;
 use crate::engine::{
     Action, Admission, Arrival, CheckKind, CheckResult, Engine, InstanceId, InstanceReport, LATE, Order, Slot,
-    SlotOutcome, State, Time, Usage,
+    SlotOutcome, State, Time, Usage, WorkFinding,
 };
 
 const USAGE_INTERVAL: Duration = Duration::from_millis(500);
@@ -174,6 +174,12 @@ impl Simulation {
                     Some(report) => self.plan(Duration::ZERO, AppEvent::Report(id, report)),
                     None => self.running = self.engine.running(),
                 },
+                Action::CheckForWork { id, .. } => {
+                    self.plan(
+                        Duration::ZERO,
+                        AppEvent::Report(id, InstanceReport::WorkChecked(WorkFinding::default())),
+                    );
+                }
                 Action::Resized(_) | Action::Notice(_) | Action::Remember { .. } => {}
             }
         }

@@ -5,14 +5,14 @@ use std::time::Duration;
 
 use anyhow::Context;
 use http::StatusCode;
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
 
 use super::context::VersionContext;
 use super::lifecycle_request::OwnGet;
 use crate::config::Check;
 use crate::engine::{CheckKind, CheckResult, InstanceId, InstanceReport};
 use crate::telemetry::{InstanceLog, Kind};
-use crate::upstream::{CONTROL_THREAD, Connection};
+use crate::upstream::{CONTROL_THREAD, Connection, wait_for_app};
 
 /// Probes come this often until the first pass, since a request may be waiting.
 const STARTING_INTERVAL: Duration = Duration::from_millis(10);
@@ -54,12 +54,12 @@ impl Checker {
     /// The log has only changes in what a check finds.
     async fn probe(&self, kind: CheckKind, check: &Check, last_logged: &mut String) -> CheckResult {
         self.version.pool.make_way_for_probe(self.id);
-        let (result, found) = match timeout(check.timeout, self.ask(check)).await {
-            Ok(Ok(None)) => (CheckResult::Passed, "connected".into()),
-            Ok(Ok(Some(status))) if status.is_success() => (CheckResult::Passed, status.as_str().into()),
-            Ok(Ok(Some(status))) => (CheckResult::Failed, status.as_str().into()),
-            Ok(Err(error)) => (CheckResult::Failed, error.to_string()),
-            Err(_) => (CheckResult::TimedOut, "no answer in time".into()),
+        let (result, found) = match wait_for_app(check.timeout, self.ask(check)).await {
+            Some(Ok(None)) => (CheckResult::Passed, "connected".into()),
+            Some(Ok(Some(status))) if status.is_success() => (CheckResult::Passed, status.as_str().into()),
+            Some(Ok(Some(status))) => (CheckResult::Failed, status.as_str().into()),
+            Some(Err(error)) => (CheckResult::Failed, error.to_string()),
+            None => (CheckResult::TimedOut, "no answer in time".into()),
         };
         if *last_logged != found {
             let how = check.path.as_ref().map_or("by connecting", |path| path.as_str());

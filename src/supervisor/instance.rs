@@ -1,17 +1,19 @@
 //! One instance: the engine's orders go to its process, and the launcher's news goes to the engine.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender};
+use tokio::sync::oneshot;
 use tokio::task::JoinHandle;
 use tokio::time::Instant;
 
 use super::checks::Checker;
 use super::context::VersionContext;
 use super::environment::instance_variables;
-use super::lifecycle_request;
 use super::records::{FailureRecord, InstanceRecord};
+use super::{lifecycle_request, work_check};
 use crate::config::duration::show;
 use crate::engine::{Failure, InstanceId, InstanceReport, Order, STABLE_AFTER};
 use crate::launcher::{Ending, Launch, Process, ProcessEvent, Signal, StandardStreams};
@@ -33,6 +35,9 @@ pub(super) struct Instance {
     checks: Option<Task>,
     /// After failures, this waits until the instance has lasted long enough to end them.
     stability: Option<Task>,
+    work_check: Option<Task>,
+    /// The check for work waits here for the launcher's measure.
+    cores_in_use: Option<oneshot::Sender<f64>>,
     /// What may explain why it never listens.
     wrong_port: Option<String>,
     /// What may explain any failure.
@@ -92,6 +97,8 @@ impl Instance {
             step: None,
             checks: None,
             stability: None,
+            work_check: None,
+            cores_in_use: None,
             wrong_port: None,
             advice: None,
             failure: None,
@@ -127,6 +134,11 @@ impl Instance {
             }
             ProcessEvent::Frozen => pool.note_frozen(self.id),
             ProcessEvent::Measured(usage) => pool.report(self.id, InstanceReport::Measured(usage)),
+            ProcessEvent::CoresInUse(cores) => {
+                if let Some(check) = self.cores_in_use.take() {
+                    let _ = check.send(cores);
+                }
+            }
             ProcessEvent::Ended(ending) => {
                 let report = match ending {
                     Ending::Exhausted(_) => InstanceReport::NotLaunched,
@@ -209,6 +221,13 @@ impl Instance {
         }
     }
 
+    pub fn check_for_work(&mut self, window: Duration) {
+        let (sender, cores) = oneshot::channel();
+        self.cores_in_use = Some(sender);
+        self.signal(Signal::MeasureCpu(window));
+        self.work_check = Some(Task::spawn(work_check::run(self.version.clone(), self.id, window, cores)));
+    }
+
     fn serve(&mut self) {
         self.begin_checks();
         if self.has_served {
@@ -232,7 +251,7 @@ impl Instance {
         }
     }
 
-    fn fail(&mut self, failure: Failure, retry_in: std::time::Duration) {
+    fn fail(&mut self, failure: Failure, retry_in: Duration) {
         let mut cause = self.explain(failure);
         if let Some(ending) = &self.ending {
             cause = format!("{cause} ({ending})");

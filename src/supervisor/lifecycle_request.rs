@@ -84,7 +84,8 @@ impl<'a> OwnGet<'a> {
     pub(super) async fn send(&self, connection: Connection) -> Result<StatusCode, ExchangeError> {
         let mut exchange = connection.send(self, RequestBody::Absent);
         let mut headers = HeaderMap::new();
-        let limits = HeadLimits { deadline: Instant::now() + UNLIMITED, upload_silence: UNLIMITED };
+        let limits =
+            HeadLimits { deadline: Instant::now() + UNLIMITED, request_timeout: UNLIMITED, upload_silence: UNLIMITED };
         let status = poll_fn(|cx| exchange.poll_head(cx, idlewake_http1::Fields::Map(&mut headers), limits)).await?;
         // A handler may send its head first and do its work after.
         while poll_fn(|cx| exchange.poll_body(cx, UNLIMITED)).await?.is_some() {}

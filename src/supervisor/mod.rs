@@ -15,6 +15,7 @@ mod project;
 mod queue_watch;
 mod records;
 mod task;
+mod work_check;
 
 pub use budget::{enforce_budget, memory_limit};
 pub use context::{PublicAddress, VersionContext, VersionSetup};

@@ -70,6 +70,11 @@ impl Supervisor {
                     instance.obey(order);
                 }
             }
+            Event::CheckForWork { id, window } => {
+                if let Some(instance) = self.instances.get_mut(&id) {
+                    instance.check_for_work(window);
+                }
+            }
             Event::Resized(resize) => self.record_decision(&resize),
             Event::Notice(notice) => self.record_notice(&notice),
             Event::Remember { slot, load } => self.store_history(slot, load),

@@ -67,6 +67,8 @@ pub enum Reason {
     AppTimeout,
     /// The app closed its connection in the middle of its response.
     AppTruncated,
+    /// The request is passive, and does not wake its service.
+    Asleep,
     BadBody,
     BadHost,
     BodyTimeout,

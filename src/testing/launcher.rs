@@ -115,6 +115,7 @@ async fn obey(
         let app = &mut apps.lock()[index];
         app.signals.push(signal);
         match signal {
+            Signal::MeasureCpu(_) => app.tell(ProcessEvent::CoresInUse(0.0)),
             Signal::Freeze => app.tell(ProcessEvent::Frozen),
             Signal::Terminate if behaviour != Behaviour::IgnoresTerminate => app.end(Ending::Exited(0)),
             Signal::Kill => app.end(Ending::Signalled(9)),

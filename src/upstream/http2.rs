@@ -17,9 +17,9 @@ use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
+use super::app_timer::AppTimer;
 use super::body::RequestBody;
 use super::message::{ExchangeError, HeadLimits, HeaderSink, Outgoing, Reached};
-use super::timer::LazyTimer;
 
 /// What one stream may have in memory here.
 const WINDOW_BYTES: u32 = 1 << 20;
@@ -116,7 +116,7 @@ pub(super) struct Exchange {
     spare: Option<RequestBody>,
     upload_state: Option<Arc<Mutex<UploadState>>>,
     is_grpc: bool,
-    timer: LazyTimer,
+    timer: AppTimer,
     silent_since: Option<Instant>,
     is_head: bool,
 }
@@ -146,7 +146,7 @@ impl Exchange {
             spare,
             upload_state,
             is_grpc,
-            timer: LazyTimer::default(),
+            timer: AppTimer::default(),
             silent_since: None,
             is_head: outgoing.method() == http::Method::HEAD,
         })
@@ -198,7 +198,10 @@ impl Exchange {
     /// Ends when the app or the client has kept the response head waiting for too long.
     fn poll_limits(&mut self, cx: &mut Context<'_>, limits: HeadLimits) -> Poll<ExchangeError> {
         let Some(state) = self.upload_state.as_ref().map(|state| *state.lock()) else {
-            return self.timer.poll_until(cx, limits.deadline).map(|()| ExchangeError::TimedOut);
+            return self
+                .timer
+                .poll_until(cx, limits.deadline, limits.request_timeout)
+                .map(|()| ExchangeError::TimedOut);
         };
         let (silent_since, error) = match state {
             UploadState::Moving => (Instant::now(), ExchangeError::TimedOut),
@@ -210,7 +213,7 @@ impl Exchange {
         if !self.is_grpc {
             deadline = deadline.min(silent_since + limits.upload_silence);
         }
-        self.timer.poll_until(cx, deadline).map(|()| error)
+        self.timer.poll_until(cx, deadline, limits.longest_wait(error)).map(|()| error)
     }
 
     fn upload_failure(&self) -> Option<ExchangeError> {
@@ -231,7 +234,8 @@ impl Exchange {
     ) -> Poll<Result<Option<Frame<Bytes>>, ExchangeError>> {
         let ResponseState::Body(body) = &mut self.response else { return Poll::Ready(Ok(None)) };
         let Poll::Ready(frame) = Pin::new(&mut *body).poll_frame(cx) else {
-            ready!(self.timer.poll_until(cx, *self.silent_since.get_or_insert_with(Instant::now) + silence_limit));
+            let deadline = *self.silent_since.get_or_insert_with(Instant::now) + silence_limit;
+            ready!(self.timer.poll_until(cx, deadline, silence_limit));
             return Poll::Ready(Err(ExchangeError::TimedOut));
         };
         self.silent_since = None;

@@ -42,6 +42,8 @@ impl HeaderSink for RequestHead<'_> {
 #[derive(Clone, Copy)]
 pub struct HeadLimits {
     pub deadline: Instant,
+    /// The length of the wait that ends at `deadline`.
+    pub request_timeout: Duration,
     /// How long the client may send nothing of its body.
     pub upload_silence: Duration,
 }
@@ -70,4 +72,14 @@ pub enum Reached {
     NeverWritten,
     Written,
     ResponseBegan,
+}
+
+impl HeadLimits {
+    /// The length of the wait that would end in `error`.
+    pub(super) fn longest_wait(&self, error: ExchangeError) -> Duration {
+        match error {
+            ExchangeError::ClientStalled => self.upload_silence.min(self.request_timeout),
+            _ => self.request_timeout,
+        }
+    }
 }

@@ -1,6 +1,7 @@
 //! HTTP to an app, in either version. A connection carries one request at a time, and belongs to a slot.
 
 mod address;
+mod app_timer;
 mod body;
 mod connection;
 mod http1;
@@ -10,6 +11,7 @@ mod message;
 mod timer;
 
 pub use address::{Address, MACHINE_SILENCE};
+pub use app_timer::wait_for_app;
 pub use body::RequestBody;
 pub use connection::{CONTROL_THREAD, Connection, Exchange};
 pub use inbox::Inbox;

@@ -1,5 +1,6 @@
 //! A version at work, which is a pool and its supervisor, and the set of those that serve a project.
 
+mod awake;
 mod build_gate;
 mod claims;
 mod commands;
@@ -12,6 +13,7 @@ mod shutdown;
 mod state;
 mod status;
 
+pub use awake::{AwakeCause, AwakeReason};
 pub use build_gate::{BuildGate, Unavailable};
 pub use claims::AwakeGuard;
 pub use commands::{Commands, OperationError};

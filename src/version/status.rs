@@ -4,6 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
 
+use super::awake::AwakeReason;
 use super::lineup::Lineup;
 use super::running::Version;
 use super::state::{Phase, VersionState};
@@ -40,6 +41,7 @@ pub struct VersionStatus {
     /// The length of the pending queue.
     pub pending: usize,
     pub instances: Vec<InstanceStatus>,
+    pub kept_awake_by: Vec<AwakeReason>,
     pub last_failure: Option<FailureRecord>,
     /// Why it cannot run.
     pub obstacle: Option<String>,
@@ -83,6 +85,7 @@ impl VersionStatus {
         let hours_saved = figures.time_saved(now).as_secs_f64() / 3600.0;
         drop(figures);
         let url = version.url();
+        let kept_awake_by = AwakeReason::all_of(version);
         let last_failure = version.last_failure();
 
         let mut ids = Vec::new();
@@ -110,6 +113,7 @@ impl VersionStatus {
                     .iter()
                     .map(|instance| InstanceStatus::of(instance, engine, now))
                     .collect(),
+                kept_awake_by,
                 last_failure,
                 obstacle: version.build.obstacle(),
             }
@@ -154,11 +158,14 @@ impl InstanceStatus {
 
 impl Explanation {
     pub fn of(version: &Version) -> Self {
-        let lines = match version.build.program() {
+        let mut lines = match version.build.program() {
             Some(Ok(_)) => version.pool.inspect(|engine, now| engine.explain(now)),
             Some(Err(cause)) => vec![format!("Nothing runs: {cause}.")],
             None => vec!["Nothing runs until its build is done.".into()],
         };
+        for reason in AwakeReason::all_of(version) {
+            lines.push(format!("It is kept awake by {reason}."));
+        }
         let last_decision = version.context.records.lock().last_decision.clone();
         let forecast = version.pool.update(|engine, now| engine.forecast(now));
         Self { id: version.service.id.clone(), lines, last_decision, forecast }

@@ -170,6 +170,9 @@ fn answer(
     gate("gate");
     std::hint::black_box(vec![1u8; (number("grow").unwrap_or(0) << 20) as usize].leak());
     while query.get("burn_until").is_some_and(|file| !Path::new(file).exists()) {}
+    if let Some(file) = query.get("compute_until").cloned() {
+        std::thread::spawn(move || while !Path::new(&file).exists() {});
+    }
     // The app may listen before it has loaded, as gunicorn does.
     LOADED.call_once(|| pause(FLAGS.load));
     if query.contains_key("crash") {

@@ -67,6 +67,7 @@ fn with_the_process_limit_used_up_the_proxy_takes_commands_and_stops_the_culprit
     let mut waiting = proxy.connect();
     waiting.send("GET /", &["Host: late.localhost"]);
     proxy.wait_for_log("cannot start it for now");
+    assert!(proxy.cli_error("wake late").contains("limit of processes"));
     assert_eq!(proxy.get("/").pid(), app);
     proxy.cli("stop hog");
     waiting.reply().ok();

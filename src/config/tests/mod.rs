@@ -37,6 +37,10 @@ fn errors_name_line_cause_and_remedy() {
         ("entrypoint: x\nenv_file: nope", 2, "is not a file"),
         ("entrypoint: x\npassword: #secret", 2, "the password is empty"),
         ("entrypoint: x\nrate_limit: 100", 2, "such as 100/s"),
+        ("entrypoint: x\nstop_signal: SIGKILL", 2, "use one of: SIGTERM, SIGINT"),
+        ("entrypoint: x\nmin_instances: 1\nmanual_scaling: {instances: 1}", 2, "does not apply to manual_scaling"),
+        ("entrypoint: x\nhttp: false\nbusy_path: /busy", 3, "listens on nothing"),
+        ("entrypoint: x\npassive: {stream: true}", 2, "did you mean `streams`?"),
         ("entrypoint: x\nno_wake: {paths: [healthz]}", 2, "give a path such as"),
         (
             "entrypoint: x\nautomatic_scaling:\n  rules: {metric: latncy, above: 1s, add: 1}",

@@ -9,15 +9,18 @@ use crate::engine::{StartReason, State, WallClock};
 pub struct Demand<'a> {
     /// The slots of one instance.
     pub slots: u32,
-    /// The requests on active instances.
+    /// The requests on active instances, other than passive ones.
     pub in_flight: u32,
+    /// The part of `in_flight` that has taken far longer than requests usually do.
+    pub(super) long_in_flight: u32,
+    pub(super) passive_in_flight: u32,
     /// The length of the pending queue.
     pub waiting: u32,
     pub serving: u32,
     /// The instances that are serving, on their way, or unready.
     pub active: u32,
     pub(in crate::engine) unready: u32,
-    /// The instances that have an upgraded connection.
+    /// The instances that have an upgraded connection, or work with no request.
     pub(super) pinned: u32,
     /// Why an instance is wanted even if there is no request.
     pub(super) reason_to_wake: Option<StartReason>,
@@ -39,6 +42,8 @@ impl<'a> Demand<'a> {
         let mut demand = Self {
             slots,
             in_flight: 0,
+            long_in_flight: 0,
+            passive_in_flight: 0,
             waiting: queues.len(None) as u32,
             serving: 0,
             active: 0,
@@ -51,14 +56,16 @@ impl<'a> Demand<'a> {
             clock,
         };
         for instance in roster.instances.iter().filter(|instance| instance.is_active()) {
-            demand.in_flight += instance.in_flight;
+            demand.in_flight += instance.waking_requests();
+            demand.long_in_flight += instance.slot_ages.long();
+            demand.passive_in_flight += instance.passive_in_flight;
             demand.active += 1;
             match instance.state {
                 State::Serving => demand.serving += 1,
                 State::Unready => demand.unready += 1,
                 _ => {}
             }
-            if instance.upgraded > 0 {
+            if instance.waking_connections() > 0 || instance.work().is_some() {
                 demand.pinned += 1;
             }
         }
@@ -71,7 +78,12 @@ impl<'a> Demand<'a> {
     }
 
     pub fn is_busy(&self) -> bool {
-        self.requests() > 0
+        self.in_flight > 0 || self.queues.has_waking_request()
+    }
+
+    /// The slots that the rate of requests does not account for, and that no waiting request can count on.
+    pub(super) fn held_slots(&self) -> u32 {
+        self.long_in_flight + self.passive_in_flight
     }
 
     /// Why an instance is wanted, if no request is the reason.

@@ -57,7 +57,7 @@ pub(super) fn last_instance(now: Time, settings: &Automatic, active: u32, idle_s
         (Some(timeout), Some(since)) => {
             format!("With no request, the last instance goes in {}.", show((since + timeout) - now))
         }
-        (Some(timeout), None) => format!("The last instance goes {} after the last request.", show(timeout)),
+        (Some(timeout), None) => format!("The last instance goes {} after it is last needed.", show(timeout)),
         (None, _) => "The last instance goes when waiting for the next request stops paying.".into(),
     }
 }

@@ -11,7 +11,7 @@ const TWO_INSTANCES: [&str; 2] = [
 #[track_caller]
 fn assert_falls_asleep(world: &mut World) {
     world.run(60_000);
-    assert!(world.engine.is_asleep());
+    assert!(world.states().iter().all(|state| state.is_leaving()));
     assert!(!world.engine.is_failing());
 }
 
@@ -89,5 +89,5 @@ fn a_version_whose_last_start_failed_stays_failing() {
     world.app.boot = None;
     world.request(1);
     world.run(60_000);
-    assert!(world.engine.is_asleep() && world.engine.is_failing());
+    assert!(world.states().iter().all(|state| state.is_leaving()) && world.engine.is_failing());
 }

@@ -7,6 +7,7 @@ mod queues;
 mod roles;
 mod rules;
 mod scaling;
+mod sleeping;
 mod standby;
 mod steps;
 mod world;

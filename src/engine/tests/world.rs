@@ -57,6 +57,8 @@ struct QueuedRequest {
 pub struct World {
     pub engine: Engine,
     pub app: ScriptedApp,
+    /// What a check for work finds in any instance.
+    pub work: WorkFinding,
     pub now: Time,
     pub fates: Vec<Fate>,
     pub orders: Vec<(u64, Order)>,
@@ -85,6 +87,7 @@ impl World {
         Self {
             engine: Engine::new(service, WallClock::new(Time::ZERO, "2027-01-04T00:00Z".parse().unwrap())),
             app: ScriptedApp::default(),
+            work: WorkFinding::default(),
             now: Time::ZERO,
             fates: Vec::new(),
             orders: Vec::new(),
@@ -248,6 +251,10 @@ impl World {
                         if self.app.exits_on_boot { InstanceReport::Exited } else { InstanceReport::Listening };
                     self.plan_report(self.app.boot, id, report);
                 }
+                Action::CheckForWork { id, window } => {
+                    let takes = if self.work == WorkFinding::default() { 0 } else { window.as_millis() as u64 };
+                    self.plan(takes, Due::Report(id, InstanceReport::WorkChecked(self.work)));
+                }
                 Action::Notice(notice) => self.notices.push(*notice),
                 Action::Resized(resize) => self.resizes.push(*resize),
                 Action::Remember { .. } => {}
@@ -273,7 +280,8 @@ impl World {
             Order::Terminate => self.plan_report(self.app.exit, id, InstanceReport::Exited),
             Order::Kill => self.plan_report(Some(1), id, InstanceReport::Exited),
             Order::Drain(RetireReason::Idle(_) | RetireReason::Evicted) => {
-                assert!(!is_busy, "a busy instance was taken for idle")
+                let instance = self.engine.instances().iter().find(|instance| instance.id == id).unwrap();
+                assert_eq!(instance.waking_requests(), 0, "a busy instance was taken for idle");
             }
             Order::AwaitReadiness => {
                 self.plan_report(self.app.boot, id, InstanceReport::Checked(CheckKind::Readiness, CheckResult::Passed))

@@ -198,11 +198,22 @@ impl NomadInstance {
         loop {
             match signals.recv().await.unwrap_or(Signal::Kill) {
                 Signal::Probe => self.probe_again.notify_one(),
+                Signal::MeasureCpu(window) => self.measure_cpu(window),
                 signal @ (Signal::Terminate | Signal::Kill) => return signal,
                 // A service on Nomad cannot ask for standby, and it has no terminal.
                 Signal::Freeze | Signal::Thaw | Signal::Interrupt => {}
             }
         }
+    }
+
+    fn measure_cpu(&self, window: Duration) {
+        let Some(allocation) = self.allocation() else { return self.tell(ProcessEvent::CoresInUse(0.0)) };
+        let cluster = self.claim.cluster.clone();
+        let events = self.events.clone();
+        tokio::spawn(async move {
+            let cores = usage::cores_in_use(&cluster.api, &allocation.id, window).await;
+            let _ = events.send(ProcessEvent::CoresInUse(cores));
+        });
     }
 
     /// Never returns, since it is the view that shows the end.

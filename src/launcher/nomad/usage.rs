@@ -11,11 +11,13 @@ use crate::engine::Usage;
 use crate::launcher::ProcessEvent;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
+/// A node measures each second, so after this long its figure is for a time that has begun since.
+const FRESH_AFTER: Duration = Duration::from_secs(2);
 const MOST_BLANK_SAMPLES: u32 = 15;
 
 /// Reports an allocation's usage, and returns only if its node turns out not to measure that.
 pub(super) async fn follow(api: &NomadApi, allocation: &str, events: &UnboundedSender<ProcessEvent>) {
-    let target = format!("client/allocation/{allocation}/stats");
+    let target = stats_target(allocation);
     let mut gap = RETRY_PAUSE;
     let mut blanks = 0;
     while blanks <= MOST_BLANK_SAMPLES {
@@ -32,6 +34,17 @@ pub(super) async fn follow(api: &NomadApi, allocation: &str, events: &UnboundedS
     let remedy = "set `telemetry { publish_allocation_metrics = true }` on its node";
     let notice = format!("Nomad does not measure it, so CPU and memory settings have no effect; {remedy}");
     let _ = events.send(ProcessEvent::Notice(notice));
+}
+
+/// This is 0 if the node does not say.
+pub(super) async fn cores_in_use(api: &NomadApi, allocation: &str, window: Duration) -> f64 {
+    tokio::time::sleep(window.max(FRESH_AFTER)).await;
+    let Ok(stats) = api.call(Method::GET, &stats_target(allocation), None).await else { return 0.0 };
+    usage_in(&stats, window).map_or(0.0, |usage| usage.cpu)
+}
+
+fn stats_target(allocation: &str) -> String {
+    format!("client/allocation/{allocation}/stats")
 }
 
 fn usage_in(stats: &Value, over: Duration) -> Option<Usage> {

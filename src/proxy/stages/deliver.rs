@@ -13,8 +13,9 @@ use super::forwarded_head::ForwardedHead;
 use super::handshake::Handshake;
 use super::route::{self, Target};
 use super::{buffering, location};
-use crate::config::Audience;
+use crate::config::{Audience, Passive};
 use crate::delivery::{Answer, Deliverable, Delivery, Destination, Terms};
+use crate::pool::StreamKind;
 use crate::proxy::error::ProxyError;
 use crate::proxy::gates::Admitted;
 use crate::proxy::request::{Request, cookies, is_event_source, is_event_stream, is_navigation};
@@ -63,6 +64,9 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
         let version = delivery.version();
         self.request.peer.logins.borrow_mut().note_instance(&version.pool, answer.instance);
         self.add_our_headers(&mut answer, version);
+        if delivery.wants_note() {
+            delivery.note_request(self.request.path(), self.user_agent());
+        }
         location::make_public(self.request, self.target.host, delivery, &mut answer);
         let Answer { status, headers, header_lines, mut exchange, .. } = answer;
         let may_compress = version.service.traffic.compress;
@@ -71,6 +75,7 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
 
         if let Some(handshake) = self.handshake.take() {
             if status == StatusCode::SWITCHING_PROTOCOLS {
+                delivery.note_stream(StreamKind::Upgraded, self.request.path());
                 return handshake.complete(draft, exchange, delivery);
             }
             // To a client that sent CONNECT, success would mean that its tunnel is open.
@@ -88,7 +93,7 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
         Ok(draft)
     }
 
-    fn relay(&self, exchange: Exchange, draft: &Draft, delivery: &Delivery) -> Box<Relay> {
+    fn relay(&self, exchange: Exchange, draft: &Draft, delivery: &mut Delivery) -> Box<Relay> {
         let service = &delivery.version().service;
         let is_reopened = exchange.remaining().is_none()
             && is_event_source(self.request.head)
@@ -96,6 +101,7 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
         let space = if service.traffic.buffering { Some(self.request.site.context.spool_space.clone()) } else { None };
         let mut relay = Relay::new(exchange, service.limits.stream_idle_timeout, space);
         if is_reopened {
+            delivery.note_stream(StreamKind::Events, self.request.path());
             let instance_leaves = delivery.instance_leaves();
             let worker = self.request.peer.worker.clone();
             relay.end_when(async move {
@@ -125,6 +131,16 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
         if traffic.session_affinity && self.instance_in_cookie(version) != Some(answer.instance) {
             cookies::INSTANCE.set(&mut answer.headers, answer.instance, origin.scheme);
         }
+    }
+
+    fn user_agent(&self) -> &str {
+        let header = self.request.head.headers.get(USER_AGENT);
+        header.and_then(|agent| agent.to_str().ok()).unwrap_or_default()
+    }
+
+    fn is_passive(&self, passive: &Passive) -> bool {
+        let head = self.request.head;
+        passive.requests.matches(head) || (passive.streams && (self.handshake.is_some() || is_event_source(head)))
     }
 
     fn instance_in_cookie(&self, version: &Version) -> Option<u32> {
@@ -170,6 +186,7 @@ impl Deliverable for ClientRequest<'_, '_> {
             worker: request.peer.worker.index,
             preferred_instance: logins.instance_at(&version.pool).or_else(|| self.instance_in_cookie(version)),
             is_low_priority: traffic.low_priority_paths.iter().any(|pattern| pattern.matches(request.path())),
+            is_passive: self.is_passive(&traffic.passive),
             client: logins.client_at(&version.pool),
             upload_silence: request.site.limits.stall_timeout,
             reads_headers: request.is_http2() || traffic.compress || self.handshake.is_some(),

@@ -2,11 +2,9 @@
 
 use std::ops::ControlFlow;
 
-use http::header::USER_AGENT;
 use http::{HeaderName, StatusCode};
 
 use super::route::StaticFile;
-use crate::config::NoWake;
 use crate::proxy::error::ProxyError;
 use crate::proxy::gates::Admitted;
 use crate::proxy::request::Request;
@@ -23,24 +21,12 @@ pub(super) fn check(
     let service = &route.version.service;
     let login = match file {
         Some(file) => file.login,
-        None if is_no_wake(&service.traffic.no_wake, request) => {
+        None if service.traffic.no_wake.matches(request.head) => {
             return Ok(ControlFlow::Break(health_of(&route.version)));
         }
         None => routing::login_for(service, request.path()),
     };
     route.gates.admit(request.origin.address, &request.head.headers, login).map(ControlFlow::Continue)
-}
-
-fn is_no_wake(rules: &NoWake, request: &Request<'_>) -> bool {
-    if rules.paths.iter().any(|pattern| pattern.matches(request.path())) {
-        return true;
-    }
-    if rules.user_agents.is_empty() {
-        return false;
-    }
-    let Some(agent) = request.head.headers.get(USER_AGENT) else { return false };
-    let agent = String::from_utf8_lossy(agent.as_bytes()).to_ascii_lowercase();
-    rules.user_agents.iter().any(|part| agent.contains(part))
 }
 
 /// A version that is asleep is healthy, since a real request would be served.

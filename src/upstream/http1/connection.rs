@@ -6,14 +6,15 @@ use idlewake_http1::HeadParser;
 use tokio::net::TcpStream;
 
 use crate::sys::tcp::Parcel;
-use crate::upstream::{Inbox, LazyTimer};
+use crate::upstream::Inbox;
+use crate::upstream::app_timer::AppTimer;
 
 pub struct Connection {
     pub(super) stream: TcpStream,
     pub(super) inbox: Inbox,
     pub(super) outbox: Parcel,
     pub(super) parser: HeadParser,
-    pub(super) timer: LazyTimer,
+    pub(super) timer: AppTimer,
     pub(super) is_remote: bool,
     /// The worker whose event loop watches the socket.
     pub worker: usize,
@@ -26,7 +27,7 @@ impl Connection {
             inbox: Inbox::default(),
             outbox: Parcel::default(),
             parser: HeadParser::default(),
-            timer: LazyTimer::default(),
+            timer: AppTimer::default(),
             is_remote,
             worker,
         })

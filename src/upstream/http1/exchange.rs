@@ -93,7 +93,7 @@ impl Exchange {
                     return Poll::Ready(Ok(head.status));
                 }
                 // An app that sends interim responses without end would never let the timer be polled.
-                if Instant::now() >= limits.deadline {
+                if self.connection.timer.has_expired(limits.deadline, limits.request_timeout) {
                     return Poll::Ready(Err(ExchangeError::TimedOut));
                 }
             }
@@ -102,7 +102,7 @@ impl Exchange {
                     // Bytes that came and were all used up were an interim response.
                     if self.bytes_received == 0 || !self.connection.inbox.bytes.is_empty() {
                         let deadline = self.silent_since() + CONTINUE_WAIT;
-                        ready!(self.connection.timer.poll_until(cx, deadline));
+                        ready!(self.connection.timer.poll_until(cx, deadline, CONTINUE_WAIT));
                     }
                     self.upload.holds_back = false;
                     continue;
@@ -112,7 +112,7 @@ impl Exchange {
                 }
                 _ => (limits.deadline, ExchangeError::TimedOut),
             };
-            return self.connection.timer.poll_until(cx, deadline).map(|()| Err(error));
+            return self.connection.timer.poll_until(cx, deadline, limits.longest_wait(error)).map(|()| Err(error));
         }
     }
 
@@ -172,7 +172,7 @@ impl Exchange {
 
     fn poll_silence(&mut self, cx: &mut Context<'_>, limit: Duration) -> Poll<ExchangeError> {
         let deadline = self.silent_since() + limit;
-        self.connection.timer.poll_until(cx, deadline).map(|()| ExchangeError::TimedOut)
+        self.connection.timer.poll_until(cx, deadline, limit).map(|()| ExchangeError::TimedOut)
     }
 
     pub fn remaining(&self) -> Option<u64> {

@@ -31,8 +31,9 @@ pub(super) fn to_clear(now: Time, settings: &Automatic, demand: &Demand<'_>, ala
         (None, Some(startup)) => startup + LATE.as_secs_f64(),
         (None, None) => return 0,
     };
-    let requests_each = f64::from(demand.slots) * (horizon / service_time).max(1.0);
-    ceil(f64::from(demand.requests()) / requests_each)
+    let requests_a_slot = (horizon / service_time).max(1.0);
+    let ordinary = f64::from(demand.requests() - demand.long_in_flight);
+    ceil((ordinary / requests_a_slot + f64::from(demand.held_slots())) / f64::from(demand.slots))
 }
 
 /// While a backlog stands, every arrival at this `rate` is late. More instances clear it sooner, and each costs a start.
@@ -56,6 +57,8 @@ pub(super) fn to_catch_up(demand: &Demand<'_>, tradeoff: &Tradeoff, rate: f64) -
 pub(super) fn by_thawing(demand: &Demand<'_>) -> u32 {
     match demand.instances.count(Instance::is_reserve) {
         0 => 0,
-        in_reserve => demand.requests().div_ceil(demand.slots).min(demand.active + in_reserve),
+        in_reserve => {
+            (demand.requests() + demand.passive_in_flight).div_ceil(demand.slots).min(demand.active + in_reserve)
+        }
     }
 }

@@ -26,6 +26,7 @@ impl Staffing {
         let still_stands = is_near(rate, self.rate)
             && is_near(tradeoff.service_time, self.tradeoff.service_time)
             && tradeoff.slots == self.tradeoff.slots
+            && tradeoff.held_slots == self.tradeoff.held_slots
             && max == self.max;
         if !still_stands {
             *self = Self { rate, tradeoff: *tradeoff, max, vote: cheapest(rate, tradeoff, max) };
@@ -44,14 +45,14 @@ fn cheapest(rate: f64, tradeoff: &Tradeoff, max: u32) -> Vote {
     let mut late_with_one_fewer = 1.0;
     for instances in 1..=max {
         // Erlang's B formula gives the chance that all slots are busy, by a recursion over the slots.
-        for slot in (instances - 1) * tradeoff.slots + 1..=instances * tradeoff.slots {
+        for slot in tradeoff.usable_slots(instances - 1) + 1..=tradeoff.usable_slots(instances) {
             blocking = load * blocking / (f64::from(slot) + load * blocking);
             if blocking < 1e-12 {
                 blocking = 0.0;
                 break;
             }
         }
-        let slots = f64::from(instances * tradeoff.slots);
+        let slots = f64::from(tradeoff.usable_slots(instances));
         let late = if slots <= load {
             1.0
         } else {
@@ -61,7 +62,7 @@ fn cheapest(rate: f64, tradeoff: &Tradeoff, max: u32) -> Vote {
         };
         let worth = tradeoff.price * rate * (late_with_one_fewer - late);
         // An instance that the load fills is never idle, and so costs nothing.
-        let is_busy = slots - slots_each < load - 0.5;
+        let is_busy = f64::from(tradeoff.usable_slots(instances - 1)) < load - 0.5;
         if is_busy || worth > WORTH_STARTING + reluctance {
             vote.start = instances;
         }

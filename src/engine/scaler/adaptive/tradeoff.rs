@@ -16,6 +16,8 @@ pub(super) struct Tradeoff {
     pub price: f64,
     /// How many requests an instance really serves at once.
     pub slots: u32,
+    /// The slots, over all instances, that long or passive requests hold.
+    pub held_slots: u32,
     pub startup: f64,
     pub service_time: f64,
     /// How long a request may wait without being late.
@@ -36,18 +38,25 @@ impl Tradeoff {
         Self {
             price: settings.late_request_price,
             slots: app.hidden_queue.map_or(demand.slots, |queue| queue.at_once),
+            // In an app with a queue of its own, a long request may only be waiting there.
+            held_slots: if app.hidden_queue.is_some() { 0 } else { demand.held_slots() },
             startup: demand.meters.startup.unwrap_or(0.0),
             service_time: service_time.max(1e-6),
             patience: patience.max(1e-3),
         }
     }
 
-    /// The chance that a request is late, because too few of the requests `ahead` of it end in time.
+    /// The slots that so many instances have for ordinary requests.
+    pub fn usable_slots(&self, instances: u32) -> u32 {
+        (instances * self.slots).saturating_sub(self.held_slots)
+    }
+
+    /// The chance that a request is late, because too few of the ordinary requests `ahead` of it end in time.
     pub fn chance_late(&self, ahead: f64, instances: u32) -> f64 {
-        if instances == 0 {
+        let slots = f64::from(self.usable_slots(instances));
+        if slots == 0.0 {
             return 1.0;
         }
-        let slots = f64::from(instances * self.slots);
         if ahead < slots {
             return 0.0;
         }

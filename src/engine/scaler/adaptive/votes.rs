@@ -208,8 +208,9 @@ impl Adaptive {
         let expected = self.rate.add(time, count, tradeoff.service_time);
         // A queue that built up for want of instances is not demand: had they been there, it would have been served.
         let plausible = expected + expected.sqrt() + 0.5;
-        let peak = f64::from(most_ahead).min(plausible);
-        let usual = (total_ahead as f64 / f64::from(count)).min(plausible);
+        let held = f64::from(tradeoff.held_slots);
+        let peak = (f64::from(most_ahead) - held).max(0.0).min(plausible);
+        let usual = (total_ahead as f64 / f64::from(count) - held).max(0.0).min(plausible);
         let mut spell = self.rhythm.note_arrival(time, tradeoff);
         for instances in 0..max {
             let mut at_stake = tradeoff.chance_late(peak, instances);

@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use crate::engine::Usage;
 use crate::sys::process::{descendants, own_pid};
-use crate::sys::usage::{proportional_bytes, stat};
+use crate::sys::usage::{Stat, proportional_bytes, stat};
 
 /// Samples start this far apart and thin out, so that a new instance's size is soon known.
 const FIRST_GAP: Duration = Duration::from_millis(50);
@@ -67,8 +67,7 @@ impl UsageMeter {
 
     pub fn sample(&mut self) -> Usage {
         let processes: Vec<_> = descendants(own_pid()).into_iter().filter_map(|pid| Some((pid, stat(pid)?))).collect();
-        let live: Duration = processes.iter().map(|(_, stat)| stat.user + stat.system + stat.reaped).sum();
-        let cpu_so_far = live + stat(own_pid()).unwrap_or_default().reaped;
+        let cpu_so_far = cpu_time_of(processes.iter().map(|(_, stat)| *stat));
         let memory = match processes[..] {
             [(_, only)] => only.resident_bytes,
             // Forked workers share most of their pages. Telling which costs a walk over them all.
@@ -84,4 +83,15 @@ impl UsageMeter {
         self.last = Usage { cpu: spent.div_duration_f64(over.max(FIRST_GAP)), over, memory };
         self.last
     }
+}
+
+/// The CPU time that the app's tree has had so far.
+pub(super) fn cpu_time() -> Duration {
+    cpu_time_of(descendants(own_pid()).into_iter().filter_map(stat))
+}
+
+/// This adds the time of the processes that the keeper has reaped.
+fn cpu_time_of(living: impl Iterator<Item = Stat>) -> Duration {
+    let of_living: Duration = living.map(|stat| stat.user + stat.system + stat.reaped).sum();
+    of_living + stat(own_pid()).unwrap_or_default().reaped
 }

@@ -2,6 +2,7 @@
 
 mod ceiling;
 mod confinement;
+mod cpu_window;
 mod entrypoint;
 mod findings;
 mod folders;

@@ -6,6 +6,7 @@ use std::os::unix::net::UnixStream;
 use std::time::Instant;
 
 use super::ceiling::Ceiling;
+use super::cpu_window::CpuWindow;
 use super::findings::ListenerFindings;
 use super::folders::Scratch;
 use super::input::SilentInput;
@@ -29,6 +30,7 @@ pub(super) struct Keeper<'a> {
     findings: &'a ListenerFindings,
     search: ListenerSearch<'a>,
     meter: UsageMeter,
+    cpu_window: Option<CpuWindow>,
     ceiling: Option<Ceiling>,
     input: SilentInput,
 }
@@ -47,6 +49,7 @@ impl<'a> Keeper<'a> {
             findings,
             search: ListenerSearch::new(job, findings, scratch),
             meter: UsageMeter::new(job.sample_interval),
+            cpu_window: None,
             ceiling: job.memory_limit.map(Ceiling::above),
             input,
         }
@@ -66,7 +69,7 @@ impl<'a> Keeper<'a> {
                 }
                 let next_look = if tree.is_running() { Some(self.look()?) } else { None };
                 let next_check = if tree.is_frozen() { None } else { self.enforce_ceiling()? };
-                let deadline = [next_look, next_check].into_iter().flatten().min();
+                let deadline = [next_look, next_check, self.report_cpu_if_due()].into_iter().flatten().min();
                 let has_signal = child_ended.wait_with(Some(self.control.as_fd()), deadline)?;
                 if !has_signal {
                     continue;
@@ -74,6 +77,7 @@ impl<'a> Keeper<'a> {
             }
             match receive(&mut signals) {
                 Some(Signal::Probe) => self.search.restart(),
+                Some(Signal::MeasureCpu(length)) => self.cpu_window = Some(CpuWindow::begin(length)),
                 Some(Signal::Freeze) => self.freeze(tree),
                 Some(Signal::Thaw) => {
                     tree.thaw();
@@ -99,6 +103,14 @@ impl<'a> Keeper<'a> {
         }
         let next_search = self.search.look(self.control)?;
         Ok(next_search.min(self.meter.due()))
+    }
+
+    /// Returns when to come back, if the measure is still under way.
+    fn report_cpu_if_due(&mut self) -> Option<Instant> {
+        if let Some(window) = self.cpu_window.take_if(|window| window.due() <= Instant::now()) {
+            tell(self.control, &ProcessEvent::CoresInUse(window.cores()));
+        }
+        self.cpu_window.as_ref().map(CpuWindow::due)
     }
 
     /// Returns when to come back, or the error that ends an app that is far over its memory limit.

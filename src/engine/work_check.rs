@@ -1,0 +1,45 @@
+//! Asks whether an unused instance is at work, before it is set aside, and for as long as it is.
+
+use super::action::Action;
+use super::instance::Instance;
+use super::notice::Notice;
+use super::outbox::Outbox;
+use super::time::Time;
+use super::work::{Work, WorkFinding};
+
+/// Whether a check has just found the instance idle. If none has, one is begun.
+pub(super) fn confirms_idle(now: Time, instance: &mut Instance, out: &mut Outbox) -> bool {
+    if instance.work_watch.is_known_idle(now) {
+        return true;
+    }
+    begin(instance, out);
+    false
+}
+
+pub(super) fn conclude(now: Time, instance: &mut Instance, finding: WorkFinding, out: &mut Outbox) {
+    if !instance.is_unused() {
+        instance.work_watch.forget();
+    }
+    let before = instance.work();
+    instance.work_watch.end_check(now, finding);
+    let after = instance.work();
+    if before.is_some() || after.is_some() {
+        instance.last_active = now;
+    }
+    match (before, after) {
+        (None, Some(work)) => out.notice(Notice::FoundWork(work)),
+        (Some(Work::Computing { .. }), None) if instance.work_watch.has_computed_too_long(now) => {
+            out.notice(Notice::ComputedTooLong);
+        }
+        _ => {}
+    }
+    if after.is_some() {
+        begin(instance, out);
+    }
+}
+
+fn begin(instance: &mut Instance, out: &mut Outbox) {
+    if let Some(window) = instance.work_watch.begin_check() {
+        out.push(Action::CheckForWork { id: instance.id, window });
+    }
+}

@@ -1,0 +1,35 @@
+//! Finds out whether an instance with no request is at work: by its CPU, and by its `busy_path`.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use http::StatusCode;
+use tokio::sync::oneshot;
+
+use super::context::VersionContext;
+use super::lifecycle_request::OwnGet;
+use crate::engine::{InstanceId, InstanceReport, WorkFinding};
+use crate::upstream::{CONTROL_THREAD, Connection, wait_for_app};
+
+/// How long the launcher and the app each have to answer. No answer is no sign of work.
+const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+
+/// `cores` gets the launcher's measure, which takes as long as `window`.
+pub(super) async fn run(version: Arc<VersionContext>, id: InstanceId, window: Duration, cores: oneshot::Receiver<f64>) {
+    let cores = match wait_for_app(window + ANSWER_LIMIT, cores).await {
+        Some(Ok(cores)) => cores,
+        Some(Err(_)) | None => 0.0,
+    };
+    // The app is asked afterwards, so that its answer does not pass for computing.
+    let status = wait_for_app(ANSWER_LIMIT, ask_busy_path(&version, id)).await.flatten();
+    let finding = WorkFinding { cores, says_busy: status == Some(StatusCode::OK) };
+    version.pool.report(id, InstanceReport::WorkChecked(finding));
+}
+
+async fn ask_busy_path(version: &VersionContext, id: InstanceId) -> Option<StatusCode> {
+    let path = version.service.lifecycle.busy_path.as_ref()?;
+    let address = version.pool.address_of(id)?;
+    version.pool.make_way_for_probe(id);
+    let connection = Connection::open(&address, version.service.traffic.protocol, CONTROL_THREAD).await.ok()?;
+    OwnGet::new(version, None, path, &[]).send(connection).await.ok()
+}

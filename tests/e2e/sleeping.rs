@@ -1,0 +1,105 @@
+use idlewake::version::AwakeCause;
+use rustix::process::Signal;
+
+use crate::harness::*;
+
+const EVENT_SOURCE: &[&str] = &["Accept: text/event-stream"];
+const EVENTS: &str = "GET /events?stream=1&end_gate=never&headers=content-type:text/event-stream";
+
+fn is_kept_by(proxy: &Proxy, cause: AwakeCause) -> bool {
+    proxy.version().kept_awake_by.iter().any(|reason| reason.cause == cause)
+}
+
+#[test]
+fn work_that_goes_on_after_its_answer_is_finished() {
+    let proxy = Proxy::app("", "idle_timeout: 50ms");
+    assert_eq!(proxy.connect().post("/?status=202&compute_until=done", b"").status, 202);
+    eventually("it is seen computing", || is_kept_by(&proxy, AwakeCause::Computing));
+    assert!(proxy.cli("explain default").contains("kept awake by instance 1 computing"));
+    assert_eq!(proxy.noted("terminated"), 0);
+    proxy.open("done");
+    proxy.wait_for_zero();
+}
+
+#[test]
+fn an_app_is_neither_retired_nor_frozen_while_its_busy_path_says_200() {
+    for standby in [0, 1] {
+        let proxy = Proxy::app("", &format!("idle_timeout: 50ms\nbusy_path: /?sick_if=done\nstandby: {standby}"));
+        proxy.get("/").ok();
+        eventually("it says that it is busy", || is_kept_by(&proxy, AwakeCause::BusyPath));
+        proxy.open("done");
+        eventually("it sleeps", || proxy.count(idlewake::version::Phase::Serving) == 0);
+    }
+}
+
+#[test]
+fn a_passive_tab_is_served_and_lets_the_app_sleep() {
+    let proxy = Proxy::app("", "idle_timeout: 2s\npassive: {paths: [/poll], user_agents: [Monitor], streams: true}");
+    assert_eq!(proxy.get("/poll").refusal(), (503, "asleep"));
+    assert_eq!(proxy.connect().send("GET /", &["User-Agent: a monitor/1"]).reply().refusal(), (503, "asleep"));
+    assert_eq!(proxy.connect().open_websocket().refusal(), (503, "asleep"));
+    assert_eq!(proxy.noted("booting"), 0);
+
+    let mut page = proxy.begin("/?gate=loaded");
+    proxy.wait_for("GET /?gate=loaded", 1);
+    let mut socket = proxy.connect();
+    let mut events = proxy.connect();
+    socket.open_websocket();
+    events.send(EVENTS, EVENT_SOURCE).head().ok();
+    proxy.get("/poll").ok();
+    assert!(socket.echoes());
+    proxy.open("loaded");
+    page.reply().ok();
+
+    eventually("polls are refused", || proxy.get("/poll").status == 503);
+    proxy.wait_for_zero();
+    assert!(socket.is_closed());
+    assert_eq!(proxy.noted("booting"), 1);
+}
+
+#[test]
+fn status_names_the_traffic_that_keeps_an_app_awake() {
+    let proxy = Proxy::app("", "");
+    for _ in 0..3 {
+        proxy.connect().send("GET /api/poll?token=secret", &["User-Agent: Firefox/140"]).reply().ok();
+    }
+    let mut socket = proxy.connect();
+    let mut events = proxy.connect();
+    socket.open_websocket();
+    events.send(EVENTS, EVENT_SOURCE).head().ok();
+    for text in [proxy.cli("status"), proxy.cli("explain default")] {
+        for part in [
+            "1 open WebSocket at /;",
+            "1 open event stream at /events; to let it sleep, add `passive: {streams: true}`",
+            "repeated requests for /api/poll (Firefox/140)",
+            "`passive: {paths: [\"/api/poll\"]}`",
+        ] {
+            assert!(text.contains(part) && !text.contains("secret"), "{text}");
+        }
+    }
+    drop(socket);
+    eventually("the socket is no longer named", || !is_kept_by(&proxy, AwakeCause::Socket));
+}
+
+#[test]
+fn a_pause_of_the_proxy_is_not_blamed_on_the_app() {
+    let limits = "start_timeout: 2s\nrequest_timeout: 2s\npending_timeout: 1s";
+    let check = "liveness_check: {path: '/?sleep=300', check_interval_sec: 1, timeout_sec: 1, failure_threshold: 1}";
+    let proxy = Proxy::app("--boot-gate booted", &format!("{limits}\n{check}"));
+    // The app's gate opens only after the pause, as if the app had been paused too.
+    let pause_until = |gate: &str| {
+        signal(proxy.pid(), Signal::STOP);
+        pace(3500);
+        signal(proxy.pid(), Signal::CONT);
+        pace(200);
+        proxy.open(gate);
+    };
+    let mut client = proxy.begin("/?gate=answered");
+    proxy.wait_for("booting", 1);
+    pause_until("booted");
+    proxy.wait_for("GET /?sleep=300", 1);
+    pause_until("answered");
+    let first = client.reply().ok().pid();
+    assert_eq!(proxy.get("/").pid(), first);
+    assert_eq!(proxy.noted("booting"), 1);
+}

@@ -223,16 +223,15 @@ impl Engine {
         let connection = Upgraded { instance: slot.instance, is_passive: slot.is_passive };
         let instances = &mut self.roster.instances;
         let has_room = instances.upgraded() < self.service.limits.max_upgraded_connections;
-        if has_room && let Some(index) = instances.index_of(slot.instance) {
-            instances[index].open_upgraded(connection);
+        if has_room {
+            instances.open_upgraded(connection);
         }
         self.release(now, slot, SlotOutcome::Answered, worker);
         if has_room { Ok(connection) } else { Err(Refusal::TooManyUpgrades) }
     }
 
     pub fn close_upgraded(&mut self, now: Time, connection: Upgraded) {
-        let Some(index) = self.roster.instances.index_of(connection.instance) else { return };
-        self.roster.instances[index].close_upgraded(now, connection);
+        self.roster.instances.close_upgraded(now, connection);
         if !connection.is_passive {
             self.permit.presence.note_own_need(now);
         }

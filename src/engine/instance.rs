@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use super::report::{CheckKind, Usage};
-use super::request::{Slot, Upgraded};
 use super::slot_ages::SlotAges;
 use super::state::State;
 use super::time::Time;
@@ -165,33 +164,7 @@ impl Instance {
         }
     }
 
-    pub(super) fn free_slot(&mut self, now: Time, slot: &Slot) {
-        self.in_flight -= 1;
-        if slot.is_passive {
-            self.passive_in_flight -= 1;
-        } else {
-            self.slot_ages.release(slot.period);
-            self.note_use(now);
-        }
-    }
-
-    pub(super) fn open_upgraded(&mut self, connection: Upgraded) {
-        self.upgraded += 1;
-        if connection.is_passive {
-            self.passive_upgraded += 1;
-        }
-    }
-
-    pub(super) fn close_upgraded(&mut self, now: Time, connection: Upgraded) {
-        self.upgraded -= 1;
-        if connection.is_passive {
-            self.passive_upgraded -= 1;
-        } else {
-            self.note_use(now);
-        }
-    }
-
-    fn note_use(&mut self, now: Time) {
+    pub(super) fn note_use(&mut self, now: Time) {
         self.last_active = now;
         self.work_watch.forget();
     }

@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 
 use super::instance::{Instance, InstanceId, Purpose};
-use super::request::{Concurrency, Slot};
+use super::request::{Concurrency, Slot, Upgraded};
 use super::time::Time;
 
 /// The instances in the order of their numbers. Those with low numbers are the ones that scaling in keeps.
@@ -107,5 +107,34 @@ impl Instances {
             concurrency.busy_instances += 1;
         }
         Slot { instance: self[index].id, arrived, granted: now, concurrency, is_passive, period }
+    }
+
+    pub fn free_slot(&mut self, now: Time, index: usize, slot: &Slot) {
+        let instance = &mut self[index];
+        instance.in_flight -= 1;
+        if slot.is_passive {
+            instance.passive_in_flight -= 1;
+        } else {
+            instance.slot_ages.release(slot.period);
+            instance.note_use(now);
+        }
+    }
+
+    pub fn open_upgraded(&mut self, connection: Upgraded) {
+        let Some(index) = self.index_of(connection.instance) else { return };
+        self[index].upgraded += 1;
+        if connection.is_passive {
+            self[index].passive_upgraded += 1;
+        }
+    }
+
+    pub fn close_upgraded(&mut self, now: Time, connection: Upgraded) {
+        let Some(index) = self.index_of(connection.instance) else { return };
+        self[index].upgraded -= 1;
+        if connection.is_passive {
+            self[index].passive_upgraded -= 1;
+        } else {
+            self[index].note_use(now);
+        }
     }
 }

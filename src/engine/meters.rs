@@ -10,7 +10,9 @@ const AVERAGED_ANSWERS: f64 = 500.0;
 const STARTUP_WEIGHT: f64 = 0.3;
 /// A request is long once it has taken this many times the usual time, and at least so many seconds.
 const LONG_FACTOR: f64 = 10.0;
-const LONG_SECONDS: f64 = 2.0;
+const LONG_SECONDS: f64 = 0.25;
+/// This stands in for the usual time until a request has been answered.
+const GUESSED_SERVICE_TIME: f64 = 0.1;
 
 /// The counts and sums are totals since the engine began.
 #[derive(Clone, Copy, Debug, Default)]
@@ -35,7 +37,7 @@ pub(super) struct Meters {
 
 impl Meters {
     pub fn long_request_seconds(&self) -> f64 {
-        (self.service_time.unwrap_or(0.0) * LONG_FACTOR).max(LONG_SECONDS)
+        (self.service_time.unwrap_or(GUESSED_SERVICE_TIME) * LONG_FACTOR).max(LONG_SECONDS)
     }
 
     pub fn note_start(&mut self, took: Duration) {

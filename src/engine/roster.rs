@@ -148,8 +148,8 @@ impl Roster {
 
     /// Frees a slot, and acts on what the end of its request says about the instance.
     pub fn release(&mut self, now: Time, index: usize, slot: &Slot, outcome: SlotOutcome, out: &mut Outbox) {
+        self.instances.free_slot(now, index, slot);
         let instance = &mut self.instances[index];
-        instance.free_slot(now, slot);
         match outcome {
             SlotOutcome::Answered | SlotOutcome::ServerError => {
                 instance.answered += 1;

@@ -5,12 +5,20 @@ use std::collections::{BTreeMap, BTreeSet};
 use crate::config::Name;
 use crate::engine::Presence;
 
-/// Who uses whom, among the versions that are running.
+/// Who uses whom.
 #[derive(Default)]
 pub(super) struct Dependencies {
-    uses: BTreeMap<Name, BTreeSet<Name>>,
+    /// This includes versions that sleep, since a circle stays one while a part of it does.
+    declared: UseGraph,
+    running: UseGraph,
     /// The services that have a version running for its own sake.
     self_sufficient: BTreeSet<Name>,
+}
+
+/// For each service, the services that it uses.
+#[derive(Default)]
+struct UseGraph {
+    uses: BTreeMap<Name, BTreeSet<Name>>,
 }
 
 /// For each service that is kept awake, the services that use it.
@@ -18,10 +26,10 @@ pub(super) type UsersByService = BTreeMap<Name, BTreeSet<Name>>;
 
 impl Dependencies {
     pub fn add(&mut self, service: &Name, uses: &[Name], presence: Presence) {
-        if presence == Presence::Absent {
-            return;
+        self.declared.add(service, uses);
+        if presence != Presence::Absent {
+            self.running.add(service, uses);
         }
-        self.uses.entry(service.clone()).or_default().extend(uses.iter().cloned());
         if presence == Presence::ForItself {
             self.self_sufficient.insert(service.clone());
         }
@@ -36,7 +44,7 @@ impl Dependencies {
         for service in claimed {
             self.follow(service, None, &mut users);
         }
-        for (user, uses) in &self.uses {
+        for (user, uses) in &self.running.uses {
             for used in uses.iter().filter(|used| *used != user) {
                 if self.self_sufficient.contains(user) || !self.leads_to(used, user) {
                     users.entry(used.clone()).or_default().insert(user.clone());
@@ -54,8 +62,8 @@ impl Dependencies {
 
     /// Adds all that `start` uses, directly or through others. The way never leads back through `origin`.
     fn follow(&self, start: &Name, origin: Option<&Name>, users: &mut UsersByService) {
-        for user in self.reached_from(start, origin) {
-            for used in self.used_by(user) {
+        for user in self.running.reached_from(start, origin) {
+            for used in self.running.used_by(user) {
                 if used != user && Some(used) != origin {
                     users.entry(used.clone()).or_default().insert(user.clone());
                 }
@@ -64,7 +72,13 @@ impl Dependencies {
     }
 
     fn leads_to(&self, start: &Name, end: &Name) -> bool {
-        self.reached_from(start, None).contains(end)
+        self.declared.reached_from(start, None).contains(end)
+    }
+}
+
+impl UseGraph {
+    fn add(&mut self, service: &Name, uses: &[Name]) {
+        self.uses.entry(service.clone()).or_default().extend(uses.iter().cloned());
     }
 
     /// The result includes `start`.

@@ -13,6 +13,7 @@ use super::lineup::Lineup;
 use super::overrides::Overrides;
 use super::running::Version;
 use crate::config::{Name, Project, Service};
+use crate::engine::{Presence, VersionRole};
 use crate::pool::MemoryLedger;
 use crate::store::Database;
 use crate::supervisor::{ProjectContext, Supervisor, VersionSetup, enforce_budget, memory_limit};
@@ -99,7 +100,9 @@ impl Registry {
         let mut dependencies = Dependencies::default();
         for version in versions.iter().filter(|version| !version.service.uses.is_empty()) {
             let presence = version.pool.inspect(|engine, _| engine.presence());
-            dependencies.add(&version.service.id.service, &version.service.uses, presence);
+            if presence != Presence::Absent || version.commands.role() == VersionRole::Traffic {
+                dependencies.add(&version.service.id.service, &version.service.uses, presence);
+            }
         }
         let claims = self.claims.all();
         let users_by_service = dependencies.users(claims.iter().map(|claim| &claim.service));

@@ -10,7 +10,7 @@ fn a_version_that_was_warmed_and_got_no_traffic_goes_to_zero() {
     world.engine.warm(world.now, 1);
     world.run(3_600_000);
     assert_eq!(world.serving(), 2);
-    world.engine.set_role(world.now, VersionRole::Addressed);
+    world.set_role(VersionRole::Addressed);
     world.run(600_000);
     assert_eq!(world.serving(), 0);
 }

@@ -1,6 +1,7 @@
 //! Getting a request to an instance. This is the only loop that takes a slot, connects, sends and tries again.
 
 mod error;
+mod loading;
 mod own_request;
 mod request;
 mod run;

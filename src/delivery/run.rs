@@ -11,10 +11,11 @@ use idlewake_http1::{Fields, PassedFields};
 use tokio::time::{Instant, sleep};
 
 use super::error::DeliveryError;
+use super::loading::may_be_loading;
 use super::request::{Answer, Deliverable, Destination, Terms};
 use crate::config::Protocol;
 use crate::engine::{Arrival, Refusal, SlotOutcome, Time};
-use crate::pool::{Attempt, Entrance, Grant, QueueGuard, SlotGuard, StreamKind, UpgradeGuard, WayIn};
+use crate::pool::{Attempt, Entrance, Grant, Proof, QueueGuard, SlotGuard, StreamKind, UpgradeGuard, WayIn};
 use crate::telemetry::{Kind, Phases, Reason, RequestEnd, RequestOutcome, Served, Start};
 use crate::upstream::{
     Address, Connection, ExchangeError, HeadLimits, MACHINE_SILENCE, Reached, RequestBody, wait_for_app,
@@ -70,7 +71,7 @@ impl Delivery {
             }
             let terms = request.terms(version);
             let attempt = self.attempt(&terms, request.may_be_repeated() && !body.is_streaming());
-            let entered = match Entrance::ask(&version.pool, attempt, request) {
+            let entered = match Entrance::ask(&version.pool, attempt, request, self.slot.take()) {
                 Ok(Entrance::Now(slot, grant)) => Ok((slot, grant)),
                 Ok(Entrance::Later(queue)) => Box::pin(await_slot(queue, request, version, &mut body)).await?,
                 Err(refusal) => Err(refusal),
@@ -198,7 +199,14 @@ impl Delivery {
         grant: Grant,
         body: &mut RequestBody,
     ) -> Result<Option<Answer>, DeliveryError> {
-        let Grant { way_in, mut awaited_start, is_first } = grant;
+        let Grant { way_in, mut awaited_start, is_first, proof } = grant;
+        let is_harmless_twice = request.may_be_repeated() && !body.is_streaming();
+        if proof != Proof::Serves && !is_harmless_twice {
+            // This request has one chance, which it must not spend on an app that is still loading.
+            self.returning_since = Some(slot.arrived);
+            self.slot.insert(slot).ask_for(Proof::Serves, false);
+            return Ok(None);
+        }
         let version = &self.destination.version;
         let protocol = version.service.traffic.protocol;
         let start = start_of(awaited_start.as_deref());
@@ -245,11 +253,19 @@ impl Delivery {
             Ok(status) => status,
             Err(error) => {
                 let unsent = exchange.into_body();
-                *body = self.after_failed_exchange(request, error, unsent, attempt, was_kept_alive)?;
+                *body = self.after_failed_exchange(request, error, unsent, attempt, was_kept_alive, proof)?;
                 return Ok(None);
             }
         };
 
+        if proof != Proof::Serves {
+            if may_be_loading(status, &headers, &header_lines, version.service.lifecycle.start_timeout) {
+                *body = exchange.into_body().unwrap_or_default();
+                self.wait_for_loading();
+                return Ok(None);
+            }
+            slot.note_proof(Proof::of(status));
+        }
         self.may_keep_connection = terms.client.is_some()
             || protocol == Protocol::H2c
             || !may_leave_stray_bytes(request.method(), has_body, status);
@@ -288,6 +304,7 @@ impl Delivery {
         body: Option<RequestBody>,
         attempt: Attempt,
         was_kept_alive: bool,
+        proof: Proof,
     ) -> Result<RequestBody, DeliveryError> {
         if let Some(slot) = &self.slot
             && matches!(error, ExchangeError::Closed(_))
@@ -301,8 +318,12 @@ impl Delivery {
                 Ok(body)
             }
             (ExchangeError::Closed(Reached::Written), Some(body)) if attempt.is_repeatable => {
-                self.give_up_slot(SlotOutcome::Abandoned);
-                self.returning_since = None;
+                if proof == Proof::Listens {
+                    self.wait_for_loading();
+                } else {
+                    self.give_up_slot(SlotOutcome::Abandoned);
+                    self.returning_since = None;
+                }
                 self.was_resent = true;
                 Ok(body)
             }
@@ -311,6 +332,14 @@ impl Delivery {
                 Err(error.into())
             }
             _ => Err(error.into()),
+        }
+    }
+
+    /// The instance turned the request away, and may only have opened its port early.
+    fn wait_for_loading(&mut self) {
+        self.served = None;
+        if let Some(slot) = &self.slot {
+            slot.ask_for(Proof::Answers, true);
         }
     }
 

@@ -194,6 +194,16 @@ impl Engine {
         admission
     }
 
+    /// Gives a slot back unused, and asks for another with no moment in between.
+    pub fn admit_again(&mut self, now: Time, slot: Slot, arrival: Arrival) -> Admission {
+        if let Some(index) = self.roster.instances.index_of(slot.instance) {
+            self.roster.release(now, index, &slot, SlotOutcome::Abandoned, &mut self.out);
+        }
+        let admission = self.admit(now, arrival);
+        self.tick(now);
+        admission
+    }
+
     pub fn cancel(&mut self, now: Time, ticket: Ticket) {
         self.dispatcher.cancel(ticket);
         self.tick(now);

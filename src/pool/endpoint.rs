@@ -1,9 +1,12 @@
 //! How a request that has a slot reaches its instance.
 
+use std::time::Duration;
+
 use tokio::sync::watch;
 
 use super::idle::{ClientId, IdleConnections};
 use super::milestones::Milestones;
+use super::readiness::{Proof, Readiness};
 use crate::engine::{Arrival, Order, Slot, Time};
 use crate::telemetry::Phases;
 use crate::upstream::{Address, Connection};
@@ -25,6 +28,7 @@ pub struct Grant {
     pub awaited_start: Option<Box<Phases>>,
     /// Whether this is the instance's first request.
     pub is_first: bool,
+    pub proof: Proof,
 }
 
 pub enum WayIn {
@@ -39,6 +43,7 @@ pub(super) struct Endpoint {
     /// This is present only while the instance serves, or a connection could block a single-threaded app's stop request.
     pub idle: Option<IdleConnections>,
     pub milestones: Milestones,
+    pub readiness: Readiness,
     /// The orders to freeze that the launcher has yet to confirm.
     pub freezes_under_way: u32,
     /// This is dropped when the instance is told to leave, which ends its event streams.
@@ -47,12 +52,13 @@ pub(super) struct Endpoint {
 }
 
 impl Endpoint {
-    pub fn new(name: u32, launched: Time) -> Self {
+    pub fn new(name: u32, launched: Time, start_timeout: Duration) -> Self {
         Self {
             name,
             address: None,
             idle: None,
             milestones: Milestones::new(launched),
+            readiness: Readiness::new(launched, start_timeout),
             freezes_under_way: 0,
             staying: Some(watch::Sender::new(())),
             has_had_request: false,
@@ -70,6 +76,9 @@ impl Endpoint {
 
     pub fn follow(&mut self, now: Time, order: Order) {
         self.idle = None;
+        if !matches!(order, Order::Probe) {
+            self.readiness.wanted = None;
+        }
         match order {
             Order::Serve => {
                 self.idle = Some(IdleConnections::default());
@@ -97,7 +106,23 @@ impl Endpoint {
         };
         let is_first = !self.has_had_request;
         self.has_had_request = true;
-        Some(Grant { way_in, awaited_start: self.milestones.phases(slot.arrived, now).map(Box::new), is_first })
+        let proof = self.readiness.at(now);
+        let mut awaited_start = self.milestones.phases(slot.arrived, now);
+        // Until an instance has answered, a request waits for its loading just as the one that woke it does.
+        if proof == Proof::Listens {
+            awaited_start.get_or_insert_with(|| Phases { queued: now - slot.arrived, ..Phases::default() });
+        }
+        Some(Grant { way_in, awaited_start: awaited_start.map(Box::new), is_first, proof })
+    }
+
+    /// Takes back a slot that came too early. The instance's start then lasts until it has given the proof.
+    pub fn ask_for(&mut self, proof: Proof, has_refused: bool, arrived: Time) {
+        self.readiness.wanted = self.readiness.wanted.max(Some(proof));
+        self.readiness.has_refused = has_refused;
+        if self.readiness.at(arrived) == Proof::Listens {
+            self.has_had_request = false;
+        }
+        self.milestones.ready.take_if(|ready| has_refused || *ready >= arrived);
     }
 
     /// Closes idle connections until only so many are left.

@@ -12,8 +12,9 @@ use super::event::Event;
 use super::idle::ClientId;
 use super::locked::Pool;
 use super::notes::StreamKind;
+use super::readiness::Proof;
 use super::state::{Admitted, Granted, Waiter};
-use crate::engine::{Admission, InstanceReport, Refusal, Slot, SlotOutcome, Ticket, Time, Upgraded};
+use crate::engine::{Admission, Engine, InstanceReport, Refusal, Slot, SlotOutcome, Ticket, Time, Upgraded};
 use crate::telemetry::Phases;
 use crate::upstream::{Address, Connection};
 
@@ -57,8 +58,19 @@ pub struct UpgradeGuard {
 
 impl<'a> Entrance<'a> {
     /// `request` is named in the log if it wakes an instance.
-    pub fn ask(pool: &'a Arc<Pool>, attempt: Attempt, request: &dyn Display) -> Result<Self, Refusal> {
-        pool.change(Some(request), |state, now| match state.engine.admit(now, attempt.arrival) {
+    /// An `unused` slot is given back in the same step, or the version would look idle in between and might go to sleep.
+    pub fn ask(
+        pool: &'a Arc<Pool>,
+        attempt: Attempt,
+        request: &dyn Display,
+        unused: Option<SlotGuard>,
+    ) -> Result<Self, Refusal> {
+        let unused = unused.and_then(|mut guard| guard.slot.take());
+        let admit = |engine: &mut Engine, now| match unused {
+            Some(slot) => engine.admit_again(now, slot, attempt.arrival),
+            None => engine.admit(now, attempt.arrival),
+        };
+        pool.change(Some(request), |state, now| match admit(&mut state.engine, now) {
             Admission::Granted(slot) => {
                 let (slot, grant) = SlotGuard::new(pool, state.grant(now, slot, attempt)?, attempt);
                 Ok(Self::Now(slot, grant))
@@ -129,6 +141,23 @@ impl SlotGuard {
         if self.slot.as_ref().is_some_and(|slot| !slot.is_passive) {
             self.stream = Some(self.pool.change(None, |state, _| state.notes.add_stream(kind, path)));
         }
+    }
+
+    pub fn note_proof(&self, proof: Proof) {
+        if let Some(slot) = &self.slot {
+            self.pool.note_proof(slot.instance, proof);
+        }
+    }
+
+    /// Takes the instance out of rotation until it has given this proof. The slot is then of no use.
+    pub fn ask_for(&self, proof: Proof, has_refused: bool) {
+        let Some(slot) = &self.slot else { return };
+        self.pool.change(None, |state, now| {
+            if let Some(endpoint) = state.endpoints.get_mut(&slot.instance) {
+                endpoint.ask_for(proof, has_refused, slot.arrived);
+            }
+            state.engine.report(now, slot.instance, InstanceReport::InDoubt);
+        });
     }
 
     pub fn address(&self) -> Option<Address> {

@@ -12,6 +12,7 @@ use super::event::Event;
 use super::idle::ClientId;
 use super::memory::{MemoryLedger, MemoryShare};
 use super::notes::TrafficNotes;
+use super::readiness::{Proof, ProofWanted};
 use super::state::PoolState;
 use crate::engine::{Engine, InstanceId, InstanceReport, State, Time, WallClock};
 use crate::telemetry::Phases;
@@ -121,9 +122,33 @@ impl Pool {
         });
     }
 
+    /// The engine is not told yet. That is for the caller to do, once it has any proof that is wanted.
     pub fn note_listening(&self, id: InstanceId, address: Address) {
-        self.with_endpoint(id, |endpoint, now| endpoint.listens_at(now, address));
+        let mut state = self.state.lock();
+        let now = self.now();
+        let needs_probe = state.needs_probe(now);
+        let Some(endpoint) = state.endpoints.get_mut(&id) else { return };
+        if needs_probe && endpoint.address.is_none() {
+            endpoint.readiness.wanted = Some(Proof::Answers);
+        }
+        endpoint.listens_at(now, address);
+    }
+
+    pub fn proof_wanted(&self, id: InstanceId) -> Option<ProofWanted> {
+        self.with_endpoint(id, |Endpoint { readiness, .. }, _| {
+            let until = self.instant(readiness.trusted_from);
+            Some(ProofWanted { proof: readiness.wanted?, after_refusal: readiness.has_refused, until })
+        })?
+    }
+
+    /// Puts the instance in rotation.
+    pub fn note_passed_probe(&self, id: InstanceId, proof: Proof) {
+        self.with_endpoint(id, |endpoint, now| endpoint.readiness.note_passed_probe(now, proof));
         self.report(id, InstanceReport::Listening);
+    }
+
+    pub fn note_proof(&self, id: InstanceId, proof: Proof) {
+        self.with_endpoint(id, |endpoint, _| endpoint.readiness.note(proof));
     }
 
     pub fn note_frozen(&self, id: InstanceId) {

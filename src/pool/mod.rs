@@ -10,6 +10,7 @@ mod locked;
 mod memory;
 mod milestones;
 mod notes;
+mod readiness;
 mod state;
 
 pub use endpoint::{Attempt, Grant, WayIn};
@@ -19,3 +20,4 @@ pub use idle::ClientId;
 pub use locked::{Load, Pool, QueueLevel};
 pub use memory::MemoryLedger;
 pub use notes::{OpenStream, RecentRequest, StreamKind, TrafficNotes};
+pub use readiness::{Proof, ProofWanted};

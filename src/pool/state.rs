@@ -11,6 +11,7 @@ use super::event::Event;
 use super::idle::ClientId;
 use super::memory::MemoryShare;
 use super::notes::TrafficNotes;
+use super::readiness::Proof;
 use crate::engine::{Action, Engine, InstanceId, Presence, Refusal, Slot, SlotOutcome, StartReason, Ticket, Time};
 use crate::upstream::Connection;
 
@@ -84,6 +85,19 @@ impl PoolState {
         Err(Refusal::NoSuchInstance)
     }
 
+    /// Whether an instance that has just begun to listen must answer a probe before it gets a request.
+    ///
+    /// In a start from zero the waiting request does as well as a probe, and saves its time.
+    /// With a waiting page it does not, since that page is shown only to a request that has no slot.
+    pub fn needs_probe(&self, now: Time) -> bool {
+        let service = self.engine.service();
+        if !service.serves_http() || service.lifecycle.preparation.is_some() || service.health.readiness.is_some() {
+            return false;
+        }
+        let answers = |endpoint: &Endpoint| endpoint.idle.is_some() && endpoint.readiness.at(now) >= Proof::Answers;
+        self.waiters.is_empty() || service.traffic.waiting_page.is_some() || self.endpoints.values().any(answers)
+    }
+
     /// Keeps a connection for `client` alone, or with none for anyone.
     pub fn park(&mut self, now: Time, id: InstanceId, client: Option<ClientId>, connection: Connection) {
         let Some(idle) = self.endpoints.get_mut(&id).and_then(|endpoint| endpoint.idle.as_mut()) else { return };
@@ -154,7 +168,7 @@ impl PoolState {
                     }
                     _ => reason.to_string(),
                 };
-                self.endpoints.insert(id, Endpoint::new(name, now));
+                self.endpoints.insert(id, Endpoint::new(name, now, self.engine.service().lifecycle.start_timeout));
                 self.emit(Event::Launch { id, name, why });
                 self.recount(now);
             }

@@ -11,6 +11,7 @@ use super::context::VersionContext;
 use super::lifecycle_request::OwnGet;
 use crate::config::Check;
 use crate::engine::{CheckKind, CheckResult, InstanceId, InstanceReport};
+use crate::pool::Proof;
 use crate::telemetry::{InstanceLog, Kind};
 use crate::upstream::{CONTROL_THREAD, Connection, wait_for_app};
 
@@ -29,6 +30,9 @@ impl Checker {
             let mut last_logged = String::new();
             while self.probe(CheckKind::Readiness, check, &mut last_logged).await != CheckResult::Passed {
                 sleep(STARTING_INTERVAL).await;
+            }
+            if check.path.is_some() {
+                self.version.pool.note_proof(self.id, Proof::Serves);
             }
         }
         self.version.pool.report(self.id, InstanceReport::Checked(CheckKind::Readiness, CheckResult::Passed));

@@ -12,11 +12,13 @@ use tokio::time::Instant;
 use super::checks::Checker;
 use super::context::VersionContext;
 use super::environment::instance_variables;
+use super::proof::Prover;
 use super::records::{FailureRecord, InstanceRecord};
 use super::{lifecycle_request, work_check};
 use crate::config::duration::show;
 use crate::engine::{Failure, InstanceId, InstanceReport, Order, STABLE_AFTER};
 use crate::launcher::{Ending, Launch, Process, ProcessEvent, Signal, StandardStreams};
+use crate::pool::{Proof, ProofWanted};
 use crate::telemetry::{Condition, InstanceLog, Kind};
 
 pub(super) struct Instance {
@@ -29,6 +31,9 @@ pub(super) struct Instance {
     is_adopted: bool,
     has_served: bool,
     was_killed: bool,
+    /// Whether it is out of rotation only until it has shown that it can answer.
+    is_loading: bool,
+    has_refused: bool,
     /// A lifecycle request, or the wait for readiness. The next order ends it.
     step: Option<Task>,
     /// The checks run while the instance is in rotation, or withdrawn from it.
@@ -94,6 +99,8 @@ impl Instance {
             is_adopted,
             has_served: false,
             was_killed: false,
+            is_loading: false,
+            has_refused: false,
             step: None,
             checks: None,
             stability: None,
@@ -119,7 +126,13 @@ impl Instance {
                     pool.report(self.id, InstanceReport::Listening);
                 }
             }
-            ProcessEvent::Listening(address) => pool.note_listening(self.id, address),
+            ProcessEvent::Listening(address) => {
+                pool.note_listening(self.id, address);
+                match pool.proof_wanted(self.id) {
+                    Some(wanted) => self.ask_for_proof(wanted),
+                    None => pool.report(self.id, InstanceReport::Listening),
+                }
+            }
             ProcessEvent::WrongPort { expected, actual } => {
                 let hint = format!(
                     "it listens on port {actual}, but $PORT is {expected}; pass it $PORT in the entrypoint (as with --port $PORT), or set `port: {actual}`"
@@ -199,7 +212,9 @@ impl Instance {
                 self.begin_checks();
                 self.log_after_launcher(Kind::Thawed, "thawed".into());
             }
+            Order::Probe if let Some(wanted) = self.version.pool.proof_wanted(self.id) => self.ask_for_proof(wanted),
             Order::Probe => {
+                self.is_loading = false;
                 self.signal(Signal::Probe);
                 self.log.event(Kind::Unreachable, "takes no connections; out of rotation until it listens again");
             }
@@ -230,8 +245,12 @@ impl Instance {
 
     fn serve(&mut self) {
         self.begin_checks();
+        let was_loading = std::mem::take(&mut self.is_loading);
         if self.has_served {
-            return self.log.event(Kind::Ready, "back in rotation");
+            if !was_loading {
+                self.log.event(Kind::Ready, "back in rotation");
+            }
+            return;
         }
         self.has_served = true;
         let mut alerts = self.version.alerts.lock();
@@ -265,6 +284,22 @@ impl Instance {
         self.version.alerts.lock().note_failure(failure, &cause, self.has_served);
     }
 
+    fn ask_for_proof(&mut self, wanted: ProofWanted) {
+        self.is_loading = true;
+        if wanted.after_refusal && !self.has_refused {
+            self.has_refused = true;
+            self.log
+                .event(Kind::Notice, "it turns requests away, so they wait for it to load, for up to start_timeout");
+        }
+        let prover = Prover {
+            version: self.version.clone(),
+            id: self.id,
+            launched: self.launched,
+            signals: self.signals.clone(),
+        };
+        self.step = Some(Task::spawn(prover.run(wanted)));
+    }
+
     fn begin_checks(&mut self) {
         if self.checks.is_none() {
             let age = self.launched.elapsed();
@@ -286,6 +321,11 @@ impl Instance {
         let id = self.id;
         self.step = Some(Task::spawn(async move {
             let status = lifecycle_request::send(&address, &version, &path, &log).await;
+            match status {
+                Some(200..300) => version.pool.note_proof(id, Proof::Serves),
+                Some(503) | None => {}
+                Some(_) => version.pool.note_proof(id, Proof::Answers),
+            }
             version.pool.report(id, report(status));
         }));
     }

@@ -12,7 +12,7 @@ use super::context::{PublicAddress, VersionContext};
 use crate::config::duration::show;
 use crate::telemetry::{InstanceLog, Kind};
 use crate::upstream::{
-    Address, CONTROL_THREAD, Connection, ExchangeError, HeadLimits, HeaderSink, Outgoing, RequestBody,
+    Address, CONTROL_THREAD, Connection, Exchange, ExchangeError, HeadLimits, HeaderSink, Outgoing, RequestBody,
 };
 
 const RECONNECT_INTERVAL: Duration = Duration::from_millis(2);
@@ -43,6 +43,7 @@ pub(super) async fn send(
 
 /// A request of ours. It has the service's public host and scheme, since Django answers 400 or 301 to others.
 pub struct OwnGet<'a> {
+    pub(super) method: Method,
     address: Arc<PublicAddress>,
     host: Option<&'a str>,
     path: &'a PathAndQuery,
@@ -51,7 +52,7 @@ pub struct OwnGet<'a> {
 
 impl Outgoing for OwnGet<'_> {
     fn method(&self) -> &Method {
-        &Method::GET
+        &self.method
     }
 
     fn target(&self) -> &str {
@@ -78,17 +79,25 @@ impl<'a> OwnGet<'a> {
         path: &'a PathAndQuery,
         headers: &'a [(&'a str, &'a str)],
     ) -> Self {
-        Self { address: version.address.lock().clone(), host, path, headers }
+        Self { method: Method::GET, address: version.address.lock().clone(), host, path, headers }
     }
 
     pub(super) async fn send(&self, connection: Connection) -> Result<StatusCode, ExchangeError> {
-        let mut exchange = connection.send(self, RequestBody::Absent);
-        let mut headers = HeaderMap::new();
-        let limits =
-            HeadLimits { deadline: Instant::now() + UNLIMITED, request_timeout: UNLIMITED, upload_silence: UNLIMITED };
-        let status = poll_fn(|cx| exchange.poll_head(cx, idlewake_http1::Fields::Map(&mut headers), limits)).await?;
+        let (status, mut exchange) = self.send_for_head(connection, &mut HeaderMap::new()).await?;
         // A handler may send its head first and do its work after.
         while poll_fn(|cx| exchange.poll_body(cx, UNLIMITED)).await?.is_some() {}
         Ok(status)
+    }
+
+    pub(super) async fn send_for_head(
+        &self,
+        connection: Connection,
+        headers: &mut HeaderMap,
+    ) -> Result<(StatusCode, Exchange), ExchangeError> {
+        let mut exchange = connection.send(self, RequestBody::Absent);
+        let limits =
+            HeadLimits { deadline: Instant::now() + UNLIMITED, request_timeout: UNLIMITED, upload_silence: UNLIMITED };
+        let status = poll_fn(|cx| exchange.poll_head(cx, idlewake_http1::Fields::Map(headers), limits)).await?;
+        Ok((status, exchange))
     }
 }

@@ -12,6 +12,7 @@ mod lifecycle_request;
 mod metric_source;
 mod program;
 mod project;
+mod proof;
 mod queue_watch;
 mod records;
 mod task;

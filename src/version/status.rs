@@ -148,6 +148,9 @@ impl InstanceStatus {
         if self.state == Phase::Frozen && version.pool.is_freezing(id) {
             self.state = Phase::Freezing;
         }
+        if self.state == Phase::Unreachable && version.pool.proof_wanted(id).is_some() {
+            self.state = Phase::Preparing;
+        }
         self.address = version.pool.address_of(id);
         if let Some(record) = version.context.records.lock().instances.get(&id) {
             self.pid = record.pid;

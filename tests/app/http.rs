@@ -63,6 +63,15 @@ fn answer(
             return Ok(false);
         }
     }
+    if is_turning_away() {
+        let unavailable = b"HTTP/1.1 503 X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+        note(&format!("turned away {}", head.split(' ').next().unwrap()));
+        return out.write_all(if FLAGS.by_closing { b"" } else { unavailable }).map(|()| false);
+    }
+    if head.contains("\r\nidlewake-probe: ") {
+        LOADED.call_once(load);
+        return out.write_all(b"HTTP/1.1 204 X\r\n\r\n").map(|()| false);
+    }
     let busy = Busy::begin();
     let header = |name: &str| head.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(": "));
     let (method, target) = head.split_once(" HTTP/").and_then(|(line, _)| line.split_once(' ')).unwrap();
@@ -174,7 +183,7 @@ fn answer(
         std::thread::spawn(move || while !Path::new(&file).exists() {});
     }
     // The app may listen before it has loaded, as gunicorn does.
-    LOADED.call_once(|| pause(FLAGS.load));
+    LOADED.call_once(load);
     if query.contains_key("crash") {
         std::process::exit(9);
     }
@@ -213,6 +222,18 @@ fn answer(
         }
     }
     Ok(header("connection") != Some("close"))
+}
+
+fn load() {
+    pause(FLAGS.load);
+    if let Some(file) = &FLAGS.load_gate {
+        note("loading");
+        wait_for(file);
+    }
+}
+
+fn is_turning_away() -> bool {
+    FLAGS.loading_until.as_ref().is_some_and(|file| !file.exists())
 }
 
 fn read_chunks(reader: &mut impl BufRead, mut each: impl FnMut(&[u8]) -> io::Result<()>) -> io::Result<()> {

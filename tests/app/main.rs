@@ -57,6 +57,15 @@ struct Flags {
     /// Head and body in one write. An end that came between the two would cut the response, and nothing can repeat that.
     #[arg(long)]
     one_write: bool,
+    /// The app listens, and answers nothing until this file exists.
+    #[arg(long)]
+    load_gate: Option<PathBuf>,
+    /// The app answers 503 until this file exists.
+    #[arg(long)]
+    loading_until: Option<PathBuf>,
+    /// The app closes the connection in place of that 503.
+    #[arg(long)]
+    by_closing: bool,
     /// One connection at a time.
     #[arg(long)]
     single_threaded: bool,

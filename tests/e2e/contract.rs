@@ -18,7 +18,7 @@ const CONTRACT: [fn(Serve<'_>); 5] = [
 
 #[test]
 fn local_processes_keep_it() {
-    for clause in CONTRACT.iter() {
+    for clause in CONTRACT {
         clause(&|yaml| Setup::new("app.yaml", yaml).start());
     }
 }
@@ -40,10 +40,12 @@ fn stop(mut proxy: Proxy) {
 
 fn variables_and_files_arrive_and_output_and_usage_come_back(serve: Serve<'_>) {
     let proxy = serve(
-        "entrypoint: cat $BUILD_DIR/made app.yaml >&2; echo; exec ./app\nbuild: echo built it > $BUILD_DIR/made\nenv_variables: {ODD: \"it's ${PATH} $(x)\"}",
+        "entrypoint: cat $BUILD_DIR/made app.yaml >&2; echo; exec ./app\nbuild: echo built it > $BUILD_DIR/made\nenv_variables: {ODD: \"it's $${PATH} $(x)\", OWN: 'at ${PORT}!'}",
     );
     let variables = proxy.get("/env").ok().text();
     assert!(variables.contains("ODD=it's ${PATH} $(x)\n") && variables.contains("GAE_INSTANCE=1\n"), "{variables}");
+    let port = variables.lines().find_map(|line| line.strip_prefix("PORT=")).unwrap();
+    assert!(variables.contains(&format!("OWN=at {port}!\n")), "{variables}");
     for line in ["#1 | build: echo", "#1 | built it", "#1 | listening"] {
         proxy.wait_for_log(line);
     }

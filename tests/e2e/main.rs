@@ -35,6 +35,7 @@ mod privileges;
 mod processes;
 mod queues;
 mod quirks;
+mod readiness;
 mod real_apps;
 mod real_clients;
 mod reloads;

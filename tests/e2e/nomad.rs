@@ -149,7 +149,8 @@ fn isolated_tasks_and_images_run_behind_tls_and_a_token_in_a_namespace() {
 
     const ODD: &str = "it's ${PATH} ${PORT} ${node.datacenter} $(x)";
     let serve = |task: &str| {
-        cluster.setup(&format!("{task}\nenv_variables: {{ODD: {ODD:?}}}")).variable("TEST_FOLDER", "/tmp").start()
+        let escaped = ODD.replace("${", "$${");
+        cluster.setup(&format!("{task}\nenv_variables: {{ODD: {escaped:?}}}")).variable("TEST_FOLDER", "/tmp").start()
     };
     let stop = |mut proxy: Proxy| {
         assert_eq!(cluster.jobs(), 1);

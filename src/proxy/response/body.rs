@@ -98,7 +98,7 @@ impl ResponseBody {
     pub fn read_ahead(&mut self, cx: &mut Context<'_>) {
         let Self::Streaming(stream) = self else { return };
         let Source::App(relay) = &mut stream.source else { return };
-        match relay.poll_read_ahead(cx, &stream.recorder.activity) {
+        match relay.poll_read_ahead(cx, &stream.recorder.activity, stream.recorder.bytes) {
             Poll::Ready(Ok(reusable)) => stream.recorder.release_slot(stream.end, reusable),
             Poll::Ready(Err(reason)) => stream.recorder.release_slot(RequestEnd::Broken(reason), None),
             Poll::Pending => {}

@@ -116,7 +116,12 @@ impl Relay {
     }
 
     /// Reads from the app while the client lags. It is ready once, if the app's response ends meanwhile.
-    pub(super) fn poll_read_ahead(&mut self, cx: &mut Context<'_>, activity: &Activity) -> Poll<AppEnd> {
+    pub(super) fn poll_read_ahead(
+        &mut self,
+        cx: &mut Context<'_>,
+        activity: &Activity,
+        bytes_sent: u64,
+    ) -> Poll<AppEnd> {
         if self.is_cued_to_end(cx) {
             return Poll::Ready(Ok(self.release_app(None)));
         }
@@ -125,7 +130,7 @@ impl Relay {
             return Poll::Pending;
         }
         if ahead.len() == 0 {
-            ready!(self.lag.poll(cx, activity));
+            ready!(self.lag.poll(cx, activity, bytes_sent));
         }
         let frame = match ready!(exchange.poll_body(cx, self.silence_limit)) {
             Ok(frame) => frame,

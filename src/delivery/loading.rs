@@ -1,0 +1,22 @@
+//! Telling an app's 503 while it loads from one that it means.
+
+use std::time::Duration;
+
+use http::header::RETRY_AFTER;
+use http::{HeaderMap, StatusCode};
+use idlewake_http1::PassedFields;
+
+/// An app in maintenance asks for a longer wait than a start may take.
+pub(super) fn may_be_loading(
+    status: StatusCode,
+    headers: &HeaderMap,
+    lines: &PassedFields,
+    start_timeout: Duration,
+) -> bool {
+    if status != StatusCode::SERVICE_UNAVAILABLE {
+        return false;
+    }
+    let wait = headers.get(RETRY_AFTER).map(|value| value.as_bytes()).or_else(|| lines.get(RETRY_AFTER.as_str()));
+    let seconds = wait.and_then(|wait| str::from_utf8(wait).ok()?.parse::<u64>().ok());
+    seconds.is_none_or(|seconds| seconds < start_timeout.as_secs())
+}

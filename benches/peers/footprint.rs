@@ -15,7 +15,9 @@ use crate::helper::{self, TRANSFER_BYTES};
 use crate::scenarios::SMALL;
 
 type Part = (&'static str, fn() -> Result<()>);
-pub const PARTS: [Part; 7] = [
+pub const PARTS: [Part; 9] = [
+    ("tcp-echo", crate::tcp::echo),
+    ("tcp-bulk", crate::tcp::bulk),
     ("queueing", crate::queueing::waits),
     ("commands", crate::commands::with_many_services),
     ("calls", system_calls),

@@ -9,6 +9,7 @@ use tokio::io::{AsyncReadExt, AsyncWriteExt};
 
 use crate::common::{on_cores, output};
 use crate::contenders::LOAD_CORE;
+use crate::tcp_helper;
 
 pub const TRANSFER_BYTES: u64 = 5 << 30;
 /// A WebSocket text frame of 32 bytes, masked with zeros.
@@ -19,6 +20,8 @@ pub fn run_if_asked() -> Option<Result<()>> {
     match &words.iter().map(String::as_str).collect::<Vec<_>>()[..] {
         ["helper-app"] => Some(app()),
         ["helper-echo", address, connections, seconds] => Some(echo(address, connections, seconds)),
+        ["helper-tcp-app"] => Some(tcp_helper::app()),
+        ["helper-tcp-client", traffic, address, connections] => Some(tcp_helper::client(traffic, address, connections)),
         _ => None,
     }
 }

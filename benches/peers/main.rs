@@ -9,6 +9,8 @@ mod helper;
 mod queueing;
 mod scenarios;
 mod settings;
+mod tcp;
+mod tcp_helper;
 
 use anyhow::Result;
 use common::{cpu, is_selected, median, turns};

@@ -10,7 +10,7 @@ use strum::VariantArray;
 use tokio::time::Instant;
 
 use crate::config::VersionId;
-use crate::telemetry::{Class, Condition, Histogram, Reason, Tally, Telemetry, Totals};
+use crate::telemetry::{Class, Condition, ConnectionEnd, Histogram, Reason, Tally, Telemetry, Totals};
 use crate::version::{Lineup, Phase, Registry, Version, VersionStatus};
 
 /// The labels of requests that reached no version.
@@ -56,6 +56,7 @@ pub(super) fn render(registry: &Registry, certificates: &[(String, SystemTime)],
 
     let mut out = Exposition::default();
     write_requests(&mut out, &versions, &unrouted);
+    write_connections(&mut out, &versions);
     write_instances(&mut out, &versions);
     out.family("certificate_expiry_timestamp_seconds", "gauge", "When a certificate from a file or from ACME expires.");
     for (name, end) in certificates.iter().cloned().collect::<BTreeMap<_, _>>() {
@@ -104,6 +105,19 @@ fn write_requests(out: &mut Exposition, versions: &[Reading], unrouted: &Tally) 
     out.family("requests_in_flight", "gauge", "Slots in use.");
     for Reading { labels, status, .. } in versions {
         out.sample(labels, status.instances.iter().map(|instance| instance.in_flight).sum::<u32>());
+    }
+}
+
+fn write_connections(out: &mut Exposition, versions: &[Reading]) {
+    out.family("connections_open", "gauge", "Connections that hold no slot: those of a TCP service, and WebSockets.");
+    for Reading { labels, status, .. } in versions {
+        out.sample(labels, status.instances.iter().map(|instance| instance.upgraded).sum::<u32>());
+    }
+    out.family("connections_total", "counter", "Connections to a TCP service, by how they ended.");
+    for Reading { labels, totals, .. } in versions {
+        for &end in ConnectionEnd::VARIANTS {
+            out.sample(format_args!("{labels},end=\"{end}\""), totals.tally.connections_with(end));
+        }
     }
 }
 

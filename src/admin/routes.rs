@@ -17,9 +17,9 @@ use super::metrics;
 use super::network::Dashboard;
 use super::selector::Selector;
 use super::state::Admin;
+use crate::config::ListenAddress;
 use crate::cron::{JobRun, JobStatus};
 use crate::deploy::{self, ChangeError};
-use crate::proxy::ListenAddress;
 use crate::telemetry::{Alert, Condition, Entry, History, Page};
 use crate::version::{Explanation, Version, VersionStatus};
 

@@ -42,6 +42,7 @@ pub async fn run(args: ColdstartArgs, admin: AdminClient) -> anyhow::Result<Exit
     crate::sys::process::set_descriptor_limit(None)?;
     let status = admin.status(Some(args.target.clone())).await?;
     let VersionStatus { url, standby, .. } = status.versions.first().context("the service has no version")?;
+    anyhow::ensure!(url.starts_with("http"), "this measures HTTP, and the service has `protocol: tcp`");
     let mut target: Target =
         format!("{url}/{}", args.path.trim_start_matches('/')).parse().context("--path is not a path")?;
     // A loopback address is preferred, because only a local client is told the phases of a start.

@@ -9,10 +9,10 @@ use std::time::{Duration, SystemTime};
 use crate::admin::AdminClient;
 use crate::build::{self, PlanError};
 use crate::config::duration::show;
-use crate::config::{CertificatePair, Problems, Project, Service};
+use crate::config::{CertificatePair, ListenAddress, Problems, Project, Service};
 use crate::launcher::local::{LocalLauncher, LocalSettings};
 use crate::launcher::{Launch, Launcher, ProcessEvent, StandardStreams};
-use crate::proxy::{self, ListenAddress, Listeners};
+use crate::proxy::Listeners;
 use crate::server::refuse_root;
 use crate::store::StateFolder;
 use crate::tls::{self, LocalCa};
@@ -80,6 +80,8 @@ impl Checkup {
         for service in &project.services {
             self.print("toolchain", toolchain(service, launcher))?;
         }
+        let mut exposed = project.services.iter().flat_map(|service| &service.traffic.expose);
+        let is_public = is_public || exposed.any(|address| address.is_public());
         for service in &project.services {
             if is_public && let Err(problem) = refuse_root(service) {
                 self.print("project", Diagnosis::problem(problem))?;
@@ -94,7 +96,7 @@ impl Checkup {
 
 pub async fn run(args: DoctorArgs, state: Option<&Path>) -> anyhow::Result<ExitCode> {
     let mut checkup = Checkup::default();
-    let is_public = args.listen.iter().any(|address| proxy::is_public(address.first()));
+    let is_public = args.listen.iter().any(|address| address.is_public());
     for address in args.listen {
         checkup.print("port", port(address, state).await)?;
     }

@@ -4,8 +4,7 @@ use std::num::NonZero;
 use std::path::{Path, PathBuf};
 
 use super::output::print_warnings;
-use crate::config::Project;
-use crate::proxy::ListenAddress;
+use crate::config::{ListenAddress, Project};
 use crate::server::{self, Options, ServiceSource};
 use crate::store::StateFolder;
 

@@ -86,7 +86,7 @@ fn print(out: &mut impl Write, status: &ProjectStatus) -> anyhow::Result<()> {
     }
     if !instance_rows.is_empty() {
         writeln!(out)?;
-        let header = ["INSTANCE", "STATE", "PID/NODE", "SLOTS", "QUEUED", "ANSWERED", "CPU", "MEMORY", "UP"];
+        let header = ["INSTANCE", "STATE", "PID/NODE", "SLOTS", "OPEN", "QUEUED", "ANSWERED", "CPU", "MEMORY", "UP"];
         table::print(out, header, instance_rows)?;
     }
     for version in status.versions.iter().filter(|version| !version.kept_awake_by.is_empty()) {
@@ -123,11 +123,11 @@ fn version_row(version: &VersionStatus) -> [String; 7] {
         version.state.to_string(),
         format!("{}/{}", version.instances.len(), version.max_instances),
         version.pending.to_string(),
-        version.url.clone(),
+        version.addresses(),
     ]
 }
 
-fn instance_row(version: &VersionStatus, instance: &InstanceStatus) -> [String; 9] {
+fn instance_row(version: &VersionStatus, instance: &InstanceStatus) -> [String; 10] {
     let location = match (instance.pid, &instance.node) {
         (Some(pid), _) => pid.to_string(),
         (None, Some(node)) => crate::telemetry::printable(node),
@@ -138,6 +138,7 @@ fn instance_row(version: &VersionStatus, instance: &InstanceStatus) -> [String; 
         instance.state.to_string(),
         location,
         format!("{}/{}", instance.in_flight, version.slots),
+        instance.upgraded.to_string(),
         instance.queued.to_string(),
         instance.answered.to_string(),
         instance.cpu.map_or(NO_VALUE.into(), |cores| format!("{:.0}%", cores * 100.0)),

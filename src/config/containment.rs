@@ -9,21 +9,6 @@ use super::size::MEGABYTE;
 pub(super) const KEYS: &[&str] =
     &["http", "listen", "port", "confine", "user", "instance_class", "memory", "instance_hours"];
 
-const NEEDING_HTTP: &[&str] = &[
-    "listen",
-    "hosts",
-    "handlers",
-    "standby",
-    "readiness_check",
-    "liveness_check",
-    "max_requests",
-    "inbound_services",
-    "warmup_path",
-    "start_path",
-    "stop_path",
-    "busy_path",
-];
-
 /// App Engine's instance classes, each with its memory in megabytes.
 const CLASSES: [(&str, u64); 11] = [
     ("F1", 384),
@@ -74,14 +59,6 @@ impl Containment {
             Some(false) => Listen::Nothing,
             _ => keys.read("listen", Field::choice)?.unwrap_or(Listen::Port),
         };
-        if listen == Listen::Nothing {
-            let mut needing_http = NEEDING_HTTP.iter().chain(super::traffic::KEYS).filter_map(|key| keys.get(key));
-            if let Some(field) = needing_http.find(|field| !field.is("nothing")) {
-                return Err(
-                    field.problem("is for an app that takes requests, and this one listens on nothing", "remove it")
-                );
-            }
-        }
         if listen != Listen::Port
             && let Some(field) = keys.get("port")
         {

@@ -5,10 +5,10 @@ use std::time::Duration;
 use http::uri::PathAndQuery;
 use strum::VariantNames as _;
 
-use super::containment::Listen;
 use super::error::Result;
 use super::google;
 use super::health::Health;
+use super::protocol::Protocol;
 use super::scaling::Scaling;
 use super::section::{Field, Section};
 
@@ -109,6 +109,8 @@ pub struct Limits {
     pub request_timeout: Duration,
     /// The longest silence after the response head.
     pub stream_idle_timeout: Duration,
+    /// The same key for `protocol: tcp`, where it has no default, since a database session may rightly be idle for days.
+    pub tcp_idle_timeout: Option<Duration>,
 }
 
 impl Preparation {
@@ -130,7 +132,7 @@ impl Lifecycle {
         scaling: &Scaling,
         standby: u32,
         health: &Health,
-        listen: Listen,
+        protocol: Protocol,
     ) -> Result<Self> {
         let inbound =
             service.read("inbound_services", |field| field.list(|item| item.one_of(google::INBOUND_SERVICES)))?;
@@ -138,7 +140,7 @@ impl Lifecycle {
         let warms_up =
             service.get("warmup_path").is_some() || inbound.is_some_and(|list| list.contains(&"warmup")) || standby > 0;
         let is_flexible = google::is_flexible(service)?;
-        let LifecycleRequests { preparation, stop_path } = if listen == Listen::Nothing {
+        let LifecycleRequests { preparation, stop_path } = if !protocol.is_http() {
             LifecycleRequests::default()
         } else if scaling.is_numbered() {
             LifecycleRequests::for_numbered_instances(service, is_flexible)?
@@ -225,6 +227,7 @@ impl Limits {
             pending_timeout: seconds_or(service, "pending_timeout", Field::positive_duration, 10)?,
             request_timeout: seconds_or(service, "request_timeout", Field::positive_duration, request_seconds)?,
             stream_idle_timeout: seconds_or(service, "stream_idle_timeout", Field::positive_duration, 3600)?,
+            tcp_idle_timeout: service.read("stream_idle_timeout", Field::positive_duration)?,
         })
     }
 }

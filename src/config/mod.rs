@@ -1,5 +1,6 @@
 //! Reads configuration files into checked types. No other module knows YAML.
 
+mod address;
 mod companions;
 mod containment;
 mod cron;
@@ -22,6 +23,7 @@ mod own_files;
 mod placement;
 mod project;
 mod protection;
+mod protocol;
 mod scaling;
 mod schema;
 mod section;
@@ -34,6 +36,7 @@ mod traffic;
 mod variables;
 mod yaml;
 
+pub use address::ListenAddress;
 pub use companions::Companions;
 pub use containment::{Containment, Listen};
 pub use cron::{CronJob, Days, Retry, Schedule};
@@ -53,6 +56,7 @@ pub use own_files::OwnFiles;
 pub use placement::{Driver, Nomad, Task};
 pub use project::Project;
 pub use protection::{Protection, differ_only_in_protection};
+pub use protocol::Protocol;
 pub use scaling::{
     Automatic, Basic, Comparison, CustomMetric, Direction, Metric, Predictive, PredictiveMode, Profile, Reduction,
     Regime, Rule, Scaling, ScalingKind, Step, When,
@@ -63,7 +67,7 @@ pub use service::Service;
 pub use snapshot::Snapshot;
 pub use source::{Build, Source};
 pub use text::read_text;
-pub use traffic::{Audience, Passive, PathPattern, Protocol, Rate, RequestFilter, Traffic, WaitingPage};
+pub use traffic::{Audience, Passive, PathPattern, Rate, RequestFilter, Traffic, WaitingPage};
 pub use variables::Variables;
 pub use yaml::quoted;
 

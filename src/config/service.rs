@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use super::containment::{Containment, Listen};
+use super::containment::Containment;
 use super::data::Data;
 use super::error::{Place, Problem, Result};
 use super::handlers::{ErrorPage, Handler, Login};
@@ -11,6 +11,7 @@ use super::health::Health;
 use super::lifecycle::{Lifecycle, Limits};
 use super::names::{Name, VersionId};
 use super::placement::Nomad;
+use super::protocol::Protocol;
 use super::scaling::Scaling;
 use super::section::{Field, Section};
 use super::source::Source;
@@ -126,7 +127,7 @@ impl Service {
     /// Whether it is a worker that only a command or a service that uses it could start.
     pub(super) fn never_starts_itself(&self) -> bool {
         let Scaling::Automatic(automatic) = &self.scaling else { return false };
-        !self.serves_http() && automatic.regimes().all(|regime| regime.min_instances == 0 && regime.rules.is_empty())
+        !self.listens() && automatic.regimes().all(|regime| regime.min_instances == 0 && regime.rules.is_empty())
     }
 
     /// The absolute path of its service file, or else of the project file.
@@ -140,7 +141,12 @@ impl Service {
     }
 
     pub fn serves_http(&self) -> bool {
-        self.containment.listen != Listen::Nothing
+        self.traffic.protocol.is_http()
+    }
+
+    /// Whether it takes requests or connections, and so is no worker.
+    pub fn listens(&self) -> bool {
+        self.traffic.protocol != Protocol::Nothing
     }
 
     /// `listed_as` is the service's key in a project file.
@@ -171,6 +177,7 @@ impl Service {
         let scaling::Capacity { scaling, slots, exclusive, standby, page_out } = scaling::read(keys)?;
         let health = Health::read(keys)?;
         let mut containment = Containment::read(keys)?;
+        let protocol = Protocol::read(keys, containment.listen, traffic::KEYS)?;
         if nomad.is_some() {
             // The `user` key then names an account on the nodes.
             containment.user = None;
@@ -197,8 +204,8 @@ impl Service {
             hosts: keys.read("hosts", |field| field.list(Field::host))?.unwrap_or_default(),
             internal: keys.read("internal", Field::flag)?.unwrap_or(false),
             exclusive,
-            traffic: Traffic::read(keys)?,
-            lifecycle: Lifecycle::read(keys, &scaling, standby, &health, containment.listen)?,
+            traffic: Traffic::read(keys, protocol)?,
+            lifecycle: Lifecycle::read(keys, &scaling, standby, &health, protocol)?,
             nomad,
             containment,
             health,

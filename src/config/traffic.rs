@@ -5,13 +5,16 @@ use std::time::Duration;
 use http::header::USER_AGENT;
 use http::request::Parts;
 
+use super::address::{self, ListenAddress};
 use super::error::{Place, Result};
+use super::protocol::Protocol;
 use super::section::{Field, Section};
 use super::text::read_text;
 use super::{duration, google};
 
 pub(super) const KEYS: &[&str] = &[
     "protocol",
+    "expose",
     "server_timing",
     "traceparent",
     "no_wake",
@@ -31,6 +34,8 @@ pub(super) const KEYS: &[&str] = &[
 #[derive(Clone, Debug, PartialEq)]
 pub struct Traffic {
     pub protocol: Protocol,
+    /// Fixed addresses that lead to this service alone.
+    pub expose: Vec<ListenAddress>,
     /// Who is told the phases of a cold start.
     pub server_timing: Audience,
     /// Whether a request without one gets a `traceparent`.
@@ -47,14 +52,6 @@ pub struct Traffic {
     /// Whether a request's body may be read before it gets a slot.
     pub buffering: bool,
     pub max_body_size: Option<u64>,
-}
-
-/// What the app speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
-#[strum(serialize_all = "lowercase")]
-pub enum Protocol {
-    Http1,
-    H2c,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::EnumString, strum::VariantNames)]
@@ -128,11 +125,12 @@ impl PathPattern {
 }
 
 impl Traffic {
-    pub(super) fn read(keys: &Section<'_>) -> Result<Self> {
+    pub(super) fn read(keys: &Section<'_>, protocol: Protocol) -> Result<Self> {
         let affinity =
             keys.get("session_affinity").or(google::network(keys)?.and_then(|network| network.get("session_affinity")));
         Ok(Self {
-            protocol: keys.read("protocol", Field::choice)?.unwrap_or(Protocol::Http1),
+            protocol,
+            expose: address::read_exposed(keys)?,
             server_timing: keys.read("server_timing", Field::choice)?.unwrap_or(Audience::Local),
             traceparent: keys.read("traceparent", Field::flag)?.unwrap_or(false),
             no_wake: keys.read("no_wake", no_wake)?.unwrap_or_default(),

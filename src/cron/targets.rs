@@ -21,8 +21,9 @@ pub fn check(project: &Project) -> Result<(), Problems> {
         let Some(target) = target_of(job, project, &router) else { continue };
         let service = &router.offers()[target.service].versions[0];
         if !service.serves_http() {
+            let setting = if service.listens() { "protocol: tcp" } else { "http: false" };
             problems.push(job.place.problem(
-                format!("this job is a request to `{}`, which has `http: false`", service.id.service),
+                format!("this job is a request to `{}`, which has `{setting}`", service.id.service),
                 "set `target` to a service that takes requests",
             ));
         }

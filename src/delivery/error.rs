@@ -8,8 +8,8 @@ use crate::version::Unavailable;
 
 #[derive(Debug, thiserror::Error)]
 pub enum DeliveryError {
-    #[error("its service has `http: false`, so it takes no requests")]
-    Worker,
+    #[error("its service speaks another protocol, or has `http: false`")]
+    OtherProtocol,
     #[error("its build outlasted start_timeout")]
     Building,
     #[error(transparent)]
@@ -33,7 +33,7 @@ impl From<Refusal> for DeliveryError {
 impl DeliveryError {
     pub fn reason(&self) -> Reason {
         match self {
-            Self::Worker => Reason::UnknownHost,
+            Self::OtherProtocol => Reason::UnknownHost,
             Self::Building => Reason::Building,
             Self::Unavailable(Unavailable::OnlyStatic) => Reason::NoSuchFile,
             Self::Unavailable(_) => Reason::CannotRun,

@@ -10,7 +10,7 @@ use http::{Method, StatusCode};
 use tokio::time::timeout;
 
 use super::error::DeliveryError;
-use super::request::{Deliverable, Destination, Terms};
+use super::request::{Deliverable, Destination, Queueable, Terms};
 use super::run::Delivery;
 use crate::supervisor::OwnGet;
 use crate::telemetry::RequestEnd;
@@ -65,8 +65,6 @@ impl fmt::Display for OwnRequest<'_> {
 }
 
 impl Deliverable for OwnRequest<'_> {
-    type Error = DeliveryError;
-
     fn method(&self) -> &Method {
         &Method::GET
     }
@@ -76,27 +74,23 @@ impl Deliverable for OwnRequest<'_> {
         false
     }
 
-    fn terms(&self, _: &Version) -> Terms {
-        Terms {
-            worker: CONTROL_THREAD,
-            preferred_instance: None,
-            is_low_priority: false,
-            is_passive: false,
-            client: None,
-            upload_silence: Duration::ZERO,
-            reads_headers: false,
-        }
-    }
-
-    fn build_limit(&self, _: &Version) -> Option<Duration> {
-        None
-    }
-
     fn send(&self, version: &Version, connection: Connection, body: RequestBody) -> Exchange {
         connection.send(&OwnGet::new(&version.context, self.host, self.path, self.headers), body)
     }
 
     fn pass_on(&self, _: idlewake_http1::Interim) {}
+}
+
+impl Queueable for OwnRequest<'_> {
+    type Error = DeliveryError;
+
+    fn terms(&self, _: &Version) -> Terms {
+        Terms::plain(CONTROL_THREAD)
+    }
+
+    fn build_limit(&self, _: &Version) -> Option<Duration> {
+        None
+    }
 
     fn route_again(&mut self, left: &Version) -> Result<Option<Destination>, DeliveryError> {
         let destination = self.reroute.and_then(|reroute| reroute());

@@ -8,15 +8,17 @@ use std::time::Duration;
 use http::{HeaderMap, Method, StatusCode};
 use hyper::body::Body;
 use idlewake_http1::{Fields, PassedFields};
+use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
 use super::error::DeliveryError;
 use super::loading::may_be_loading;
-use super::request::{Answer, Deliverable, Destination, Terms};
+use super::request::{Answer, Connected, Deliverable, Destination, Queueable, Terms};
 use crate::config::Protocol;
 use crate::engine::{Arrival, Refusal, SlotOutcome, Time};
 use crate::pool::{Attempt, Entrance, Grant, Proof, QueueGuard, SlotGuard, StreamKind, UpgradeGuard, WayIn};
 use crate::telemetry::{Kind, Phases, Reason, RequestEnd, RequestOutcome, Served, Start};
+use crate::upstream::tcp::{FirstBytes, Opening, open_unproven};
 use crate::upstream::{
     Address, Connection, ExchangeError, HeadLimits, MACHINE_SILENCE, Reached, RequestBody, wait_for_app,
 };
@@ -24,6 +26,8 @@ use crate::version::{Unavailable, Version};
 
 /// A dying process closes its sockets one by one. This pause keeps the next try off its listener.
 const RETRY_PAUSE: Duration = Duration::from_millis(10);
+/// While a TCP service loads, the pause between two tries is a tenth of the wait so far, up to this.
+const LONGEST_LOADING_PAUSE: Duration = Duration::from_millis(250);
 
 /// It holds the request's slot until [`Self::finish`], and knows who served the request however that ends.
 pub struct Delivery {
@@ -38,6 +42,14 @@ pub struct Delivery {
     was_resent: bool,
     /// When an instance first failed to take the request.
     first_miss: Option<Instant>,
+}
+
+/// A slot, with what was asked for to get it.
+struct GrantedSlot {
+    terms: Terms,
+    attempt: Attempt,
+    slot: SlotGuard,
+    grant: Grant,
 }
 
 impl Delivery {
@@ -62,29 +74,12 @@ impl Delivery {
     // The slow paths are boxed, to keep this future small.
     pub async fn run<R: Deliverable>(&mut self, request: &mut R, mut body: RequestBody) -> Result<Answer, R::Error> {
         loop {
-            let version = &self.destination.version;
-            if !version.service.serves_http() {
-                return Err(DeliveryError::Worker.into());
+            if !self.version().service.serves_http() {
+                return Err(DeliveryError::OtherProtocol.into());
             }
-            if !version.build.has_program() {
-                Box::pin(self.await_build(request, &mut body)).await?;
-            }
-            let terms = request.terms(version);
-            let attempt = self.attempt(&terms, request.may_be_repeated() && !body.is_streaming());
-            let entered = match Entrance::ask(&version.pool, attempt, request, self.slot.take()) {
-                Ok(Entrance::Now(slot, grant)) => Ok((slot, grant)),
-                Ok(Entrance::Later(queue)) => Box::pin(await_slot(queue, request, version, &mut body)).await?,
-                Err(refusal) => Err(refusal),
-            };
-            let (slot, grant) = match entered {
-                Ok(entered) => entered,
-                Err(Refusal::Moved) => {
-                    self.destination = request.route_again(version)?.ok_or(DeliveryError::Refused(Refusal::Moved))?;
-                    self.returning_since = None;
-                    continue;
-                }
-                Err(refusal) => return Err(DeliveryError::Refused(refusal).into()),
-            };
+            let is_repeatable = request.may_be_repeated();
+            let Some(granted) = self.take_slot(request, &mut body, is_repeatable).await? else { continue };
+            let GrantedSlot { terms, attempt, slot, grant } = granted;
             match self.try_slot(request, &terms, attempt, slot, grant, &mut body).await? {
                 Some(answer) => return Ok(answer),
                 None => Box::pin(self.pause_after_miss()).await?,
@@ -92,8 +87,93 @@ impl Delivery {
         }
     }
 
+    /// Returns when an instance of a TCP service has taken the connection.
+    pub async fn connect<R: Queueable>(
+        &mut self,
+        client: &mut R,
+        first_bytes: &mut FirstBytes<'_>,
+    ) -> Result<Connected, R::Error> {
+        let began = Instant::now();
+        loop {
+            if self.version().service.traffic.protocol != Protocol::Tcp {
+                return Err(DeliveryError::OtherProtocol.into());
+            }
+            let Some(granted) = self.take_slot(client, &mut RequestBody::Absent, false).await? else { continue };
+            let GrantedSlot { slot, grant, .. } = granted;
+            let WayIn::Connect(address) = grant.way_in else { return Err(DeliveryError::OtherProtocol.into()) };
+            self.served = Some(served_by(&slot, grant.awaited_start.as_deref()));
+            self.returning_since = Some(slot.arrived);
+            let slot = self.slot.insert(slot);
+            let opening = if grant.proof == Proof::Serves {
+                address.connect().await.map(Opening::Untested)
+            } else {
+                open_unproven(&address, first_bytes).await
+            };
+            match opening {
+                Ok(Opening::Proven(app)) => {
+                    slot.note_proof(Proof::Serves);
+                    return Ok(self.trade_slot_for(app, &address)?);
+                }
+                Ok(Opening::Untested(app)) => return Ok(self.trade_slot_for(app, &address)?),
+                Ok(Opening::Loading) => {
+                    // The slot is held until the next is asked for, so that a loading instance does not pass for idle.
+                    self.served = None;
+                    let mut no_body = RequestBody::Absent;
+                    tokio::select! {
+                        () = sleep((began.elapsed() / 10).clamp(RETRY_PAUSE, LONGEST_LOADING_PAUSE)) => {}
+                        error = client.while_waiting(self.version(), &mut no_body) => return Err(error),
+                    }
+                }
+                Err(error) => {
+                    self.after_failed_connection(error.kind())?;
+                    self.pause_after_miss().await?;
+                }
+            }
+        }
+    }
+
+    /// Waits for the build and for a slot. Returns `None` if the request has moved to another version instead.
+    async fn take_slot<R: Queueable>(
+        &mut self,
+        request: &mut R,
+        body: &mut RequestBody,
+        is_repeatable: bool,
+    ) -> Result<Option<GrantedSlot>, R::Error> {
+        let version = &self.destination.version;
+        if !version.build.has_program() {
+            Box::pin(self.await_build(request, body)).await?;
+        }
+        let terms = request.terms(version);
+        let attempt = self.attempt(&terms, is_repeatable && !body.is_streaming());
+        let entered = match Entrance::ask(&version.pool, attempt, request, self.slot.take()) {
+            Ok(Entrance::Now(slot, grant)) => Ok((slot, grant)),
+            Ok(Entrance::Later(queue)) => Box::pin(await_slot(queue, request, version, body)).await?,
+            Err(refusal) => Err(refusal),
+        };
+        match entered {
+            Ok((slot, grant)) => Ok(Some(GrantedSlot { terms, attempt, slot, grant })),
+            Err(Refusal::Moved) => {
+                self.destination = request.route_again(version)?.ok_or(DeliveryError::Refused(Refusal::Moved))?;
+                self.returning_since = None;
+                Ok(None)
+            }
+            Err(refusal) => Err(DeliveryError::Refused(refusal).into()),
+        }
+    }
+
+    /// A connection's latency is the time until it was made, however long it lasts.
+    fn trade_slot_for(&mut self, app: TcpStream, address: &Address) -> Result<Connected, DeliveryError> {
+        address.prepare_for_session(&app);
+        let instance_leaves = Box::pin(self.instance_leaves());
+        let keeps_awake = self.upgrade()?;
+        if let Some(served) = &mut self.served {
+            served.released_early = Some(Instant::now());
+        }
+        Ok(Connected { app, instance_leaves, keeps_awake })
+    }
+
     /// A version that was closed meanwhile is let through, since its pool will say that the request has moved.
-    pub async fn await_build<R: Deliverable>(&self, request: &R, body: &mut RequestBody) -> Result<(), R::Error> {
+    pub async fn await_build<R: Queueable>(&self, request: &R, body: &mut RequestBody) -> Result<(), R::Error> {
         let version = self.version();
         let _place = version.build.take_place().ok_or(DeliveryError::Refused(Refusal::QueueFull))?;
         let limit = async {
@@ -209,14 +289,7 @@ impl Delivery {
         }
         let version = &self.destination.version;
         let protocol = version.service.traffic.protocol;
-        let start = start_of(awaited_start.as_deref());
-        self.served = Some(Served {
-            instance: slot.instance,
-            start,
-            wait: slot.wait,
-            granted: slot.granted,
-            released_early: None,
-        });
+        self.served = Some(served_by(&slot, awaited_start.as_deref()));
         self.returning_since = Some(slot.arrived);
         let slot = self.slot.insert(slot);
         let request_timeout = version.service.limits.request_timeout;
@@ -365,7 +438,7 @@ impl Delivery {
     }
 }
 
-async fn await_slot<R: Deliverable>(
+async fn await_slot<R: Queueable>(
     queue: QueueGuard<'_>,
     request: &R,
     version: &Version,
@@ -378,12 +451,13 @@ async fn await_slot<R: Deliverable>(
     }
 }
 
-fn start_of(awaited: Option<&Phases>) -> Start {
-    match awaited {
+fn served_by(slot: &SlotGuard, awaited_start: Option<&Phases>) -> Served {
+    let start = match awaited_start {
         None => Start::Warm,
         Some(phases) if phases.thawed => Start::Thaw,
         Some(_) => Start::Cold,
-    }
+    };
+    Served { instance: slot.instance, start, wait: slot.wait, granted: slot.granted, released_early: None }
 }
 
 /// A careless app sends a body after its answer to HEAD, and reads no request body that it has no use for.

@@ -11,7 +11,7 @@ use super::proxy_control::ProxyControl;
 use super::turns::Turns;
 use super::version_set::VersionSet;
 use crate::build::Builder;
-use crate::config::{Project, Service};
+use crate::config::{Project, Protocol, Service};
 use crate::data::Places;
 use crate::engine::VersionRole;
 use crate::version::{Overrides, Registry, Version};
@@ -68,6 +68,9 @@ impl DeployContext {
         for version in self.registry.versions() {
             if version.commands.role() != VersionRole::Closed || version.pool.load().in_flight > 0 {
                 used.extend(version.service.uses.iter().cloned());
+                if version.service.traffic.protocol == Protocol::Tcp {
+                    used.insert(version.service.id.service.clone());
+                }
             }
         }
         self.proxy.close_ports_except(&used);

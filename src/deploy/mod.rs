@@ -32,7 +32,7 @@ pub use changes::start::start;
 pub use changes::traffic::{TrafficChange, roll_back, split_traffic};
 pub use context::DeployContext;
 pub use error::ChangeError;
-pub use proxy_control::{ApplySettings, ProxyControl};
+pub use proxy_control::{AddressHold, ApplySettings, ProxyControl};
 
 #[cfg(test)]
 mod tests;

@@ -178,7 +178,7 @@ impl ServiceVersions {
         versions
     }
 
-    /// Host names and `internal` belong to the service, so the project's files still decide them after a deploy.
+    /// Host names, addresses and `internal` belong to the service, so the project's files still decide them after a deploy.
     pub fn offer(&self) -> Option<Offer> {
         let versions: Vec<_> = self.lead_first().iter().map(|version| version.service.clone()).collect();
         let lead = versions.first()?;
@@ -186,7 +186,15 @@ impl ServiceVersions {
         let mut hosts = own.hosts.clone();
         hosts.extend(lead.hosts.iter().filter(|host| !own.hosts.contains(host)).cloned());
         let internal = own.internal || lead.internal;
-        Some(Offer { versions, hosts, internal, split: self.split() })
+        let mut exposed = Vec::new();
+        for version in self.with_traffic().iter().rev().chain(&self.in_folder) {
+            for address in &version.service.traffic.expose {
+                if !exposed.contains(address) {
+                    exposed.push(*address);
+                }
+            }
+        }
+        Some(Offer { versions, hosts, exposed, internal, split: self.split() })
     }
 }
 

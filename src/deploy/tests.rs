@@ -70,6 +70,10 @@ impl ProxyControl for FakeProxy {
         }))
     }
 
+    fn reserve_addresses(&self, _: &Lineup) -> Result<super::AddressHold, crate::config::Problem> {
+        Ok(Box::new(()))
+    }
+
     fn preview(&self, _: &Lineup) {}
 
     fn publish(&self, _: &Lineup) {}

@@ -6,10 +6,10 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use super::error::ChangeError;
-use super::proxy_control::ProxyControl;
+use super::proxy_control::{AddressHold, ProxyControl};
 use super::service_versions::{ServiceVersions, assign_role};
 use super::turns::ServiceTurn;
-use crate::config::{Name, Project, VersionId, closest};
+use crate::config::{Name, Problem, Project, VersionId, closest};
 use crate::engine::VersionRole;
 use crate::routing::Router;
 use crate::store::{Row, Table};
@@ -129,6 +129,13 @@ impl VersionSet {
         let mut services = self.services();
         services.extend(changed);
         self.proxy.preview(&lineup_of(project, &services));
+    }
+
+    /// Binds the addresses that would be exposed with `changed` in force. Hold the result until the commit.
+    pub fn reserve_addresses(&self, project: &Arc<Project>, changed: Services) -> Result<AddressHold, Problem> {
+        let mut services = self.services();
+        services.extend(changed);
+        self.proxy.reserve_addresses(&lineup_of(project, &services))
     }
 
     pub fn stored_overrides(&self, id: &VersionId) -> Overrides {

@@ -3,48 +3,14 @@
 use std::io;
 use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, TcpListener};
 use std::os::fd::RawFd;
-use std::str::FromStr;
+use std::sync::Arc;
 
 use anyhow::Context;
 
-use crate::config::Name;
+use crate::config::{ListenAddress, Name};
 
 /// The kernel lowers this to `net.core.somaxconn`.
 const BACKLOG: i32 = 65_535;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum ListenAddress {
-    /// This is both families, since `localhost` may resolve to either.
-    Loopback(u16),
-    Exact(SocketAddr),
-}
-
-impl ListenAddress {
-    /// The address to use where one socket must do.
-    pub fn first(self) -> SocketAddr {
-        match self {
-            Self::Loopback(port) => (Ipv4Addr::LOCALHOST, port).into(),
-            Self::Exact(address) => address,
-        }
-    }
-
-    fn is_exact_ipv4_on(self, port: u16) -> bool {
-        matches!(self, Self::Exact(address) if address.is_ipv4() && address.port() == port)
-    }
-}
-
-impl FromStr for ListenAddress {
-    type Err = &'static str;
-
-    fn from_str(text: &str) -> Result<Self, Self::Err> {
-        if let Ok(port) = text.strip_prefix("localhost:").unwrap_or(text).parse() {
-            return Ok(Self::Loopback(port));
-        }
-        text.parse()
-            .map(Self::Exact)
-            .map_err(|_| "give a port such as 8080, or an address such as 0.0.0.0:80 or [::]:80")
-    }
-}
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scheme {
@@ -63,7 +29,28 @@ impl Scheme {
 pub(super) struct ListenerRole {
     pub scheme: Scheme,
     /// The one service that it leads to. With none, the host decides.
-    pub service: Option<Name>,
+    pub service: Option<Arc<ServiceListener>>,
+}
+
+/// A listener that leads to one service.
+pub(super) struct ServiceListener {
+    pub name: Name,
+    pub address: SocketAddr,
+    pub kind: ServiceListenerKind,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum ServiceListenerKind {
+    /// The loopback port by which the services that use it call it.
+    Private,
+    Exposed,
+}
+
+impl ListenerRole {
+    /// Whether its clients are other services.
+    pub fn is_private(&self) -> bool {
+        self.service.as_ref().is_some_and(|service| service.kind == ServiceListenerKind::Private)
+    }
 }
 
 #[derive(Default)]
@@ -95,11 +82,15 @@ impl Listeners {
     /// Opens a port on loopback for one service alone.
     pub fn own_port(service: Name) -> io::Result<Self> {
         let mut listeners = Self::default();
-        listeners.push(
-            listen((Ipv4Addr::LOCALHOST, 0).into(), false)?,
-            ListenerRole { scheme: Scheme::Http, service: Some(service) },
-        )?;
+        let socket = listen((Ipv4Addr::LOCALHOST, 0).into(), false)?;
+        let role = ServiceListener { name: service, address: socket.local_addr()?, kind: ServiceListenerKind::Private };
+        listeners.add_for_service(socket, role)?;
         Ok(listeners)
+    }
+
+    pub(super) fn add_for_service(&mut self, socket: TcpListener, service: ServiceListener) -> io::Result<()> {
+        self.push(socket, ListenerRole { scheme: Scheme::Http, service: Some(service.into()) })?;
+        Ok(())
     }
 
     pub fn is_empty(&self) -> bool {
@@ -115,7 +106,7 @@ impl Listeners {
             match *address {
                 ListenAddress::Exact(address) => {
                     // `[::]` takes IPv4 too, unless that has a listener of its own.
-                    let has_twin = wanted.iter().any(|other| other.is_exact_ipv4_on(address.port()));
+                    let has_twin = wanted.iter().any(|other| is_exact_ipv4_on(*other, address.port()));
                     self.add(scheme, address, has_twin)?;
                 }
                 ListenAddress::Loopback(port) => self.add_loopback(scheme, port)?,
@@ -150,6 +141,10 @@ impl Listeners {
     }
 }
 
+fn is_exact_ipv4_on(address: ListenAddress, port: u16) -> bool {
+    matches!(address, ListenAddress::Exact(address) if address.is_ipv4() && address.port() == port)
+}
+
 /// Takes a handle of our own on an inherited listener, with the options that ours have.
 fn adopt(descriptor: RawFd) -> anyhow::Result<TcpListener> {
     let socket = socket2::Socket::from(crate::sys::sockets::duplicate(descriptor)?);
@@ -160,8 +155,14 @@ fn adopt(descriptor: RawFd) -> anyhow::Result<TcpListener> {
 }
 
 pub fn listen(address: SocketAddr, only_v6: bool) -> io::Result<TcpListener> {
+    listen_sharing(address, only_v6, false)
+}
+
+/// With `shares_port`, the address may overlap that of another socket of ours that allows it.
+pub(super) fn listen_sharing(address: SocketAddr, only_v6: bool, shares_port: bool) -> io::Result<TcpListener> {
     let socket = crate::sys::tcp::socket(address)?;
     socket.set_reuse_address(true)?;
+    socket.set_reuse_port(shares_port)?;
     if address.is_ipv6() {
         socket.set_only_v6(only_v6)?;
     }

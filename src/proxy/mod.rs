@@ -1,4 +1,4 @@
-//! Listeners, and HTTP from clients.
+//! Listeners, and what comes from clients: HTTP, or in `tcp` the bytes of any other protocol.
 //!
 //! A request stays on one worker thread. `workers` accepts its connection, `connection` reads it in its version of HTTP,
 //! and it then passes once through the `stages`, which end in a `response`.
@@ -6,6 +6,7 @@
 mod client;
 mod connection;
 mod error;
+mod exposed;
 mod gates;
 mod listener;
 mod request;
@@ -13,8 +14,10 @@ mod response;
 mod site;
 mod stages;
 mod statics;
+mod tcp;
 mod workers;
 
-pub use listener::{ListenAddress, Listeners, is_public, listen, reachable};
+pub use exposed::ExposedSockets;
+pub use listener::{Listeners, is_public, listen, reachable};
 pub use site::{ProxyContext, Site};
-pub use workers::Workers;
+pub use workers::{ListenerInbox, Workers};

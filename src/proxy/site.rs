@@ -9,7 +9,7 @@ use std::time::SystemTime;
 use ipnet::IpNet;
 
 use super::gates::Gates;
-use crate::config::{ConnectionLimits, LogFormat};
+use crate::config::{ConnectionLimits, LogFormat, Name, Protocol};
 use crate::digest::random_secret;
 use crate::routing::{ClientKind, PrivatePaths, Router};
 use crate::spool::Space;
@@ -113,6 +113,11 @@ impl Site {
 
     pub fn certificate_expiries(&self) -> Vec<(String, SystemTime)> {
         self.https.iter().flat_map(|https| https.tls.expiries()).collect()
+    }
+
+    /// What the service's version with the most traffic speaks.
+    pub fn protocol_of(&self, service: &Name) -> Option<Protocol> {
+        Some(self.router.offers()[self.router.position(service)?].versions[0].traffic.protocol)
     }
 
     pub(super) fn shows_failures_to(&self, client: ClientKind) -> bool {

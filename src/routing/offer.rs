@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{Shard, Shares, Split, SplitBy};
-use crate::config::{Name, Service};
+use crate::config::{ListenAddress, Name, Service};
 
 #[derive(Clone)]
 pub struct Offer {
@@ -11,6 +11,7 @@ pub struct Offer {
     pub versions: Vec<Arc<Service>>,
     pub split: Split,
     pub hosts: Vec<String>,
+    pub exposed: Vec<ListenAddress>,
     /// Only local clients may reach the service.
     pub internal: bool,
 }
@@ -22,6 +23,7 @@ impl Offer {
             versions: vec![service.clone()],
             split: Split::of(Shares::all_to(service.id.version.clone())),
             hosts: service.hosts.clone(),
+            exposed: service.traffic.expose.clone(),
             internal: service.internal,
         }
     }

@@ -87,13 +87,14 @@ impl Router {
         self.if_open(self.locate(host, client)?, client)
     }
 
-    /// Routes a request that came in by a service's own port.
-    pub fn direct(&self, service: &Name, host: &str) -> Option<RouteMatch> {
-        // Any other name that leads to loopback may be a stranger's.
-        if !matches!(host, "127.0.0.1" | "localhost" | "") {
-            return None;
-        }
-        self.if_open(RouteMatch::service(self.position(service)?), ClientKind::Local)
+    /// Routes a client that came in by an address of the service's own.
+    pub fn direct(&self, service: &Name, client: ClientKind) -> Option<RouteMatch> {
+        self.if_open(RouteMatch::service(self.position(service)?), client)
+    }
+
+    /// Whether the host can only be this machine or this project. Any other name that leads here may be a stranger's.
+    pub fn is_own_name(&self, host: &str) -> bool {
+        is_ip_address(host) || is_within(host, "localhost") || self.locate(host, ClientKind::Local).is_some()
     }
 
     pub fn offers(&self) -> &[Offer] {
@@ -131,6 +132,9 @@ impl Router {
             return Some(CertificateClaim::Primary);
         }
         let target = self.resolve(host, ClientKind::Remote)?;
+        if !self.offers[target.service].versions[0].serves_http() {
+            return None;
+        }
         if self.by_host.contains_key(host) {
             return Some(CertificateClaim::Primary);
         }

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use crate::telemetry::Console;
-use crate::version::Lineup;
+use crate::version::{Lineup, VersionStatus};
 
 /// A longer list would push everything else off the screen.
 const MOST_SERVICES: usize = 20;
@@ -20,7 +20,8 @@ pub(super) fn print(console: &Console, lineup: &Lineup, plain: &[SocketAddr], tl
         let kind = version.service.scaling.kind();
         let copy =
             if version.deployed().is_some() { format!("  (the deployed {})", id.version) } else { String::new() };
-        console.print(format_args!("  {:width$}  {kind:9}  {}{copy}", id.service, version.url()));
+        let addresses = VersionStatus::of(version, lineup).addresses();
+        console.print(format_args!("  {:width$}  {kind:9}  {addresses}{copy}", id.service));
     }
     let left_out = lineup.versions.len() - shown.len();
     if left_out > 0 {

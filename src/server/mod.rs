@@ -1,6 +1,7 @@
 //! The wiring: from a project and its options to a running proxy, and back down.
 
 mod banner;
+mod exposed_ports;
 mod guests;
 mod launchers;
 mod options;

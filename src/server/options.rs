@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use crate::proxy::ListenAddress;
+use crate::config::ListenAddress;
 
 pub const DEFAULT_PORT: u16 = 8080;
 

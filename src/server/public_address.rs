@@ -1,5 +1,6 @@
 //! The URLs by which clients reach a version.
 
+use std::net::SocketAddr;
 use std::sync::Arc;
 
 use crate::config::{Name, Project};
@@ -41,6 +42,12 @@ impl PublicPorts {
         }
         UrlStart { scheme: "http", authority: authority(host, self.plain.unwrap_or(HTTP_PORT), HTTP_PORT) }
     }
+}
+
+/// A TCP service has no host. Clients reach it at its first exposed address, or else at its `private` one.
+pub(super) fn of_tcp_service(offer: &Offer, private: SocketAddr) -> PublicAddress {
+    let address = offer.exposed.first().map_or(private, |address| address.first());
+    PublicAddress { scheme: "tcp", authority: address.to_string(), url: format!("tcp://{address}") }
 }
 
 fn authority(host: String, port: u16, usual_port: u16) -> String {

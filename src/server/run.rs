@@ -11,6 +11,7 @@ use tokio::task::JoinSet;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
+use super::exposed_ports::ExposedPorts;
 use super::launchers::Launchers;
 use super::options::{DEFAULT_PORT, Options, ServiceSource};
 use super::running_proxy::RunningProxy;
@@ -19,11 +20,11 @@ use super::signals::{self, Stop, StopSignals};
 use super::{banner, guests};
 use crate::admin::{self, Admin, NetworkListener};
 use crate::build::Builder;
-use crate::config::Project;
+use crate::config::{ListenAddress, Project};
 use crate::cron::Cron;
 use crate::deploy::{self, DeployContext};
 use crate::launcher::local::{LocalLauncher, LocalSettings};
-use crate::proxy::{ListenAddress, Listeners, ProxyContext, Site, Workers};
+use crate::proxy::{Listeners, ProxyContext, Site, Workers};
 use crate::store::{Socket, StateFolder};
 use crate::telemetry::{Console, Telemetry};
 use crate::version::{Registry, shut_down_in_order};
@@ -49,6 +50,8 @@ pub async fn run(project: Project, source: ServiceSource, state: StateFolder, op
     let state_folder = proxy.context.state_folder.clone();
     let builder = Builder::new(registry.clone(), Arc::new(launcher), state_folder.clone());
     let deploys = DeployContext::new(registry.clone(), builder, proxy.clone(), state_folder, source.path())?;
+    let workers = Workers::start(0..options.workers, &proxy.site)?;
+    let _ = proxy.exposed_ports.http_workers.set(workers.inbox());
     deploy::start(&deploys)?;
     proxy.launchers.settle_survivors(&registry)?;
 
@@ -74,7 +77,6 @@ pub async fn run(project: Project, source: ServiceSource, state: StateFolder, op
         site: proxy.site.subscribe(),
         network: NetworkListener::new(options.admin_hosts),
     });
-    let workers = Workers::start(0..options.workers, &proxy.site)?;
     workers.listen(listeners);
 
     banner::print(&console, &registry.lineup(), &admin.listeners, &admin.tls_listeners);
@@ -102,6 +104,7 @@ pub async fn run(project: Project, source: ServiceSource, state: StateFolder, op
         () = drain(workers, &proxy, &registry, stop) => {}
         _ = stop_signals.next() => {}
     }
+    proxy.exposed_ports.drain().await;
     proxy.launchers.finish(stop == Stop::ForRestart).await;
     state.remove_sockets();
     telemetry.finish();
@@ -146,6 +149,8 @@ fn assemble_proxy(
     let context =
         Arc::new(ProxyContext::new(plain_port, state_folder.clone(), source.is_for_developer(), telemetry.clone())?);
     let site = Site::new(&registry.lineup(), None, context.clone(), None);
+    let published = watch::Sender::new(site.clone());
+    let first_tcp_worker = options.workers + 1;
     Ok(Arc::new(RunningProxy {
         context,
         launchers: Launchers {
@@ -157,8 +162,9 @@ fn assemble_proxy(
             cluster: Default::default(),
         },
         cron: Arc::new(Cron::new(registry.clone(), options.keeps_schedules)),
-        service_ports: ServicePorts::new(site.clone(), options.workers),
-        site: watch::Sender::new(site),
+        service_ports: ServicePorts::new(site, options.workers),
+        exposed_ports: ExposedPorts::new(published.clone(), first_tcp_worker..first_tcp_worker + options.workers),
+        site: published,
         tls_port: listeners.tls.first().map(SocketAddr::port),
         tls_folders: tls::TlsFolders { local_ca: options.local_ca.clone(), acme: state.acme_folder() },
         tls: Default::default(),

@@ -8,15 +8,16 @@ use anyhow::Context as _;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use super::launchers::Launchers;
-use super::public_address::PublicPorts;
+use super::exposed_ports::ExposedPorts;
+use super::launchers::{Launchers, refuse_root};
+use super::public_address::{self, PublicPorts};
 use super::service_ports::ServicePorts;
-use crate::config::{self, Name, Project, Service};
+use crate::config::{self, Name, Problem, Project, Protocol, Service};
 use crate::cron::Cron;
-use crate::deploy::{ApplySettings, ProxyControl};
+use crate::deploy::{AddressHold, ApplySettings, ProxyControl};
 use crate::proxy::{ProxyContext, Site};
 use crate::routing::Offer;
-use crate::supervisor::VersionSetup;
+use crate::supervisor::{PublicAddress, VersionSetup};
 use crate::tls::{self, TlsServer};
 use crate::version::Lineup;
 
@@ -27,6 +28,7 @@ pub(super) struct RunningProxy {
     /// The routes of clients' requests.
     pub site: watch::Sender<Site>,
     pub service_ports: ServicePorts,
+    pub exposed_ports: ExposedPorts,
     pub tls_port: Option<u16>,
     pub tls_folders: tls::TlsFolders,
     pub tls: Mutex<Option<TlsInForce>>,
@@ -41,6 +43,39 @@ impl RunningProxy {
     fn public_ports(&self) -> PublicPorts {
         let tls = self.tls.lock().as_ref().map(|in_force| in_force.tls.clone());
         PublicPorts { plain: self.context.plain_port, tls: tls.zip(self.tls_port) }
+    }
+
+    fn variables_for_uses(&self, project: &Project, service: &Service) -> anyhow::Result<BTreeMap<String, String>> {
+        let mut variables = BTreeMap::new();
+        for used in &service.uses {
+            let address = self.service_ports.open(used).context("cannot open a port for `uses`")?;
+            let protocol = match project.service(used) {
+                Some(listed) => Some(listed.traffic.protocol),
+                None => self.site.borrow().protocol_of(used),
+            };
+            let scheme = if protocol == Some(Protocol::Tcp) { "tcp" } else { "http" };
+            let name = used.as_str().to_ascii_uppercase().replace('-', "_");
+            variables.insert(format!("IDLEWAKE_URL_{name}"), format!("{scheme}://{address}"));
+            variables.insert(format!("IDLEWAKE_HOST_{name}"), address.ip().to_string());
+            variables.insert(format!("IDLEWAKE_PORT_{name}"), address.port().to_string());
+        }
+        Ok(variables)
+    }
+
+    /// `name_in_url` is given for a version without traffic.
+    fn address_of(
+        &self,
+        service: &Service,
+        project: &Project,
+        offer: &Offer,
+        name_in_url: Option<&Name>,
+    ) -> PublicAddress {
+        if service.traffic.protocol == Protocol::Tcp
+            && let Some(private) = self.service_ports.address_of(offer.name())
+        {
+            return public_address::of_tcp_service(offer, private);
+        }
+        self.public_ports().address(project, offer, name_in_url)
     }
 
     fn site_for(&self, lineup: &Lineup) -> Site {
@@ -65,13 +100,11 @@ impl RunningProxy {
 impl ProxyControl for RunningProxy {
     fn set_up(&self, project: &Project, service: &Arc<Service>) -> anyhow::Result<VersionSetup> {
         let launcher = self.launchers.of(project, service)?;
-        let mut variables = BTreeMap::new();
-        for used in &service.uses {
-            let address = self.service_ports.open(used).context("cannot open a port for `uses`")?;
-            let name = used.as_str().to_ascii_uppercase().replace('-', "_");
-            variables.insert(format!("IDLEWAKE_URL_{name}"), format!("http://{address}"));
+        let variables = self.variables_for_uses(project, service)?;
+        if service.traffic.protocol == Protocol::Tcp {
+            self.service_ports.open(&service.id.service).context("cannot open a port for it")?;
         }
-        let address = self.public_ports().address(project, &Offer::sole(service), None);
+        let address = self.address_of(service, project, &Offer::sole(service), None);
         Ok(VersionSetup { launcher, address, variables })
     }
 
@@ -98,25 +131,35 @@ impl ProxyControl for RunningProxy {
         }))
     }
 
+    fn reserve_addresses(&self, lineup: &Lineup) -> Result<AddressHold, Problem> {
+        let offers = lineup.router.offers();
+        if offers.iter().flat_map(|offer| &offer.exposed).any(|address| address.is_public()) {
+            for version in lineup.all() {
+                refuse_root(&version.service)?;
+            }
+        }
+        Ok(Box::new(self.exposed_ports.reserve(offers)?))
+    }
+
     fn preview(&self, lineup: &Lineup) {
         self.service_ports.route_by(self.site_for(lineup));
     }
 
     fn publish(&self, lineup: &Lineup) {
-        let ports = self.public_ports();
-        if let Some((tls, _)) = &ports.tls {
+        if let Some((tls, _)) = self.public_ports().tls {
             tls.follow(&lineup.project, &lineup.router);
         }
         for (offer, versions) in lineup.router.offers().iter().zip(&lineup.versions) {
             for version in versions {
                 let name = &version.service.id.version;
                 let name_in_url = if offer.split.has(name) { None } else { Some(name) };
-                version.set_address(ports.address(&lineup.project, offer, name_in_url));
+                version.set_address(self.address_of(&version.service, &lineup.project, offer, name_in_url));
             }
         }
         let site = self.site_for(lineup);
         self.site.send_replace(site.clone());
         self.service_ports.route_by(site);
+        self.exposed_ports.follow(lineup.router.offers());
     }
 
     fn close_ports_except(&self, used: &HashSet<Name>) {

@@ -1,4 +1,4 @@
-//! The loopback ports by which services call those that they list under `uses`.
+//! The loopback ports by which services call those that they list under `uses`. Every TCP service has one.
 
 use std::collections::{HashMap, HashSet};
 use std::io;
@@ -50,9 +50,13 @@ impl ServicePorts {
         let listener = Listeners::own_port(service.clone())?;
         let address = listener.plain[0];
         let (open, is_wanted) = watch::channel(());
-        worker.listen_until(listener, is_wanted);
+        worker.inbox().listen_until(listener, is_wanted);
         ports.insert(service.clone(), ServicePort { address, _open: open });
         Ok(address)
+    }
+
+    pub fn address_of(&self, service: &Name) -> Option<SocketAddr> {
+        self.ports.lock().get(service).map(|port| port.address)
     }
 
     pub fn close_except(&self, used: &HashSet<Name>) {

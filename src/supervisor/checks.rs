@@ -13,7 +13,7 @@ use crate::config::Check;
 use crate::engine::{CheckKind, CheckResult, InstanceId, InstanceReport};
 use crate::pool::Proof;
 use crate::telemetry::{InstanceLog, Kind};
-use crate::upstream::{CONTROL_THREAD, Connection, wait_for_app};
+use crate::upstream::{CONTROL_THREAD, Connection, tcp, wait_for_app};
 
 /// Probes come this often until the first pass, since a request may be waiting.
 const STARTING_INTERVAL: Duration = Duration::from_millis(10);
@@ -76,6 +76,10 @@ impl Checker {
     /// A check with no path only connects, and has no status.
     async fn ask(&self, check: &Check) -> anyhow::Result<Option<StatusCode>> {
         let address = self.version.pool.address_of(self.id).context("it has ended")?;
+        if !self.version.service.serves_http() {
+            anyhow::ensure!(tcp::stays_open(&address.connect().await?).await, "it closed the connection at once");
+            return Ok(None);
+        }
         let connection = Connection::open(&address, self.version.service.traffic.protocol, CONTROL_THREAD).await?;
         let Some(path) = &check.path else { return Ok(None) };
         let request = OwnGet::new(&self.version, check.host.as_deref(), path, &[]);

@@ -122,7 +122,7 @@ impl Instance {
             ProcessEvent::Spawned { pid } => {
                 self.edit_record(|record| record.pid = pid);
                 pool.note_spawned(self.id);
-                if !self.version.service.serves_http() {
+                if !self.version.service.listens() {
                     pool.report(self.id, InstanceReport::Listening);
                 }
             }

@@ -5,15 +5,20 @@ use std::net::SocketAddr;
 use std::os::fd::AsFd;
 use std::pin::Pin;
 use std::task::{Context, Poll, ready};
+use std::time::Duration;
 
 use bytes::{Buf, Bytes};
 use rustix::net::{SendFlags, SocketFlags};
-use socket2::{Domain, Socket, Type};
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
 use tokio::io::{AsyncWrite, Interest};
 use tokio::net::TcpStream;
 
 /// Up to this size, a copy and `send` cost less than `writev`, which goes through the file layer.
 const GATHER_BYTES: usize = 8 * 1024;
+/// With these, a silent peer is found dead after two minutes.
+const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
+const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
+const KEEPALIVE_TRIES: u32 = 6;
 
 /// When the bytes of a write leave the machine.
 #[derive(Clone, Copy)]
@@ -43,6 +48,22 @@ pub fn accept(listener: impl AsFd) -> io::Result<(std::net::TcpStream, SocketAdd
 /// Loopback has no congestion, and BBR's model and pacing cost CPU. A machine may forbid the choice.
 pub fn tune_for_loopback(socket: &Socket) {
     let _ = socket.set_tcp_congestion(b"reno");
+}
+
+/// Makes a long-lived connection fail once its peer's machine has gone. The kernel does the asking, and wakes no thread.
+///
+/// A peer that answers may leave its bytes unread for any time. A Unix socket has none of these options.
+pub fn notice_dead_peer(stream: &TcpStream) {
+    let socket = SockRef::from(stream);
+    let keepalive =
+        TcpKeepalive::new().with_time(KEEPALIVE_AFTER).with_interval(KEEPALIVE_INTERVAL).with_retries(KEEPALIVE_TRIES);
+    let _ = socket.set_tcp_keepalive(&keepalive);
+    let _ = socket.set_tcp_user_timeout(None);
+}
+
+/// Use this where an orderly close would be taken for the end of the stream.
+pub fn reset_on_close(stream: &TcpStream) {
+    let _ = SockRef::from(stream).set_linger(Some(Duration::ZERO));
 }
 
 /// A socket nearly always has room, so this asks the kernel before it asks the event loop.

@@ -64,6 +64,11 @@ impl Figures {
         self.add_request(outcome);
     }
 
+    pub fn add_connection(&mut self, outcome: &RequestOutcome) {
+        self.totals.tally.count_connection(outcome.end);
+        self.add_request(outcome);
+    }
+
     pub fn add_request(&mut self, outcome: &RequestOutcome) {
         let latency = outcome.latency();
         if let Some(latency) = latency

@@ -34,4 +34,4 @@ pub use log::Log;
 pub use outcome::{EndedBy, Reason, RequestEnd, RequestOutcome, Served, Start};
 pub use phases::Phases;
 pub use sink::Sink;
-pub use tally::{Class, Tally};
+pub use tally::{Class, ConnectionEnd, Tally};

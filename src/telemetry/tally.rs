@@ -24,9 +24,20 @@ pub enum Class {
     Broken,
 }
 
+/// How a connection to a service with `protocol: tcp` ended.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::VariantArray, strum::EnumCount)]
+#[strum(serialize_all = "snake_case")]
+pub enum ConnectionEnd {
+    Closed,
+    ClientLeft,
+    Broken,
+    Refused,
+}
+
 #[derive(Clone, Default)]
 pub struct Tally {
     by_class: [u64; <Class as strum::EnumCount>::COUNT],
+    connections: [u64; <ConnectionEnd as strum::EnumCount>::COUNT],
     by_reason: BTreeMap<Reason, u64>,
 }
 
@@ -46,10 +57,34 @@ impl Class {
     }
 }
 
+impl ConnectionEnd {
+    fn of(end: RequestEnd) -> Self {
+        match end {
+            RequestEnd::AppAnswered | RequestEnd::ProxyAnswered => Self::Closed,
+            RequestEnd::ClientLeft => Self::ClientLeft,
+            RequestEnd::Broken(_) => Self::Broken,
+            RequestEnd::Refused(_) => Self::Refused,
+        }
+    }
+}
+
 impl Tally {
     pub fn count(&mut self, outcome: &RequestOutcome) {
         self.by_class[Class::of(outcome) as usize] += 1;
-        if let Some(reason) = outcome.end.reason() {
+        self.count_reason(outcome.end);
+    }
+
+    pub fn count_connection(&mut self, end: RequestEnd) {
+        self.connections[ConnectionEnd::of(end) as usize] += 1;
+        self.count_reason(end);
+    }
+
+    pub fn connections_with(&self, end: ConnectionEnd) -> u64 {
+        self.connections[end as usize]
+    }
+
+    fn count_reason(&mut self, end: RequestEnd) {
+        if let Some(reason) = end.reason() {
             *self.by_reason.entry(reason).or_default() += 1;
         }
     }

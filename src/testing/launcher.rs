@@ -86,7 +86,7 @@ impl Launcher for FakeLauncher {
         apps.push(app);
         let index = apps.len() - 1;
         let behaviour = launch.command.parse().unwrap_or(Behaviour::Works);
-        tokio::spawn(boot(self.apps.clone(), index, behaviour, launch.service.serves_http()));
+        tokio::spawn(boot(self.apps.clone(), index, behaviour, launch.service.listens()));
         tokio::spawn(obey(self.apps.clone(), index, behaviour, incoming_signals));
         Process { signals, events: news }
     }

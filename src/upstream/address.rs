@@ -31,6 +31,13 @@ impl Address {
         }
     }
 
+    /// A session may rightly leave bytes unread for longer than [`MACHINE_SILENCE`], so it gets milder limits.
+    pub fn prepare_for_session(&self, stream: &TcpStream) {
+        if self.other_machine().is_some() {
+            crate::sys::tcp::notice_dead_peer(stream);
+        }
+    }
+
     pub async fn connect(&self) -> io::Result<TcpStream> {
         match self {
             Self::Tcp(address) => {

@@ -46,6 +46,7 @@ impl Connection {
         Ok(Self(match protocol {
             Protocol::Http1 => Either::Http1(http1::Connection::new(stream, worker, address.other_machine().is_some())),
             Protocol::H2c => Either::Http2(http2::Connection::new(stream, worker).await?),
+            Protocol::Tcp | Protocol::Nothing => return Err(io::ErrorKind::Unsupported.into()),
         }))
     }
 

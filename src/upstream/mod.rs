@@ -8,6 +8,7 @@ mod http1;
 mod http2;
 mod inbox;
 mod message;
+pub mod tcp;
 mod timer;
 
 pub use address::{Address, MACHINE_SILENCE};

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::running::Version;
-use crate::config::{Name, Project, VersionId};
+use crate::config::{ListenAddress, Name, Project, VersionId};
 use crate::routing::Router;
 
 pub struct Lineup {
@@ -27,6 +27,10 @@ impl Lineup {
     /// The version with the most traffic comes first.
     pub fn versions_of(&self, service: &Name) -> &[Arc<Version>] {
         self.router.position(service).map_or(&[], |index| &self.versions[index])
+    }
+
+    pub fn exposed_by(&self, service: &Name) -> &[ListenAddress] {
+        self.router.position(service).map_or(&[], |index| &self.router.offers()[index].exposed)
     }
 
     /// The version's share of its service's requests, from 0 to 1.

@@ -1,5 +1,7 @@
 //! A version as an operator sees it. These types are the admin API's.
 
+use std::net::SocketAddr;
+
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tokio::time::Instant;
@@ -18,6 +20,9 @@ pub struct VersionStatus {
     #[serde(flatten)]
     pub id: VersionId,
     pub url: String,
+    /// The fixed addresses of its service.
+    #[serde(default)]
+    pub exposed: Vec<SocketAddr>,
     /// Its share of the service's requests, from 0 to 1.
     pub traffic: f64,
     /// When its copy was taken. This is `None` for the version that is served from the folder itself.
@@ -56,7 +61,7 @@ pub struct InstanceStatus {
     pub node: Option<String>,
     pub address: Option<Address>,
     pub in_flight: u32,
-    /// Its open WebSockets and the like.
+    /// Its open WebSockets and the like, or with `protocol: tcp` its connections.
     pub upgraded: u32,
     pub queued: usize,
     pub answered: u64,
@@ -94,6 +99,7 @@ impl VersionStatus {
             Self {
                 id: service.id.clone(),
                 url,
+                exposed: lineup.exposed_by(&service.id.service).iter().map(|address| address.first()).collect(),
                 traffic: lineup.traffic_of(&service.id),
                 deployed: version.deployed(),
                 scaling: engine.scaling().kind(),
@@ -122,6 +128,17 @@ impl VersionStatus {
             instance.add_process(version, id);
         }
         status
+    }
+
+    /// Its URL, and the fixed addresses that this does not name.
+    pub fn addresses(&self) -> String {
+        let mut text = self.url.clone();
+        for address in &self.exposed {
+            if self.url != format!("tcp://{address}") {
+                text += &format!(", {address}");
+            }
+        }
+        text
     }
 }
 

@@ -5,6 +5,7 @@
 
 mod h2c;
 mod http;
+mod tcp;
 
 use std::fs::OpenOptions;
 use std::io::{Read, Write};
@@ -54,6 +55,9 @@ struct Flags {
     status: u64,
     #[arg(long)]
     h2c: bool,
+    /// It speaks no HTTP, and does this with each connection.
+    #[arg(long)]
+    tcp: Option<tcp::Manner>,
     /// Head and body in one write. An end that came between the two would cut the response, and nothing can repeat that.
     #[arg(long)]
     one_write: bool,
@@ -165,7 +169,9 @@ fn main() {
     for (serial, stream) in
         std::iter::repeat_with(|| listener.accept()).flatten().map(|(stream, _)| stream.into()).enumerate()
     {
-        if FLAGS.h2c {
+        if let Some(manner) = FLAGS.tcp {
+            spawn(move || tcp::serve(stream, manner));
+        } else if FLAGS.h2c {
             spawn(move || h2c::serve(stream));
         } else if FLAGS.single_threaded {
             http::serve(stream, serial);

@@ -49,6 +49,7 @@ mod slow_clients;
 mod splits;
 mod standby;
 mod state;
+mod tcp;
 mod tls;
 mod uploads;
 mod websockets;

@@ -245,12 +245,13 @@ fn a_service_reaches_the_one_that_it_uses_without_a_name_and_wakes_it() {
         "services:\n  default: {entrypoint: ./app, uses: [back-end]}\n  back-end: {entrypoint: ./app, internal: true}",
     );
     let variables = proxy.get("/env").text();
-    let address =
+    let address: std::net::SocketAddr =
         variables.lines().find_map(|line| line.strip_prefix("IDLEWAKE_URL_BACK_END=http://")).unwrap().parse().unwrap();
     proxy.wait_for("booting", 2);
     let call = |host: &str| Client::connect(address).send("GET /env", &[&format!("Host: {host}")]).reply();
     assert!(call(&address.to_string()).text().contains("GAE_SERVICE=back-end"));
-    assert_eq!(call("stranger.example").status, 404);
+    assert!(call("other").text().contains("GAE_SERVICE=back-end"));
+    assert_eq!(call(&format!("stranger.example:{}", address.port())).status, 404);
 
     // A request that is finishing at shutdown can still call it.
     let mut last = proxy.begin("/?gate=done");

@@ -29,6 +29,7 @@ pub fn start(context: &Arc<DeployContext>) -> anyhow::Result<()> {
     }
 
     let names: Vec<_> = services.keys().cloned().collect();
+    let _addresses = context.versions.reserve_addresses(&project, services.clone())?;
     context.versions.publish(services);
     for version in context.registry.lineup().all() {
         context.builder.provide(version);

@@ -92,6 +92,7 @@ impl Renewal {
     /// Starts a successor for each version that is running. A service is tried after those that it `uses`, and calls
     /// their successors.
     pub async fn try_out(&self, passing: PassingStatus, undo: &mut UndoLog) -> Result<(), ChangeError> {
+        undo.hold(self.context.versions.reserve_addresses(&self.project, self.services.clone())?);
         undo.push(resume_old_versions(self.context.clone(), self.replacements.clone()));
         let rounds = in_rounds(needing_trial(&self.replacements));
         if rounds.len() > 1 {

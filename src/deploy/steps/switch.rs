@@ -47,6 +47,9 @@ impl<'a> Switch<'a> {
         undo: &mut UndoLog,
     ) -> Result<TriedSwitch<'a>, ChangeError> {
         let service = &self.turn.service;
+        undo.hold(
+            context.versions.reserve_addresses(&context.project(), [(service.clone(), self.after.clone())].into())?,
+        );
         let transfer =
             Arc::new(shared_data::plan_transfer(context, service, self.before, &self.after, self.source).await);
         let checked = on_disk(|| Ok(data::dividing_time())).await?;

@@ -6,8 +6,9 @@ use std::time::Duration;
 use http::uri::PathAndQuery;
 use jiff::Timestamp;
 
+use crate::config::Protocol;
 use crate::config::duration::show;
-use crate::delivery::{Delivery, Destination, OwnRequest};
+use crate::delivery::{Delivery, Destination, OwnRequest, connect_for_trial};
 use crate::deploy::error::ChangeError;
 use crate::supervisor::quoted_output;
 use crate::telemetry::{Entry, Kind};
@@ -69,6 +70,9 @@ impl Trial {
     /// Listening proves little: gunicorn listens even when the app cannot be imported.
     async fn examine(&self, passing: PassingStatus) -> Result<(), String> {
         let service = &self.version.service;
+        if service.traffic.protocol == Protocol::Tcp && self.is_serving() {
+            return self.connect().await;
+        }
         if service.serves_http() && self.is_serving() {
             let Some(check) = &service.health.readiness else {
                 return self.get(None, &PathAndQuery::from_static("/"), passing).await;
@@ -95,6 +99,16 @@ impl Trial {
             Err(_) => {
                 Err(format!("GET {path} had not ended after {}; a readiness_check names another path", show(limit)))
             }
+        }
+    }
+
+    async fn connect(&self) -> Result<(), String> {
+        let destination = Destination { version: self.version.clone(), instance_number: None, names_version: true };
+        let limit = self.version.service.lifecycle.start_timeout;
+        match tokio::time::timeout(limit, connect_for_trial(destination)).await {
+            Ok(Ok(true)) => Ok(()),
+            Ok(Ok(false)) | Err(_) => Err(format!("it kept no connection open within {}", show(limit))),
+            Ok(Err(error)) => Err(format!("a connection failed: {error}")),
         }
     }
 

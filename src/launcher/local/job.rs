@@ -93,7 +93,7 @@ impl KeeperJob {
             fixed_port: containment.port,
             takes_any_port: matches!(streams, StandardStreams::Inherited),
             confine: containment.confine,
-            proxy_is_public: settings.is_public,
+            proxy_is_public: settings.is_public || service.traffic.expose.iter().any(|address| address.is_public()),
             sample_interval: sample_interval(&service),
             page_out: service.page_out,
             stop_signal: if is_build { StopSignal::Terminate } else { service.lifecycle.stop_signal },

@@ -101,7 +101,7 @@ impl NomadInstance {
             view.allocations.get(&self.claim.job).is_some_and(|now| now.client_status != ClientStatus::Pending)
         };
         let _ = cluster.view.subscribe().wait_for(has_started).await;
-        if !self.service.serves_http() {
+        if !self.service.listens() {
             self.tell(ProcessEvent::Spawned { pid: None });
         }
         let mut outputs = outputs.iter_mut();
@@ -248,12 +248,13 @@ impl NomadInstance {
 
     /// Reports when the app listens, and again after each [`Signal::Probe`].
     async fn probe_until_node_is_lost(&self, allocation: &Allocation) {
-        if !self.service.serves_http() {
+        if !self.service.listens() {
             return pending().await;
         }
         let Some(address) = allocation.address() else { return pending().await };
         self.tell(ProcessEvent::Spawned { pid: None });
-        let must_answer = if self.is_image() { Some(self.service.traffic.protocol) } else { None };
+        let must_answer =
+            if self.is_image() && self.service.serves_http() { Some(self.service.traffic.protocol) } else { None };
         let probe = ListenerProbe { address, must_answer };
         while probe.wait_until_listening(&self.events).await.is_ok() {
             self.tell(ProcessEvent::Listening(Address::Tcp(address)));

@@ -67,10 +67,11 @@ impl ListenerProbe {
 
 /// Returns the first byte of the app's answer.
 async fn greet(mut stream: TcpStream, protocol: Protocol) -> io::Result<u8> {
-    let greeting: &[u8] = match protocol {
-        Protocol::Http1 => b"OPTIONS * HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n",
+    let greeting: &[u8] = if protocol == Protocol::H2c {
         // This is the preface, and a frame of empty settings.
-        Protocol::H2c => b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0",
+        b"PRI * HTTP/2.0\r\n\r\nSM\r\n\r\n\0\0\0\x04\0\0\0\0\0"
+    } else {
+        b"OPTIONS * HTTP/1.1\r\nhost: localhost\r\nconnection: close\r\n\r\n"
     };
     stream.write_all(greeting).await?;
     stream.read_u8().await

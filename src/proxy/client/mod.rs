@@ -10,6 +10,6 @@ mod worker;
 pub(super) use activity::{Activity, ActivityGuard, CLOSING_GRACE};
 pub(super) use interims::Interims;
 pub(super) use logins::logs_in_the_connection;
-pub(super) use peer::{Peer, STREAM_WINDOW};
+pub(super) use peer::{Peer, STREAM_WINDOW, resets};
 pub(super) use socket::WatchedSocket;
 pub(super) use worker::Worker;

@@ -43,21 +43,26 @@ impl Peer {
     /// Returns if the client closes its end. Reading shows that only when no body is left unread.
     pub async fn hangs_up(&self) {
         // With this interest, tokio wakes us for the close alone and not for the waiting bytes.
-        self.wait_for(Interest::PRIORITY).await;
+        wait_for(self.socket, Interest::PRIORITY).await;
     }
 
     /// Returns if the client resets the connection.
     pub async fn resets(&self) {
-        self.wait_for(Interest::ERROR).await;
+        resets(self.socket).await;
     }
+}
 
-    async fn wait_for(&self, event: Interest) {
-        let interest = Interest::READABLE | event;
-        match sys::sockets::duplicate(self.socket).and_then(|socket| sys::sockets::watch(socket, interest)) {
-            Ok(socket) => {
-                let _ = socket.ready(event).await;
-            }
-            Err(_) => std::future::pending().await,
+/// Returns if the client resets the connection, or stops answering keepalives.
+pub(in crate::proxy) async fn resets(socket: RawFd) {
+    wait_for(socket, Interest::ERROR).await;
+}
+
+async fn wait_for(socket: RawFd, event: Interest) {
+    let interest = Interest::READABLE | event;
+    match sys::sockets::duplicate(socket).and_then(|socket| sys::sockets::watch(socket, interest)) {
+        Ok(socket) => {
+            let _ = socket.ready(event).await;
         }
+        Err(_) => std::future::pending().await,
     }
 }

@@ -4,7 +4,6 @@ use std::io::{self, IoSlice};
 use std::pin::Pin;
 use std::rc::Rc;
 use std::task::{Context, Poll, ready};
-use std::time::Duration;
 
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
@@ -30,7 +29,7 @@ impl WatchedSocket {
 
     /// Use this where an orderly close would be taken for the end of the response.
     pub fn reset_on_close(&self) {
-        let _ = socket2::SockRef::from(&self.stream).set_linger(Some(Duration::ZERO));
+        tcp::reset_on_close(&self.stream);
     }
 
     /// Sends a response's head, if that is still to go, and then has `write` put some of its body in the socket.

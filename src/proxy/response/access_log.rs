@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::io::Write;
+use std::net::IpAddr;
 use std::time::{Duration, SystemTime};
 
 use http::header::{REFERER, USER_AGENT};
@@ -15,7 +16,7 @@ const LONGEST_TEXT: usize = 1000;
 const USUAL_LINE_BYTES: usize = 512;
 
 /// It holds what the request's head says, until the outcome completes it.
-pub(super) struct Line {
+pub(in crate::proxy) struct Line {
     fields: Fields,
     began: Instant,
 }
@@ -48,6 +49,15 @@ impl Line {
         if let Some(url) = head.headers.get(REFERER) {
             fields.text("referer", url.as_bytes().split(|byte| *byte == b'?').next().unwrap_or_default());
         }
+        Self { fields, began: Instant::now() }
+    }
+
+    /// The line of a connection to a service with `protocol: tcp`.
+    pub fn begin_connection(format: LogFormat, client: IpAddr) -> Self {
+        let mut fields = Fields { text: Vec::new(), format };
+        fields.time(SystemTime::now());
+        fields.word("client", &client.to_string());
+        fields.word("protocol", "tcp");
         Self { fields, began: Instant::now() }
     }
 

@@ -12,6 +12,7 @@ mod refusal;
 mod relay;
 mod tunnel;
 
+pub(super) use access_log::Line;
 pub(super) use body::{Response, ResponseBody};
 pub(super) use draft::{Draft, REASON, Source};
 pub(super) use file::FileBody;

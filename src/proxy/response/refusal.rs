@@ -95,7 +95,9 @@ fn advice(reason: Reason, site: &Site) -> String {
     match reason {
         Reason::UnknownHost => {
             let mut urls = String::new();
-            for route in site.routes.iter().flatten().take(LISTED_SERVICES) {
+            for route in
+                site.routes.iter().flatten().filter(|route| route.version.service.serves_http()).take(LISTED_SERVICES)
+            {
                 let _ = writeln!(urls, "  {}", route.version.url());
             }
             urls

@@ -14,7 +14,7 @@ use super::handshake::Handshake;
 use super::route::{self, Target};
 use super::{buffering, location};
 use crate::config::{Audience, Passive};
-use crate::delivery::{Answer, Deliverable, Delivery, Destination, Terms};
+use crate::delivery::{Answer, Deliverable, Delivery, Destination, Queueable, Terms};
 use crate::pool::StreamKind;
 use crate::proxy::error::ProxyError;
 use crate::proxy::gates::Admitted;
@@ -165,8 +165,6 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
 }
 
 impl Deliverable for ClientRequest<'_, '_> {
-    type Error = ProxyError;
-
     fn method(&self) -> &Method {
         &self.request.head.method
     }
@@ -174,6 +172,25 @@ impl Deliverable for ClientRequest<'_, '_> {
     fn may_be_repeated(&self) -> bool {
         self.method().is_idempotent() || self.method() == Method::CONNECT
     }
+
+    fn send(&self, version: &Version, connection: Connection, body: RequestBody) -> Exchange {
+        let head = ForwardedHead {
+            request: self.request,
+            service: &version.service,
+            public_authority: &self.target.route.address.authority,
+            handshake: self.handshake.as_deref(),
+            has_our_password: self.admitted.has_our_password,
+        };
+        connection.send(&head, body)
+    }
+
+    fn pass_on(&self, interim: Interim) {
+        self.request.interims.add(interim);
+    }
+}
+
+impl Queueable for ClientRequest<'_, '_> {
+    type Error = ProxyError;
 
     fn terms(&self, version: &Version) -> Terms {
         let request = self.request;
@@ -195,21 +212,6 @@ impl Deliverable for ClientRequest<'_, '_> {
 
     fn build_limit(&self, version: &Version) -> Option<Duration> {
         Some(version.service.lifecycle.start_timeout)
-    }
-
-    fn send(&self, version: &Version, connection: Connection, body: RequestBody) -> Exchange {
-        let head = ForwardedHead {
-            request: self.request,
-            service: &version.service,
-            public_authority: &self.target.route.address.authority,
-            handshake: self.handshake.as_deref(),
-            has_our_password: self.admitted.has_our_password,
-        };
-        connection.send(&head, body)
-    }
-
-    fn pass_on(&self, interim: Interim) {
-        self.request.interims.add(interim);
     }
 
     fn route_again(&mut self, left: &Version) -> Result<Option<Destination>, ProxyError> {

@@ -5,16 +5,17 @@ use std::ops::ControlFlow;
 use std::rc::Rc;
 
 use http::StatusCode;
+use http::uri::Authority;
 
 use crate::config::{Handler, Login, Secure, StaticFiles};
 use crate::delivery::Destination;
 use crate::proxy::error::ProxyError;
-use crate::proxy::listener::Scheme;
-use crate::proxy::request::{Request, cookies, is_looping};
+use crate::proxy::listener::{Scheme, ServiceListener, ServiceListenerKind, is_public};
+use crate::proxy::request::{Request, authority, cookies, is_looping};
 use crate::proxy::response::Draft;
 use crate::proxy::site::{Route, Site};
 use crate::proxy::statics::{self, Opened};
-use crate::routing::{self, ClientKind, Shard, SplitBy};
+use crate::routing::{self, ClientKind, RouteMatch, Shard, SplitBy};
 use crate::telemetry::Reason;
 
 pub(super) struct Target<'a> {
@@ -75,7 +76,7 @@ pub(super) fn target_in<'a>(
     mut new_shard: Option<Shard>,
 ) -> Result<Target<'a>, Reason> {
     let found = match &request.peer.listener.service {
-        Some(service) => site.router.direct(service, host),
+        Some(listener) => route_directly(site, request, host, listener),
         None => site.router.route(host, request.path(), request.origin.client),
     };
     let found = found.ok_or(Reason::UnknownHost)?;
@@ -97,6 +98,30 @@ pub(super) fn target_in<'a>(
         return Err(Reason::Loop);
     }
     Ok(Target { host, route, new_shard, instance_number: found.instance, names_version: found.version.is_some() })
+}
+
+/// An address of the service's own takes any host, since a proxy such as oauth2-proxy passes on its client's.
+///
+/// But a stranger's name can be made to lead to loopback. A browser that is sent there gives that name with the very
+/// port that it has reached, and is refused.
+fn route_directly(site: &Site, request: &Request<'_>, host: &str, listener: &ServiceListener) -> Option<RouteMatch> {
+    if !is_public(listener.address)
+        && named_port(request) == Some(listener.address.port())
+        && !site.router.is_own_name(host)
+    {
+        return None;
+    }
+    let client = match listener.kind {
+        ServiceListenerKind::Private => ClientKind::Local,
+        ServiceListenerKind::Exposed => request.origin.client,
+    };
+    site.router.direct(&listener.name, client)
+}
+
+/// The port in the request's host, or else HTTP's own.
+fn named_port(request: &Request<'_>) -> Option<u16> {
+    let authority = Authority::try_from(authority(request.head)?).ok()?;
+    Some(authority.port_u16().unwrap_or(80))
 }
 
 /// Goes on with no file if the request is for the app. A handler that wants another scheme answers with a redirect.
@@ -132,7 +157,7 @@ pub(super) fn find_file<'a>(
 
 /// The scheme and port that the handler's `secure` sends this request to, if it came by another.
 fn other_scheme(request: &Request<'_>, host: &str, handler: &Handler) -> Option<(Scheme, u16)> {
-    if request.peer.listener.service.is_some() {
+    if request.peer.listener.is_private() {
         return None;
     }
     match (handler.secure, &request.site.https) {

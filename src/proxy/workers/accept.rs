@@ -64,7 +64,9 @@ impl Acceptor {
                 self.hand_over(accepted);
             } else {
                 complain(&mut last_complaint, &format_args!("{limit} are open, which is the limit"));
-                turn_away(accepted);
+                if self.own.tcp_service(&accepted.listener).is_none() {
+                    turn_away(accepted);
+                }
             }
         }
         // These clients think that they are connected, and closing the listener would reset them.

@@ -13,9 +13,10 @@ use tokio::sync::Notify;
 use tokio::task::spawn_local;
 use tokio::time::{Instant, timeout_at};
 
+use crate::config::{Name, Protocol};
 use crate::proxy::client::Worker;
-use crate::proxy::connection;
 use crate::proxy::listener::ListenerRole;
+use crate::proxy::{connection, tcp};
 
 pub(super) struct Accepted {
     pub stream: TcpStream,
@@ -61,7 +62,13 @@ impl Connections {
             let waker = poll_fn(|cx| Poll::Ready(cx.waker().clone())).await;
             let key = this.wakers.borrow_mut().insert(waker);
             if let Ok(stream) = tokio::net::TcpStream::from_std(accepted.stream) {
-                connection::serve(&this.worker, stream, accepted.address, accepted.listener).await;
+                match this.tcp_service(&accepted.listener) {
+                    Some(service) => {
+                        let address = accepted.address.ip().to_canonical();
+                        Box::pin(tcp::serve(&this.worker, stream, address, &service)).await;
+                    }
+                    None => connection::serve(&this.worker, stream, accepted.address, accepted.listener).await,
+                }
             }
             this.wakers.borrow_mut().remove(key);
             this.count.remove();
@@ -69,6 +76,12 @@ impl Connections {
                 this.emptied.notify_waiters();
             }
         });
+    }
+
+    /// The service that a listener leads to, if that has `protocol: tcp` at this moment.
+    pub fn tcp_service(&self, listener: &ListenerRole) -> Option<Name> {
+        let name = &listener.service.as_ref()?.name;
+        if self.worker.site().protocol_of(name) == Some(Protocol::Tcp) { Some(name.clone()) } else { None }
     }
 
     /// Tells every connection that we are closing, and waits for them until `cutoff`.

@@ -4,4 +4,4 @@ mod accept;
 mod connections;
 mod threads;
 
-pub use threads::Workers;
+pub use threads::{ListenerInbox, Workers};

@@ -25,6 +25,11 @@ pub struct Workers {
     listeners: mpsc::UnboundedSender<Listener>,
 }
 
+/// The way to give workers more listeners. It does not keep them from draining.
+pub struct ListenerInbox {
+    listeners: mpsc::WeakUnboundedSender<Listener>,
+}
+
 /// What one thread starts with.
 struct Thread {
     index: usize,
@@ -71,12 +76,11 @@ impl Workers {
     }
 
     pub fn listen(&self, listeners: Listeners) {
-        self.hand_out(listeners, None);
+        self.inbox().hand_out(listeners, None);
     }
 
-    /// The listeners are closed when the sender of `wanted` is dropped.
-    pub fn listen_until(&self, listeners: Listeners, wanted: watch::Receiver<()>) {
-        self.hand_out(listeners, Some(wanted));
+    pub fn inbox(&self) -> ListenerInbox {
+        ListenerInbox { listeners: self.listeners.downgrade() }
     }
 
     /// Stops accepting, and returns when every connection has ended or been cut after `limit`.
@@ -85,10 +89,18 @@ impl Workers {
         drop(self.listeners);
         self.cutoff.closed().await;
     }
+}
+
+impl ListenerInbox {
+    /// The listeners are closed when the sender of `wanted` is dropped.
+    pub fn listen_until(&self, listeners: Listeners, wanted: watch::Receiver<()>) {
+        self.hand_out(listeners, Some(wanted));
+    }
 
     fn hand_out(&self, listeners: Listeners, wanted: Option<watch::Receiver<()>>) {
+        let Some(inbox) = self.listeners.upgrade() else { return };
         for (socket, role) in listeners.sockets {
-            let _ = self.listeners.send(Listener { socket, role, wanted: wanted.clone() });
+            let _ = inbox.send(Listener { socket, role, wanted: wanted.clone() });
         }
     }
 }

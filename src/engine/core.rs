@@ -130,6 +130,7 @@ impl Engine {
             now,
             role: self.permit.role,
             is_kept_awake: self.permit.is_kept_awake(),
+            idle_timeout: self.sizer.idle_timeout(),
             service: &self.service,
             queues: self.dispatcher.queues(),
             roster: &mut self.roster,

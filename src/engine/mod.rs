@@ -61,7 +61,7 @@ pub use notice::Notice;
 pub use presence::Presence;
 pub use queue::Ticket;
 pub use reasons::{Failure, RetireReason, StartReason};
-pub use report::{CheckKind, CheckResult, InstanceReport, Usage};
+pub use report::{CheckKind, CheckResult, InstanceReport, Usage, WorkFinding};
 pub use request::{Admission, Arrival, Concurrency, Refusal, Slot, SlotOutcome, Upgraded};
 pub use resize::{Resize, Trigger};
 pub use role::VersionRole;
@@ -69,7 +69,7 @@ pub use scaler::{Decision, Demand, ForecastPoint, HISTORY_DAYS, LATE, Levels, Po
 pub use start_gate::STABLE_AFTER;
 pub use state::State;
 pub use time::{Alarm, Time, WallClock};
-pub use work::{COMPUTING_LIMIT, Work, WorkFinding};
+pub use work::{COMPUTING_LIMIT, Work};
 
 #[cfg(test)]
 mod tests;

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use super::work::WorkFinding;
 use crate::config::{Check, Health};
 
 /// News of an instance.
@@ -47,6 +46,14 @@ pub enum CheckResult {
     TimedOut,
 }
 
+/// What a check for work has found.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct WorkFinding {
+    pub cores: f64,
+    /// Whether the app's `busy_path` answered 200.
+    pub says_busy: bool,
+}
+
 /// What an instance's whole process tree uses.
 #[derive(Clone, Copy, Debug, Default, PartialEq, serde::Serialize, serde::Deserialize)]
 pub struct Usage {
@@ -55,4 +62,9 @@ pub struct Usage {
     pub over: Duration,
     /// The memory in use, in bytes.
     pub memory: u64,
+}
+
+impl Usage {
+    /// Linux counts CPU time in steps of 10 ms, so a shorter measure is too coarse.
+    pub const SHORTEST_MEASURE: Duration = Duration::from_millis(250);
 }

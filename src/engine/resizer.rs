@@ -35,6 +35,7 @@ pub(super) struct Resizer<'a> {
     pub role: VersionRole,
     /// Whether a service or a command that uses this service needs an instance.
     pub is_kept_awake: bool,
+    pub idle_timeout: Duration,
     pub service: &'a Service,
     pub queues: &'a Queues,
     pub roster: &'a mut Roster,
@@ -91,7 +92,7 @@ impl Resizer<'_> {
                     continue;
                 }
                 chosen += 1;
-                if !work_check::confirms_idle(self.now, instance, self.out) {
+                if !work_check::confirms_idle(self.now, instance, self.idle_timeout, self.out) {
                     continue;
                 }
                 if before - removed.len() as u32 <= most {
@@ -122,7 +123,7 @@ impl Resizer<'_> {
             let may_go = instance.is_spare() && instance.number >= held && !is_kept;
             if may_go
                 && self.out.alarm.reached(self.now, instance.last_active + timeout)
-                && work_check::confirms_idle(self.now, instance, self.out)
+                && work_check::confirms_idle(self.now, instance, timeout, self.out)
             {
                 let id = instance.id;
                 let reason = RetireReason::Idle(self.now - instance.last_active);

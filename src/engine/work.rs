@@ -2,16 +2,13 @@
 
 use std::time::Duration;
 
+use super::report::WorkFinding;
 use super::time::Time;
 
 /// An instance that uses this share of a core with no request is computing. Idle servers use a hundredth or so.
 const COMPUTING_CORES: f64 = 0.1;
 /// How long computing alone keeps an instance, since an app that spins would otherwise never sleep.
 pub const COMPUTING_LIMIT: Duration = Duration::from_secs(3600);
-/// How long an idle instance's CPU is measured before it goes. Linux counts CPU time in steps of 10 ms.
-const FIRST_WINDOW: Duration = Duration::from_millis(250);
-/// Once work has been found, checks of this length follow each other until it ends.
-const LATER_WINDOW: Duration = Duration::from_secs(2);
 /// How long a check that found no work is relied on.
 const FINDING_LIFE: Duration = Duration::from_secs(1);
 
@@ -23,13 +20,6 @@ pub enum Work {
     },
     /// The app's `busy_path` answers 200.
     Declared,
-}
-
-/// The result of an [`super::Action::CheckForWork`].
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct WorkFinding {
-    pub cores: f64,
-    pub says_busy: bool,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -84,13 +74,8 @@ impl WorkWatch {
         *self = Self { check, ..Self::default() };
     }
 
-    /// Returns for how long to measure, or `None` if a check is under way already.
-    pub fn begin_check(&mut self) -> Option<Duration> {
-        if self.is_checking() {
-            return None;
-        }
+    pub fn begin_check(&mut self) {
         self.check = CheckProgress::UnderWay;
-        Some(if self.work.is_some() { LATER_WINDOW } else { FIRST_WINDOW })
     }
 
     pub fn end_check(&mut self, now: Time, finding: WorkFinding) {

@@ -1,18 +1,25 @@
 //! Asks whether an unused instance is at work, before it is set aside, and for as long as it is.
 
+use std::time::Duration;
+
 use super::action::Action;
 use super::instance::Instance;
 use super::notice::Notice;
 use super::outbox::Outbox;
+use super::report::{Usage, WorkFinding};
 use super::time::Time;
-use super::work::{Work, WorkFinding};
+use super::work::Work;
+
+/// Once work has been found, checks of this length follow each other until it ends.
+const LATER_WINDOW: Duration = Duration::from_secs(2);
 
 /// Whether a check has just found the instance idle. If none has, one is begun.
-pub(super) fn confirms_idle(now: Time, instance: &mut Instance, out: &mut Outbox) -> bool {
+pub(super) fn confirms_idle(now: Time, instance: &mut Instance, idle_timeout: Duration, out: &mut Outbox) -> bool {
     if instance.work_watch.is_known_idle(now) {
         return true;
     }
-    begin(instance, out);
+    // A very short idle_timeout must still mean what it says.
+    begin(instance, idle_timeout.min(Usage::SHORTEST_MEASURE), out);
     false
 }
 
@@ -34,12 +41,13 @@ pub(super) fn conclude(now: Time, instance: &mut Instance, finding: WorkFinding,
         _ => {}
     }
     if after.is_some() {
-        begin(instance, out);
+        begin(instance, LATER_WINDOW, out);
     }
 }
 
-fn begin(instance: &mut Instance, out: &mut Outbox) {
-    if let Some(window) = instance.work_watch.begin_check() {
+fn begin(instance: &mut Instance, window: Duration, out: &mut Outbox) {
+    if !instance.work_watch.is_checking() {
+        instance.work_watch.begin_check();
         out.push(Action::CheckForWork { id: instance.id, window });
     }
 }

@@ -51,7 +51,7 @@ pub enum StandardStreams {
 pub enum Signal {
     /// Asks the launcher to report when the instance listens again.
     Probe,
-    /// Asks for a [`ProcessEvent::CoresInUse`], measured from now for this long.
+    /// Asks for a [`ProcessEvent::CoresInUse`], measured from now for at least this long.
     MeasureCpu(Duration),
     Freeze,
     /// Does nothing unless the instance is frozen.

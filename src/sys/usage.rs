@@ -42,6 +42,12 @@ pub fn stat(pid: Pid) -> Option<Stat> {
     })
 }
 
+/// Whether one of the process's threads is on a CPU, or is waiting for one.
+pub fn wants_cpu(pid: Pid) -> bool {
+    let Ok(threads) = Process::new(pid.as_raw_pid()).and_then(|process| process.tasks()) else { return false };
+    threads.flatten().any(|thread| thread.stat().is_ok_and(|stat| stat.state == 'R'))
+}
+
 /// Whether a process can still run code. A zombie cannot, unless only its first thread has ended.
 pub fn is_running(pid: Pid) -> bool {
     let stat = Process::new(pid.as_raw_pid()).and_then(|process| process.stat());

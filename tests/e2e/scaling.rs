@@ -86,6 +86,7 @@ fn minimum_instances_start_with_the_proxy_and_are_replaced() {
 fn an_app_that_says_nothing_of_scaling_never_runs_twice() {
     let proxy = Proxy::app("--exit-delay 200", "idle_timeout: 0");
     proxy.get("/").ok();
+    proxy.wait_for("terminated", 1);
     proxy.get("/").ok();
     assert_eq!(proxy.story()[..6], ["booting", "GET /", "terminated", "exiting", "booting", "GET /"]);
 }

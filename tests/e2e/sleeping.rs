@@ -12,7 +12,7 @@ fn is_kept_by(proxy: &Proxy, cause: AwakeCause) -> bool {
 
 #[test]
 fn work_that_goes_on_after_its_answer_is_finished() {
-    let proxy = Proxy::app("", "idle_timeout: 50ms");
+    let proxy = Proxy::app("", "idle_timeout: 0");
     assert_eq!(proxy.connect().post("/?status=202&compute_until=done", b"").status, 202);
     eventually("it is seen computing", || is_kept_by(&proxy, AwakeCause::Computing));
     assert!(proxy.cli("explain default").contains("kept awake by instance 1 computing"));
@@ -84,7 +84,7 @@ fn status_names_the_traffic_that_keeps_an_app_awake() {
 #[test]
 fn a_pause_of_the_proxy_is_not_blamed_on_the_app() {
     let limits = "start_timeout: 2s\nrequest_timeout: 2s\npending_timeout: 1s";
-    let check = "liveness_check: {path: '/?sleep=300', check_interval_sec: 1, timeout_sec: 1, failure_threshold: 1}";
+    let check = "liveness_check: {path: '/?gate=answered', initial_delay_sec: 0, check_interval_sec: 100ms, timeout_sec: 2, failure_threshold: 1}";
     let proxy = Proxy::app("--boot-gate booted", &format!("{limits}\n{check}"));
     // The app's gate opens only after the pause, as if the app had been paused too.
     let pause_until = |gate: &str| {
@@ -97,7 +97,7 @@ fn a_pause_of_the_proxy_is_not_blamed_on_the_app() {
     let mut client = proxy.begin("/?gate=answered");
     proxy.wait_for("booting", 1);
     pause_until("booted");
-    proxy.wait_for("GET /?sleep=300", 1);
+    proxy.wait_for("GET /?gate=answered", 2);
     pause_until("answered");
     let first = client.reply().ok().pid();
     assert_eq!(proxy.get("/").pid(), first);

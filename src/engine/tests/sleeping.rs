@@ -46,10 +46,10 @@ fn computing_has_a_limit_and_a_busy_path_has_none() {
 
 #[test]
 fn a_request_during_a_check_makes_another_necessary() {
-    let mut world = World::new("idle_timeout: 0");
+    let mut world = World::new("idle_timeout: 200ms");
     world.work = WorkFinding { cores: 0.01, says_busy: false };
     world.request(1);
-    world.run(300);
+    world.run(310);
     world.request(1);
     world.work = COMPUTING;
     world.run(10_000);

@@ -107,8 +107,9 @@ impl<'a> Keeper<'a> {
 
     /// Returns when to come back, if the measure is still under way.
     fn report_cpu_if_due(&mut self) -> Option<Instant> {
-        if let Some(window) = self.cpu_window.take_if(|window| window.due() <= Instant::now()) {
-            tell(self.control, &ProcessEvent::CoresInUse(window.cores()));
+        if let Some(cores) = self.cpu_window.as_mut()?.cores() {
+            self.cpu_window = None;
+            tell(self.control, &ProcessEvent::CoresInUse(cores));
         }
         self.cpu_window.as_ref().map(CpuWindow::due)
     }

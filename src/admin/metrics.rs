@@ -17,8 +17,14 @@ use crate::version::{Lineup, Phase, Registry, Version, VersionStatus};
 const UNROUTED: &str = r#"service="",version="""#;
 
 /// The alerts whose subject is a version.
-const VERSION_CONDITIONS: [Condition; 4] =
-    [Condition::StartFailed, Condition::CrashLoop, Condition::MetricUnavailable, Condition::AtMaximum];
+const VERSION_CONDITIONS: [Condition; 6] = [
+    Condition::StartFailed,
+    Condition::CrashLoop,
+    Condition::MetricUnavailable,
+    Condition::AtMaximum,
+    Condition::TurnedBack,
+    Condition::CannotTurnBack,
+];
 
 #[derive(Default)]
 struct Exposition {

@@ -34,6 +34,9 @@ pub struct DeployArgs {
     /// Move the traffic gradually, over this long
     #[arg(long, value_name = "D", value_parser = positive_duration)]
     over: Option<Duration>,
+    /// Finish the gradual move even if errors or latency get worse
+    #[arg(long, requires = "over")]
+    no_turn_back: bool,
     /// Deploy even if data that the app wrote is left behind, or the copy depends on PATH
     #[arg(long)]
     force: bool,
@@ -51,6 +54,9 @@ pub struct TrafficArgs {
     /// Move the traffic gradually, over this long
     #[arg(long, value_name = "D", value_parser = positive_duration)]
     over: Option<Duration>,
+    /// Finish the gradual move even if errors or latency get worse
+    #[arg(long, requires = "over")]
+    no_turn_back: bool,
     /// Move it even if data that the app wrote is left behind
     #[arg(long)]
     force: bool,
@@ -96,6 +102,7 @@ pub async fn deploy(args: DeployArgs, admin: &AdminClient) -> anyhow::Result<()>
             version: args.version.clone(),
             no_promote: args.no_promote,
             over_s: args.over.map(|over| over.as_secs_f64()),
+            no_turn_back: args.no_turn_back,
             force: args.force,
         };
         let no_entries = JournalQuery { limit: Some(0), ..JournalQuery::default() };
@@ -132,6 +139,7 @@ pub async fn traffic(args: TrafficArgs, admin: &AdminClient) -> anyhow::Result<(
         shares: args.shares.into_iter().collect(),
         by: args.by,
         over_s: args.over.map(|over| over.as_secs_f64()),
+        no_turn_back: args.no_turn_back,
         force: args.force,
     };
     ensure!(wanted.shares.len() == given, "a version is named twice");

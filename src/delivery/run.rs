@@ -101,7 +101,7 @@ impl Delivery {
             let Some(granted) = self.take_slot(client, &mut RequestBody::Absent, false).await? else { continue };
             let GrantedSlot { slot, grant, .. } = granted;
             let WayIn::Connect(address) = grant.way_in else { return Err(DeliveryError::OtherProtocol.into()) };
-            self.served = Some(served_by(&slot, grant.awaited_start.as_deref()));
+            self.served = Some(served_by(&slot, grant.awaited_start.as_deref(), grant.is_warming_up));
             self.returning_since = Some(slot.arrived);
             let slot = self.slot.insert(slot);
             let opening = if grant.proof == Proof::Serves {
@@ -279,7 +279,7 @@ impl Delivery {
         grant: Grant,
         body: &mut RequestBody,
     ) -> Result<Option<Answer>, DeliveryError> {
-        let Grant { way_in, mut awaited_start, is_first, proof } = grant;
+        let Grant { way_in, mut awaited_start, is_first, is_warming_up, proof } = grant;
         let is_harmless_twice = request.may_be_repeated() && !body.is_streaming();
         if proof != Proof::Serves && !is_harmless_twice {
             // This request has one chance, which it must not spend on an app that is still loading.
@@ -289,7 +289,7 @@ impl Delivery {
         }
         let version = &self.destination.version;
         let protocol = version.service.traffic.protocol;
-        self.served = Some(served_by(&slot, awaited_start.as_deref()));
+        self.served = Some(served_by(&slot, awaited_start.as_deref(), is_warming_up));
         self.returning_since = Some(slot.arrived);
         let slot = self.slot.insert(slot);
         let request_timeout = version.service.limits.request_timeout;
@@ -451,13 +451,20 @@ async fn await_slot<R: Queueable>(
     }
 }
 
-fn served_by(slot: &SlotGuard, awaited_start: Option<&Phases>) -> Served {
+fn served_by(slot: &SlotGuard, awaited_start: Option<&Phases>, is_warming_up: bool) -> Served {
     let start = match awaited_start {
         None => Start::Warm,
         Some(phases) if phases.thawed => Start::Thaw,
         Some(_) => Start::Cold,
     };
-    Served { instance: slot.instance, start, wait: slot.wait, granted: slot.granted, released_early: None }
+    Served {
+        instance: slot.instance,
+        start,
+        is_warming_up,
+        wait: slot.wait,
+        granted: slot.granted,
+        released_early: None,
+    }
 }
 
 /// A careless app sends a body after its answer to HEAD, and reads no request body that it has no use for.

@@ -8,6 +8,7 @@
 //!
 //! So a failure changes nothing, and a proxy that is killed comes back on one side of the commit or the other.
 
+mod canary;
 mod changes;
 mod context;
 mod disk;

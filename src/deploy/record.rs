@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::canary::CanaryEvidence;
 use crate::config::{Name, VersionId};
 use crate::data::{Homes, Period};
 use crate::routing::Split;
@@ -29,6 +30,20 @@ pub(super) struct ServiceRecord {
     /// The times before that in which it had none, oldest first.
     #[serde(default)]
     pub folder_idle: Vec<Period>,
+    /// The evidence so far about the split's migration.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub evidence: Option<CanaryEvidence>,
+    /// This is set while the split is the one that a migration was turned back to.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub turn_back: Option<TurnBack>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(super) struct TurnBack {
+    /// The versions that proved worse.
+    pub versions: Vec<Name>,
+    /// The alert's text, with the figures.
+    pub message: String,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -49,6 +64,13 @@ pub(super) struct Deployed {
 impl ServiceRecord {
     pub fn has(&self, version: &Name) -> bool {
         self.versions.iter().any(|deployed| deployed.name == *version)
+    }
+
+    /// What was known about the last migration ends with its split.
+    pub fn set_split(&mut self, split: Split) {
+        self.split = Some(split);
+        self.evidence = None;
+        self.turn_back = None;
     }
 
     /// Notes the split that a change is about to replace.
@@ -76,6 +98,9 @@ impl ServiceRecord {
         self.versions.retain(|deployed| deployed.name != *version);
         self.earlier_splits.retain(|split| !split.has(version));
         self.split.take_if(|split| split.has(version));
+        if let Some(turn_back) = &mut self.turn_back {
+            turn_back.versions.retain(|name| name != version);
+        }
     }
 }
 

@@ -21,6 +21,7 @@ use crate::launcher::{Capabilities, Ending, Launch, Launcher, Process, ProcessEv
 use crate::routing::Split;
 use crate::store::Table;
 use crate::supervisor::VersionSetup;
+use crate::telemetry::{Condition, RequestEnd, RequestOutcome};
 use crate::testing::{self, FakeLauncher};
 use crate::version::Lineup;
 
@@ -82,7 +83,7 @@ impl ProxyControl for FakeProxy {
 }
 
 /// A project that is being served.
-struct Served {
+struct ServedProject {
     context: Arc<DeployContext>,
     proxy: Arc<FakeProxy>,
     launcher: Arc<CountingLauncher>,
@@ -116,7 +117,7 @@ fn root_of(error: &ChangeError) -> &ChangeError {
     }
 }
 
-impl Served {
+impl ServedProject {
     async fn start(yaml: &str) -> Self {
         let folder = tempfile::tempdir().unwrap();
         std::fs::write(folder.path().join("idlewake.yaml"), yaml).unwrap();
@@ -147,7 +148,15 @@ impl Served {
 
     fn deployment(&self) -> Deployment {
         let path = self.folder.path().into();
-        Deployment { path, service: name("default"), version: None, no_promote: false, over_s: None, force: false }
+        Deployment {
+            path,
+            service: name("default"),
+            version: None,
+            no_promote: false,
+            over_s: None,
+            no_turn_back: false,
+            force: false,
+        }
     }
 
     async fn deploy(&self) -> Result<Vec<String>, ChangeError> {
@@ -156,6 +165,37 @@ impl Served {
 
     async fn roll_back(&self) -> Result<Vec<String>, ChangeError> {
         super::roll_back(&self.context, &name("default"), false).await
+    }
+
+    /// Counts requests that the version's app has answered with `status`.
+    fn answer(&self, version: &str, status: u16, count: usize) {
+        let versions = self.context.versions.of(&name("default"));
+        let outcome = RequestOutcome {
+            status: status.try_into().ok(),
+            served: None,
+            end: RequestEnd::AppAnswered,
+            ended_at: tokio::time::Instant::now(),
+        };
+        for _ in 0..count {
+            versions.get(&name(version)).unwrap().context.figures.lock().add_client_request(&outcome);
+        }
+    }
+
+    /// Four such slices of a move prove that `new` is worse than v1.
+    async fn fail_for_slices(&self, new: &str, slices: usize) {
+        for _ in 0..slices {
+            self.answer("v1", 200, 100);
+            self.answer(new, 500, 10);
+            sleep(6 * SECOND).await;
+        }
+    }
+
+    async fn deploy_over_an_hour(&self) {
+        super::deploy(&self.context, Deployment { over_s: Some(3600.0), ..self.deployment() }).await.unwrap();
+    }
+
+    fn alerts(&self) -> Vec<Condition> {
+        self.context.registry.project.telemetry.alerts.active().iter().map(|alert| alert.condition).collect()
     }
 
     fn split(&self) -> Split {
@@ -198,7 +238,7 @@ impl Served {
 
 #[tokio::test(start_paused = true)]
 async fn a_deploy_moves_the_traffic_and_retires_the_old_version() {
-    let served = Served::start(&one_service("app", false)).await;
+    let served = ServedProject::start(&one_service("app", false)).await;
     assert_eq!(served.running().await, ["default/v1"]);
 
     served.deploy().await.unwrap();
@@ -209,7 +249,7 @@ async fn a_deploy_moves_the_traffic_and_retires_the_old_version() {
 
 #[tokio::test(start_paused = true)]
 async fn a_failed_trial_changes_nothing() {
-    let served = Served::start(&one_service("app", false)).await;
+    let served = ServedProject::start(&one_service("app", false)).await;
     served.deploy().await.unwrap();
     let before = served.observe().await;
 
@@ -221,7 +261,7 @@ async fn a_failed_trial_changes_nothing() {
 
 #[tokio::test(start_paused = true)]
 async fn a_deploy_that_is_dropped_during_its_trial_is_undone() {
-    let served = Served::start(&one_service("app", true)).await;
+    let served = ServedProject::start(&one_service("app", true)).await;
     let before = served.observe().await;
 
     assert!(tokio::time::timeout(SECOND / 2, served.deploy()).await.is_err());
@@ -234,7 +274,7 @@ async fn a_deploy_that_is_dropped_during_its_trial_is_undone() {
 #[tokio::test(start_paused = true)]
 async fn an_exclusive_service_never_has_two_instances() {
     // This app outlasts its signal, so a change that did not wait for it would overlap with it.
-    let served = Served::start(&one_service("ignores-terminate", true)).await;
+    let served = ServedProject::start(&one_service("ignores-terminate", true)).await;
     served.deploy().await.unwrap();
     served.roll_back().await.unwrap();
     super::reload_edited(&served.context, &HashSet::from([name("default")])).await.unwrap();
@@ -251,7 +291,7 @@ async fn an_exclusive_service_never_has_two_instances() {
 
 #[tokio::test(start_paused = true)]
 async fn each_rollback_goes_one_change_further_back() {
-    let served = Served::start(&one_service("app", false)).await;
+    let served = ServedProject::start(&one_service("app", false)).await;
     served.deploy().await.unwrap();
     served.deploy().await.unwrap();
     for version in ["v2", "v1"] {
@@ -264,8 +304,8 @@ async fn each_rollback_goes_one_change_further_back() {
 
 #[tokio::test(start_paused = true)]
 async fn a_gradual_move_keeps_the_old_version_until_its_time_is_up() {
-    let served = Served::start(&one_service("app", false)).await;
-    super::deploy(&served.context, Deployment { over_s: Some(3600.0), ..served.deployment() }).await.unwrap();
+    let served = ServedProject::start(&one_service("app", false)).await;
+    served.deploy_over_an_hour().await;
     let split = served.split();
     let half_way = split.migration.as_ref().unwrap().began + 1800 * SECOND;
     assert_eq!(split.shares_at(half_way).of(&name("v2")), 0.5);
@@ -279,12 +319,75 @@ async fn a_gradual_move_keeps_the_old_version_until_its_time_is_up() {
 
 #[tokio::test(start_paused = true)]
 async fn a_rollback_ends_a_gradual_move_for_good() {
-    let served = Served::start(&one_service("app", false)).await;
-    super::deploy(&served.context, Deployment { over_s: Some(3600.0), ..served.deployment() }).await.unwrap();
+    let served = ServedProject::start(&one_service("app", false)).await;
+    served.deploy_over_an_hour().await;
     served.roll_back().await.unwrap();
     sleep(4000 * SECOND).await;
     assert_eq!(served.share_of("v1"), 1.0);
     assert_eq!(served.running().await, ["default/v1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_next_proxy_goes_on_with_the_evidence_so_far() {
+    let served = ServedProject::start(&one_service("app", false)).await;
+    served.deploy_over_an_hour().await;
+    served.fail_for_slices("v2", 3).await;
+    assert!(served.alerts().is_empty());
+
+    let next = served.start_again().await;
+    next.fail_for_slices("v2", 1).await;
+    assert_eq!(next.alerts(), [Condition::TurnedBack]);
+    assert_eq!(next.running().await, ["default/v1"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn the_last_moments_of_a_gradual_move_count() {
+    let served = ServedProject::start(&one_service("app", false)).await;
+    served.deploy_over_an_hour().await;
+    served.fail_for_slices("v2", 3).await;
+    sleep(3579 * SECOND).await;
+    served.fail_for_slices("v2", 1).await;
+    assert_eq!(served.share_of("v1"), 1.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_stopped_old_version_gets_the_traffic_back_once_it_is_started() {
+    let served = ServedProject::start(&one_service("app", false)).await;
+    let old = served.context.registry.lineup().versions[0][0].clone();
+    served.deploy_over_an_hour().await;
+    super::operate(&served.context, &old, Command::Stop).await.unwrap();
+    served.fail_for_slices("v2", 4).await;
+    sleep(4000 * SECOND).await;
+    assert_eq!(served.alerts(), [Condition::CannotTurnBack]);
+
+    super::operate(&served.context, &old, Command::Start).await.unwrap();
+    sleep(11 * SECOND).await;
+    assert_eq!(served.alerts(), [Condition::TurnedBack]);
+    assert_eq!(served.share_of("v1"), 1.0);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_newer_command_is_not_turned_back() {
+    let served = ServedProject::start(&one_service("app", false)).await;
+    served.deploy_over_an_hour().await;
+    served.fail_for_slices("v2", 3).await;
+    let shares = [(name("v1"), 1.0), (name("v2"), 1.0)].into();
+    let halves =
+        TrafficChange { service: name("default"), shares, by: None, over_s: None, no_turn_back: false, force: false };
+    super::split_traffic(&served.context, halves).await.unwrap();
+    served.fail_for_slices("v2", 10).await;
+    assert_eq!(served.share_of("v2"), 0.5);
+    assert!(served.alerts().is_empty());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_move_that_replaced_another_goes_back_to_where_that_one_began() {
+    let served = ServedProject::start(&one_service("app", false)).await;
+    served.deploy_over_an_hour().await;
+    served.deploy_over_an_hour().await;
+    served.fail_for_slices("v3", 4).await;
+    assert_eq!(served.share_of("v1"), 1.0);
+    assert!(matches!(served.roll_back().await, Err(ChangeError::Conflict(_))));
 }
 
 #[tokio::test(start_paused = true)]
@@ -294,7 +397,7 @@ async fn a_reload_that_fails_for_one_service_changes_none() {
             "services: {{site: {{entrypoint: {site}, uses: [api], {ALWAYS_ON}}}, api: {{entrypoint: {api}, {ALWAYS_ON}}}}}"
         )
     };
-    let served = Served::start(&project("app", "app")).await;
+    let served = ServedProject::start(&project("app", "app")).await;
     let before = served.observe().await;
 
     served.edit(&project("exits-at-start", "better-app"));
@@ -313,7 +416,7 @@ async fn a_reload_that_fails_for_one_service_changes_none() {
 
 #[tokio::test(start_paused = true)]
 async fn a_deploy_at_the_process_limit_names_that_cause() {
-    let served = Served::start(&one_service("app", false)).await;
+    let served = ServedProject::start(&one_service("app", false)).await;
     served.launcher.is_at_process_limit.store(true, Relaxed);
     let error = served.deploy().await.unwrap_err();
     assert!(matches!(root_of(&error), ChangeError::NoRoom(_)), "{error}");
@@ -323,7 +426,7 @@ async fn a_deploy_at_the_process_limit_names_that_cause() {
 
 #[tokio::test(start_paused = true)]
 async fn the_next_proxy_has_the_same_versions_split_and_count() {
-    let served = Served::start(&one_service("app", false)).await;
+    let served = ServedProject::start(&one_service("app", false)).await;
     served.deploy().await.unwrap();
     let lead = served.context.registry.lineup().versions[0][0].clone();
     super::operate(&served.context, &lead, Command::Scale { instances: 2 }).await.unwrap();
@@ -335,14 +438,14 @@ async fn the_next_proxy_has_the_same_versions_split_and_count() {
 
 #[tokio::test(start_paused = true)]
 async fn a_version_is_deleted_only_once_it_has_no_traffic() {
-    let served = Served::start(&one_service("app", false)).await;
+    let served = ServedProject::start(&one_service("app", false)).await;
     served.deploy().await.unwrap();
     let id = VersionId { service: name("default"), version: name("v2") };
     assert!(matches!(super::delete(&served.context, &id, false).await, Err(ChangeError::Conflict(_))));
 
     let to = |version| {
         let shares = [(name(version), 1.0)].into();
-        TrafficChange { service: name("default"), shares, by: None, over_s: None, force: false }
+        TrafficChange { service: name("default"), shares, by: None, over_s: None, no_turn_back: false, force: false }
     };
     super::split_traffic(&served.context, to("v1")).await.unwrap();
     super::delete(&served.context, &id, false).await.unwrap();

@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
+use super::canary::TurnBackAlerts;
 use super::error::ChangeError;
 use super::proxy_control::{AddressHold, ProxyControl};
+use super::record::ServiceRecord;
 use super::service_versions::{ServiceVersions, assign_role};
 use super::turns::ServiceTurn;
 use crate::config::{Name, Problem, Project, VersionId, closest};
@@ -28,6 +30,7 @@ struct Contents {
     services: Services,
     /// These are as in the database, by `service/version`.
     overrides: HashMap<String, Overrides>,
+    turn_back_alerts: TurnBackAlerts,
 }
 
 impl VersionSet {
@@ -37,6 +40,7 @@ impl VersionSet {
             project: registry.lineup().project.clone(),
             services: Services::new(),
             overrides: registry.project.database.documents(Table::Overrides)?,
+            turn_back_alerts: TurnBackAlerts::default(),
         };
         Ok(Self { registry, proxy, contents: Mutex::new(contents) })
     }
@@ -75,6 +79,15 @@ impl VersionSet {
         Ok(())
     }
 
+    /// Stores a record that routes every request as the present one does.
+    pub async fn store_record(&self, turn: &ServiceTurn, record: ServiceRecord) -> anyhow::Result<()> {
+        self.registry.project.database.put(Table::Services, turn.service.to_string(), Some(&record)).await?;
+        if let Some(versions) = self.contents.lock().services.get_mut(&turn.service) {
+            versions.record = record;
+        }
+        Ok(())
+    }
+
     /// The one step in which a reload takes effect. The caller has the turn of each `changed` service.
     ///
     /// `once_stored` runs when nothing can fail any more, and before any request sees the change.
@@ -106,6 +119,10 @@ impl VersionSet {
             roles.into_iter().partition(|(_, role)| *role == VersionRole::Traffic);
 
         let mut contents = self.contents.lock();
+        let alerts = &self.registry.project.telemetry.alerts;
+        for (name, versions) in &changed {
+            contents.turn_back_alerts.follow(alerts, name, versions.record.turn_back.as_ref());
+        }
         contents.services.extend(changed);
         let lineup = Arc::new(lineup_of(&contents.project, &contents.services));
         for (version, role) in with_traffic {

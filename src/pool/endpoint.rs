@@ -11,6 +11,10 @@ use crate::engine::{Arrival, Order, Slot, Time};
 use crate::telemetry::Phases;
 use crate::upstream::{Address, Connection};
 
+/// An instance is warming up until it has had this many requests, and has been ready for [`WARM_UP_TIME`].
+const WARM_UP_REQUESTS: u64 = 20;
+const WARM_UP_TIME: Duration = Duration::from_secs(10);
+
 /// One try at getting a request to an instance.
 #[derive(Clone, Copy, Default)]
 pub struct Attempt {
@@ -28,6 +32,8 @@ pub struct Grant {
     pub awaited_start: Option<Box<Phases>>,
     /// Whether this is the instance's first request.
     pub is_first: bool,
+    /// Whether the instance may still be filling its caches, or compiling its code.
+    pub is_warming_up: bool,
     pub proof: Proof,
 }
 
@@ -48,7 +54,7 @@ pub(super) struct Endpoint {
     pub freezes_under_way: u32,
     /// This is dropped when the instance is told to leave, which ends its event streams.
     pub staying: Option<watch::Sender<()>>,
-    has_had_request: bool,
+    requests_granted: u64,
 }
 
 impl Endpoint {
@@ -61,7 +67,7 @@ impl Endpoint {
             readiness: Readiness::new(launched, start_timeout),
             freezes_under_way: 0,
             staying: Some(watch::Sender::new(())),
-            has_had_request: false,
+            requests_granted: 0,
         }
     }
 
@@ -104,15 +110,17 @@ impl Endpoint {
                 WayIn::Connect(self.address.clone()?)
             }
         };
-        let is_first = !self.has_had_request;
-        self.has_had_request = true;
+        let is_first = self.requests_granted == 0;
+        let is_young = self.milestones.ready.is_none_or(|ready| now - ready < WARM_UP_TIME);
+        let is_warming_up = is_young || self.requests_granted < WARM_UP_REQUESTS;
+        self.requests_granted += 1;
         let proof = self.readiness.at(now);
         let mut awaited_start = self.milestones.phases(slot.arrived, now);
         // Until an instance has answered, a request waits for its loading just as the one that woke it does.
         if proof == Proof::Listens {
             awaited_start.get_or_insert_with(|| Phases { queued: now - slot.arrived, ..Phases::default() });
         }
-        Some(Grant { way_in, awaited_start: awaited_start.map(Box::new), is_first, proof })
+        Some(Grant { way_in, awaited_start: awaited_start.map(Box::new), is_first, is_warming_up, proof })
     }
 
     /// Takes back a slot that came too early. The instance's start then lasts until it has given the proof.
@@ -120,7 +128,7 @@ impl Endpoint {
         self.readiness.wanted = self.readiness.wanted.max(Some(proof));
         self.readiness.has_refused = has_refused;
         if self.readiness.at(arrived) == Proof::Listens {
-            self.has_had_request = false;
+            self.requests_granted = 0;
         }
         self.milestones.ready.take_if(|ready| has_refused || *ready >= arrived);
     }

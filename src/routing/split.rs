@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::IpAddr;
+use std::time::Duration;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -45,6 +46,9 @@ pub struct Migration {
     pub from: Shares,
     pub began: Timestamp,
     pub ends: Timestamp,
+    /// Whether the traffic goes back if the versions that gain it prove worse.
+    #[serde(default)]
+    pub may_turn_back: bool,
 }
 
 impl Shard {
@@ -84,6 +88,10 @@ impl Shard {
 }
 
 impl Migration {
+    pub fn length(&self) -> Duration {
+        self.ends.duration_since(self.began).unsigned_abs()
+    }
+
     fn has_moved(&self, shard: Shard, now: Timestamp) -> bool {
         let length = self.ends.duration_since(self.began);
         now.duration_since(self.began) > length.mul_f64(shard.turn())
@@ -224,8 +232,6 @@ impl Split {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::*;
 
     fn shares(weights: &[f64]) -> Shares {
@@ -258,7 +264,7 @@ mod tests {
     #[test]
     fn a_migration_moves_shards_evenly_and_never_back() {
         let at = |seconds| Timestamp::UNIX_EPOCH + Duration::from_secs(seconds);
-        let migration = Some(Migration { from: shares(&[1.0]), began: at(10), ends: at(110) });
+        let migration = Some(Migration { from: shares(&[1.0]), began: at(10), ends: at(110), may_turn_back: true });
         let split = Split { migration, ..Split::of(shares(&[0.0, 1.0])) };
         let seen = [0, 10, 35, 110, 999].map(|seconds| split.shares_at(at(seconds)).to_string());
         assert_eq!(seen, ["v1 100%", "v1 100%", "v1 75%, v2 25%", "v2 100%", "v2 100%"]);

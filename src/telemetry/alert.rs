@@ -14,6 +14,10 @@ pub enum Condition {
     Certificate,
     /// Instances can be neither started nor ended.
     ScalingStuck,
+    /// A version proved worse in a gradual move, and its traffic went back.
+    TurnedBack,
+    /// A version proved worse in a gradual move, and its traffic has nowhere to go.
+    CannotTurnBack,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]

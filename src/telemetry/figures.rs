@@ -1,14 +1,17 @@
 //! What a version has done, built from its requests' outcomes and its pool's events.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use jiff::Timestamp;
+use tokio::sync::Notify;
 use tokio::time::Instant;
 
 use super::histogram::Histogram;
 use super::history::{Bins, History, Rates};
 use super::outcome::RequestOutcome;
 use super::phases::Phases;
+use super::request_counts::RequestCounts;
 use super::tally::Tally;
 
 #[derive(Clone, Default)]
@@ -37,6 +40,10 @@ pub struct Decisions {
 pub struct Figures {
     pub totals: Totals,
     bins: Bins,
+    /// Clients' requests, since these counts were last taken.
+    request_counts: RequestCounts,
+    /// This is notified once, when the counts have a request.
+    awaiting_request: Option<Arc<Notify>>,
     began: Instant,
     /// The instances that are not frozen.
     running: u32,
@@ -51,6 +58,8 @@ impl Figures {
         Self {
             totals: Totals::default(),
             bins: Bins::default(),
+            request_counts: RequestCounts::default(),
+            awaiting_request: None,
             began: now,
             running: 0,
             running_since: now,
@@ -61,12 +70,24 @@ impl Figures {
 
     pub fn add_client_request(&mut self, outcome: &RequestOutcome) {
         self.totals.tally.count(outcome);
+        self.count_for_comparison(outcome);
         self.add_request(outcome);
     }
 
     pub fn add_connection(&mut self, outcome: &RequestOutcome) {
         self.totals.tally.count_connection(outcome.end);
+        self.count_for_comparison(outcome);
         self.add_request(outcome);
+    }
+
+    pub fn take_request_counts(&mut self) -> RequestCounts {
+        std::mem::take(&mut self.request_counts)
+    }
+
+    /// Notifies as soon as there is a request to take. This replaces whoever was waiting for that.
+    pub fn notify_of_request(&mut self, notify: Arc<Notify>) {
+        self.awaiting_request = Some(notify);
+        self.notify_if_counted();
     }
 
     pub fn add_request(&mut self, outcome: &RequestOutcome) {
@@ -114,6 +135,19 @@ impl Figures {
 
     pub fn history(&self, now: Instant) -> History {
         self.bins.history(now - self.began, Timestamp::now())
+    }
+
+    fn count_for_comparison(&mut self, outcome: &RequestOutcome) {
+        self.request_counts.count(outcome);
+        self.notify_if_counted();
+    }
+
+    fn notify_if_counted(&mut self) {
+        if self.request_counts.requests > 0
+            && let Some(notify) = self.awaiting_request.take()
+        {
+            notify.notify_one();
+        }
     }
 }
 

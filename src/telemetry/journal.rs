@@ -10,12 +10,12 @@ use super::entry::Entry;
 use super::share::{Author, fair_share};
 
 pub struct Journal {
-    contents: watch::Sender<Contents>,
+    contents: watch::Sender<LinesByAuthor>,
     max_bytes: usize,
 }
 
 #[derive(Default)]
-struct Contents {
+struct LinesByAuthor {
     authors: HashMap<Author, Lines>,
     bytes: usize,
     /// The position of the next entry.
@@ -78,7 +78,7 @@ impl Journal {
     }
 }
 
-impl Contents {
+impl LinesByAuthor {
     fn push(&mut self, entry: Arc<Entry>) {
         let lines = self.authors.entry(Author::of(&entry)).or_default();
         lines.bytes += size(&entry);

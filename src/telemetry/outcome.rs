@@ -21,6 +21,8 @@ pub struct Served {
     /// The instance's name.
     pub instance: u32,
     pub start: Start,
+    /// Whether the instance was so new that its speed says little about the app.
+    pub is_warming_up: bool,
     pub wait: Duration,
     pub granted: Instant,
     /// When the app was done, if a slow client had yet to take the response.

@@ -21,11 +21,11 @@ impl Author {
     /// Returns `None` for a line of a log file that is no entry.
     pub fn of_line(line: &[u8]) -> Option<Self> {
         #[derive(Deserialize)]
-        struct Fields {
+        struct AuthorFields {
             service: Name,
             kind: Kind,
         }
-        let Fields { service, kind } = serde_json::from_slice(line).ok()?;
+        let AuthorFields { service, kind } = serde_json::from_slice(line).ok()?;
         Some(Self { service, is_event: kind.is_event() })
     }
 }

@@ -24,13 +24,13 @@ pub(super) enum SinkOutput {
 
 /// Its thread ends when it is dropped.
 pub struct Sink {
-    shared: Arc<Shared>,
+    shared: Arc<SharedBacklog>,
     /// Past this much unwritten text, lines are dropped and counted.
     backlog_bytes: usize,
 }
 
 #[derive(Default)]
-struct Shared {
+struct SharedBacklog {
     backlog: Mutex<Backlog>,
     changed: Condvar,
 }
@@ -47,7 +47,7 @@ struct Backlog {
 
 impl Sink {
     pub(super) fn start(output: SinkOutput, backlog_bytes: usize) -> io::Result<Self> {
-        let shared = Arc::<Shared>::default();
+        let shared = Arc::<SharedBacklog>::default();
         let writer = shared.clone();
         std::thread::Builder::new().name("log".into()).spawn(move || writer.write_all_to(output))?;
         Ok(Self { shared, backlog_bytes })
@@ -111,7 +111,7 @@ impl Drop for Sink {
     }
 }
 
-impl Shared {
+impl SharedBacklog {
     fn write_all_to(&self, mut output: SinkOutput) {
         let mut backlog = self.backlog.lock();
         let mut drops_reported = 0;

@@ -58,7 +58,7 @@ impl Services {
     }
 
     async fn take_slot(&self, service: usize) -> Result<SlotGuard, Refusal> {
-        let (slot, _) = match Entrance::ask(&self.versions[service].pool, Attempt::default(), &"a test")? {
+        let (slot, _) = match Entrance::ask(&self.versions[service].pool, Attempt::default(), &"a test", None)? {
             Entrance::Now(slot, grant) => (slot, grant),
             Entrance::Later(queue) => queue.wait().await?,
         };

@@ -6,6 +6,7 @@ mod addressing;
 mod admin;
 mod buffering;
 mod builds;
+mod canaries;
 mod cold_start;
 mod commands;
 mod containment;

@@ -2,10 +2,10 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
+use super::migration::MigrationTerms;
 use super::traffic::describe_split;
 use super::{delete, migration, reload};
 use crate::config::{Name, Service, VersionId};
@@ -33,6 +33,9 @@ pub struct Deployment {
     pub no_promote: bool,
     /// Move the traffic gradually, over this many seconds.
     pub over_s: Option<f64>,
+    /// Finish a gradual move even if the new version proves worse.
+    #[serde(default)]
+    pub no_turn_back: bool,
     /// Go on even if data is left behind, or the copy depends on its source.
     #[serde(default)]
     pub force: bool,
@@ -43,16 +46,16 @@ pub struct Deployment {
 enum Promotion {
     Never,
     AtOnce,
-    Over(Duration),
+    Over(MigrationTerms),
 }
 
 impl Promotion {
     fn of(deployment: &Deployment) -> Result<Self, ChangeError> {
-        match migration::length(deployment.over_s)? {
+        match MigrationTerms::of(deployment.over_s, deployment.no_turn_back)? {
             Some(_) if deployment.no_promote => {
                 Err(ChangeError::BadRequest("a version that is not promoted has no traffic to move gradually"))
             }
-            Some(length) => Ok(Self::Over(length)),
+            Some(terms) => Ok(Self::Over(terms)),
             None if deployment.no_promote => Ok(Self::Never),
             None => Ok(Self::AtOnce),
         }
@@ -139,7 +142,9 @@ async fn try_and_commit(
     let mut lines = new.notes;
     lines.extend(tried.commit(context, undo).await?);
     context.places.keep(id);
-    migration::end_when_due(context, &id.service);
+    if matches!(promotion, Promotion::Over(_)) {
+        migration::see_through(context, &id.service);
+    }
     // A version has a URL of its own only once it is published.
     let summary = summary.unwrap_or_else(|| format!("{id} has no traffic, and is at {}", new.version.url()));
     new.version.note(Kind::Release, &summary);
@@ -172,10 +177,10 @@ fn with_new_version(
     let over = match promotion {
         Promotion::Never => return Ok(after),
         Promotion::AtOnce => None,
-        Promotion::Over(length) => Some(length),
+        Promotion::Over(terms) => Some(terms),
     };
     record.remember(before.split());
-    record.split = Some(migration::split_toward(&before.split(), Shares::all_to(name.clone()), over));
+    record.set_split(migration::split_toward(&before.split(), Shares::all_to(name.clone()), over));
     Ok(after)
 }
 

@@ -9,3 +9,4 @@ pub(super) mod reload;
 mod restore;
 pub(super) mod start;
 pub(super) mod traffic;
+mod turn_back;

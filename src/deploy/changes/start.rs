@@ -35,7 +35,7 @@ pub fn start(context: &Arc<DeployContext>) -> anyhow::Result<()> {
         context.builder.provide(version);
     }
     for name in &names {
-        migration::end_when_due(context, name);
+        migration::see_through(context, name);
     }
     Ok(())
 }

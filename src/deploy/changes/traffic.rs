@@ -6,7 +6,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::migration;
+use super::migration::{self, MigrationTerms};
 use crate::config::Name;
 use crate::config::duration::show;
 use crate::deploy::context::DeployContext;
@@ -30,6 +30,9 @@ pub struct TrafficChange {
     pub by: Option<SplitBy>,
     /// Move the traffic gradually, over this many seconds.
     pub over_s: Option<f64>,
+    /// Finish a gradual move even if the versions that gain traffic prove worse.
+    #[serde(default)]
+    pub no_turn_back: bool,
     /// Go on even if data is left behind.
     #[serde(default)]
     pub force: bool,
@@ -66,7 +69,8 @@ fn plan_split(before: &ServiceVersions, change: &TrafficChange) -> Result<Servic
         ));
     }
     let current = before.split();
-    let mut split = migration::split_toward(&current, shares, migration::length(change.over_s)?);
+    let terms = MigrationTerms::of(change.over_s, change.no_turn_back)?;
+    let mut split = migration::split_toward(&current, shares, terms);
     if let Some(by) = change.by {
         split.by = by;
     }
@@ -74,7 +78,7 @@ fn plan_split(before: &ServiceVersions, change: &TrafficChange) -> Result<Servic
     if split.shares != current.shares {
         after.record.remember(current);
     }
-    after.record.split = Some(split);
+    after.record.set_split(split);
     Ok(after)
 }
 
@@ -85,7 +89,7 @@ fn plan_rollback(before: &ServiceVersions, service: &Name) -> Result<ServiceVers
         let earlier = before.resolve(&stored);
         let is_a_change = earlier.shares != current.shares || current.migration.is_some();
         if is_a_change && !earlier.shares.is_empty() {
-            after.record.split = Some(earlier);
+            after.record.set_split(earlier);
             return Ok(after);
         }
     }
@@ -110,7 +114,7 @@ async fn move_traffic(
     let outcome = try_and_commit(context, turn, before, after.clone(), force, &mut undo).await;
     undo.run().await;
     let mut lines = outcome?;
-    migration::end_when_due(context, &turn.service);
+    migration::see_through(context, &turn.service);
 
     let summary = describe_split(&turn.service, &after.split());
     with_traffic[0].note(Kind::Release, &summary);
@@ -164,8 +168,8 @@ pub(super) fn describe_split(service: &Name, split: &Split) -> String {
     let by = if split.is_divided() { format!(", by {}", split.by) } else { String::new() };
     match &split.migration {
         Some(migration) => {
-            let length = migration.ends.duration_since(migration.began).unsigned_abs();
-            format!("{service}: traffic is moving to {} over {}{by}", split.shares, show(length))
+            let proviso = if migration.may_turn_back { "; it goes back if errors or latency get worse" } else { "" };
+            format!("{service}: traffic is moving to {} over {}{by}{proviso}", split.shares, show(migration.length()))
         }
         None => format!("{service}: traffic goes to {}{by}", split.shares),
     }

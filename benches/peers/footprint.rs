@@ -15,7 +15,7 @@ use crate::helper::{self, TRANSFER_BYTES};
 use crate::scenarios::SMALL;
 
 type Part = (&'static str, fn() -> Result<()>);
-pub const PARTS: [Part; 9] = [
+pub const PARTS: [Part; 10] = [
     ("tcp-echo", crate::tcp::echo),
     ("tcp-bulk", crate::tcp::bulk),
     ("queueing", crate::queueing::waits),
@@ -25,6 +25,7 @@ pub const PARTS: [Part; 9] = [
     ("transfer", transfer),
     ("kept", kept_connections),
     ("stalled", stalled_connections),
+    ("slow-readers", crate::slow_readers::beside_others),
 ];
 
 fn alone(entrypoint: &str) -> Result<(Idlewake, TempDir)> {

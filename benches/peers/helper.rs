@@ -12,6 +12,8 @@ use crate::contenders::LOAD_CORE;
 use crate::tcp_helper;
 
 pub const TRANSFER_BYTES: u64 = 5 << 30;
+/// This is more than the sockets on the way can hold.
+const LARGE_BYTES: usize = 8 << 20;
 /// A WebSocket text frame of 32 bytes, masked with zeros.
 const FRAME: &[u8; 38] = b"\x81\xa0\0\0\0\0a message of thirty-two bytes...";
 
@@ -80,6 +82,13 @@ fn app() -> Result<()> {
             Some("/download") => {
                 write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {TRANSFER_BYTES}\r\n\r\n")
                     .and_then(|()| write_transfer(stream))
+            }
+            Some("/large") => {
+                write!(stream, "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: {LARGE_BYTES}\r\n\r\n")?;
+                stream.write_all(&vec![0; LARGE_BYTES])
+            }
+            Some("/") if head.contains("idlewake-probe") => {
+                stream.write_all(b"HTTP/1.1 204 OK\r\nconnection: close\r\n\r\n")
             }
             Some("/upload") => {
                 read_slowly(reader).and_then(|_| stream.write_all(b"HTTP/1.1 204 OK\r\nconnection: close\r\n\r\n"))

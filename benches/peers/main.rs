@@ -9,6 +9,7 @@ mod helper;
 mod queueing;
 mod scenarios;
 mod settings;
+mod slow_readers;
 mod tcp;
 mod tcp_helper;
 

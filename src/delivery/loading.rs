@@ -1,10 +1,13 @@
-//! Telling an app's 503 while it loads from one that it means.
+//! Telling an answer that an app gives while it loads from one that it means.
 
 use std::time::Duration;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, StatusCode};
 use idlewake_http1::PassedFields;
+
+/// Node-RED and others add their routes just after they listen, and answer 404 until then.
+pub(super) const LATE_ROUTES_PAUSE: Duration = Duration::from_millis(200);
 
 /// An app in maintenance asks for a longer wait than a start may take.
 pub(super) fn may_be_loading(

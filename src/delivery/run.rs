@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::{Instant, sleep};
 
 use super::error::DeliveryError;
-use super::loading::may_be_loading;
+use super::loading::{LATE_ROUTES_PAUSE, may_be_loading};
 use super::request::{Answer, Connected, Deliverable, Destination, Queueable, Terms};
 use crate::config::Protocol;
 use crate::engine::{Arrival, Refusal, SlotOutcome, Time};
@@ -335,6 +335,13 @@ impl Delivery {
             if may_be_loading(status, &headers, &header_lines, version.service.lifecycle.start_timeout) {
                 *body = exchange.into_body().unwrap_or_default();
                 self.wait_for_loading();
+                return Ok(None);
+            }
+            if status == StatusCode::NOT_FOUND && awaited_start.is_some() && !self.was_resent {
+                *body = exchange.into_body().unwrap_or_default();
+                self.was_resent = true;
+                self.served = None;
+                Box::pin(sleep(LATE_ROUTES_PAUSE)).await;
                 return Ok(None);
             }
             slot.note_proof(Proof::of(status));

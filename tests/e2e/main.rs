@@ -44,6 +44,7 @@ mod reuse;
 mod scaler;
 mod scaling;
 mod secrets;
+mod self_hosting;
 mod shutdown;
 mod sleeping;
 mod slow_clients;

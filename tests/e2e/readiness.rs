@@ -91,3 +91,12 @@ fn a_request_that_waits_for_the_loading_counts_as_cold() {
     }
     assert_eq!(proxy.get("/").header("server-timing"), None);
 }
+
+#[test]
+fn a_404_for_the_waking_request_is_asked_for_once_more() {
+    let proxy = Proxy::app("", "");
+    for expected in [2, 3] {
+        assert_eq!(proxy.get("/?status=404").status, 404);
+        assert_eq!(proxy.noted("GET /?status=404"), expected);
+    }
+}

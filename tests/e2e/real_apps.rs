@@ -38,7 +38,7 @@ fn a_slow_import_under_gunicorn_shows_as_loading() {
     assert!(run["phases_ms"]["load"]["p50"].as_f64().unwrap() > 900.0, "{run}");
 }
 
-const DJANGO_VIEWS: &str = "
+pub const DJANGO_VIEWS: &str = "
 from django.contrib.auth.models import Group
 from django.http import HttpResponse
 from django.urls import path

@@ -95,6 +95,11 @@ impl Project {
                     format!("service `{}` is not in this project, so these requests get 404", rule.service),
                     "list it in idlewake.yaml",
                 ));
+            } else if self.service(&rule.service).is_some_and(|service| !service.serves_http()) {
+                self.warnings.push(rule.place.problem(
+                    format!("service `{}` speaks no HTTP, so these requests get 404", rule.service),
+                    "name another",
+                ));
             }
         }
         for service in &self.services {

@@ -72,6 +72,11 @@ fn refuse_for_tcp(keys: &Section<'_>, traffic_keys: &[&str]) -> Result<()> {
             return Err(needs_http(field));
         }
     }
+    if let Some(field) = keys.get("standby")
+        && !field.is("0")
+    {
+        return Err(field.problem("would freeze a TCP server before it has loaded", "use min_instances"));
+    }
     for check in keys.layers("readiness_check").chain(keys.layers("liveness_check")) {
         if let Some(field) = check.entries()?.into_iter().find(|field| matches!(field.key, "path" | "host")) {
             return Err(needs_http(field));

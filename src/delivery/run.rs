@@ -42,6 +42,8 @@ pub struct Delivery {
     was_resent: bool,
     /// When an instance first failed to take the request.
     first_miss: Option<Instant>,
+    /// The instance that a connection turns to, after another has turned out to be loading.
+    proven_instance: Option<u32>,
 }
 
 /// A slot, with what was asked for to get it.
@@ -62,6 +64,7 @@ impl Delivery {
             returning_since: None,
             was_resent: false,
             first_miss: None,
+            proven_instance: None,
         }
     }
 
@@ -116,13 +119,7 @@ impl Delivery {
                 }
                 Ok(Opening::Untested(app)) => return Ok(self.trade_slot_for(app, &address)?),
                 Ok(Opening::Loading) => {
-                    // The slot is held until the next is asked for, so that a loading instance does not pass for idle.
-                    self.served = None;
-                    let mut no_body = RequestBody::Absent;
-                    tokio::select! {
-                        () = sleep((began.elapsed() / 10).clamp(RETRY_PAUSE, LONGEST_LOADING_PAUSE)) => {}
-                        error = client.while_waiting(self.version(), &mut no_body) => return Err(error),
-                    }
+                    self.pause_while_loading(client, began.elapsed()).await?;
                 }
                 Err(error) => {
                     self.after_failed_connection(error.kind())?;
@@ -155,10 +152,23 @@ impl Delivery {
             Err(Refusal::Moved) => {
                 self.destination = request.route_again(version)?.ok_or(DeliveryError::Refused(Refusal::Moved))?;
                 self.returning_since = None;
+                self.proven_instance = None;
                 Ok(None)
             }
             Err(refusal) => Err(DeliveryError::Refused(refusal).into()),
         }
+    }
+
+    /// The slot is held until the next is asked for, so that a loading instance does not pass for idle.
+    async fn pause_while_loading<R: Queueable>(&mut self, client: &mut R, waited: Duration) -> Result<(), R::Error> {
+        self.served = None;
+        let mut no_body = RequestBody::Absent;
+        tokio::select! {
+            () = sleep((waited / 10).clamp(RETRY_PAUSE, LONGEST_LOADING_PAUSE)) => {}
+            error = client.while_waiting(self.version(), &mut no_body) => return Err(error),
+        }
+        self.proven_instance = self.version().pool.proven_instance();
+        Ok(())
     }
 
     /// A connection's latency is the time until it was made, however long it lasts.
@@ -259,7 +269,7 @@ impl Delivery {
     fn attempt(&self, terms: &Terms, is_repeatable: bool) -> Attempt {
         let arrival = Arrival {
             number: self.destination.instance_number,
-            sticky: terms.preferred_instance,
+            sticky: terms.preferred_instance.or(self.proven_instance),
             names_version: self.destination.names_version,
             is_low_priority: terms.is_low_priority,
             is_passive: terms.is_passive,

@@ -13,7 +13,7 @@ use super::queue::{Queues, Ticket};
 use super::request::{Admission, Arrival, Refusal};
 use super::roster::Roster;
 use super::time::{Alarm, Time};
-use crate::config::{Scaling, Service};
+use crate::config::{Protocol, Scaling, Service};
 use crate::pause;
 
 /// What the version can offer a request at this moment.
@@ -154,8 +154,12 @@ impl Dispatcher {
     /// The index of the least loaded instance among those that share the traffic, or else of the first other with room.
     fn choose(&self, number: Option<u32>, worker: Option<usize>, sharing: u32, instances: &Instances) -> Option<usize> {
         let has_room = |instance: &Instance| instance.in_flight < self.service.slots && instance.matches(number);
+        // A TCP service's work is its open connections, which hold no slot.
+        let is_tcp = self.service.traffic.protocol == Protocol::Tcp;
+        let load =
+            |instance: &Instance| if is_tcp { instance.in_flight + instance.upgraded } else { instance.in_flight };
         // Between equals, the one that this worker last used is likely to have a connection open.
-        let cost = |instance: &Instance| (instance.in_flight, worker != Some(instance.last_worker));
+        let cost = |instance: &Instance| (load(instance), worker != Some(instance.last_worker));
         let mut serving = instances.indexed(Instance::is_serving);
         let shared = serving.by_ref().take(sharing as usize).filter(|(_, instance)| has_room(instance));
         let least_loaded = shared.min_by_key(|(_, instance)| cost(instance));

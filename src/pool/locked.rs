@@ -147,6 +147,14 @@ impl Pool {
         self.report(id, InstanceReport::Listening);
     }
 
+    /// The name of an instance in rotation that has shown that it serves.
+    pub fn proven_instance(&self) -> Option<u32> {
+        let state = self.state.lock();
+        let now = self.now();
+        let is_proven = |endpoint: &&Endpoint| endpoint.idle.is_some() && endpoint.readiness.at(now) == Proof::Serves;
+        state.endpoints.values().find(is_proven).map(|endpoint| endpoint.name)
+    }
+
     pub fn note_proof(&self, id: InstanceId, proof: Proof) {
         self.with_endpoint(id, |endpoint, _| endpoint.readiness.note(proof));
     }

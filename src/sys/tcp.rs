@@ -15,7 +15,7 @@ use tokio::net::TcpStream;
 
 /// Up to this size, a copy and `send` cost less than `writev`, which goes through the file layer.
 const GATHER_BYTES: usize = 8 * 1024;
-/// With these, a silent peer is found dead after two minutes.
+/// Keepalives find a silent peer dead after two minutes.
 const KEEPALIVE_AFTER: Duration = Duration::from_secs(60);
 const KEEPALIVE_INTERVAL: Duration = Duration::from_secs(10);
 const KEEPALIVE_TRIES: u32 = 6;

@@ -1,4 +1,4 @@
-//! Servers that speak no HTTP. Each is still loading while the file `loading` exists.
+//! Servers that speak no HTTP. Each is still loading while the file `loading`, or `loading-INSTANCE`, exists.
 
 use std::io::{self, BufRead, BufReader, Read, Write};
 use std::net::{Shutdown, TcpStream};
@@ -8,23 +8,24 @@ use crate::{note, wait_for};
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 pub enum Manner {
-    /// It sends back what it gets, and `bye` once the client has closed its side.
+    /// An echo of what comes, and `bye` once the client has closed its side.
     Echo,
-    /// It sends its version's name first, and then echoes.
+    /// The version's name, and then an echo.
     Greet,
-    /// It notes one line, and closes with no answer.
+    /// One line is noted, and the connection closed with no answer.
     Sink,
-    /// It closes its side at once, and then notes one line.
+    /// The app's side is closed at once, and then one line is noted.
     CloseFirst,
-    /// It notes one line, and answers once the file `answer` exists.
+    /// One line is noted, and answered once the file `answer` exists.
     Slow,
     Postgres,
-    /// Its password is `secret`.
+    /// The password is `secret`.
     Redis,
 }
 
 pub fn serve(mut stream: TcpStream, manner: Manner) -> io::Result<()> {
-    let is_loading = Path::new("loading").exists();
+    let own_file = format!("loading-{}", std::env::var("GAE_INSTANCE").unwrap());
+    let is_loading = Path::new("loading").exists() || Path::new(&own_file).exists();
     if is_loading {
         note("too early");
     }
@@ -64,7 +65,7 @@ fn note_line(stream: &TcpStream) -> io::Result<()> {
     Ok(())
 }
 
-/// It refuses TLS with `N`, and answers a startup packet with the first message of a login or with its error.
+/// The server refuses TLS with `N`, and answers a startup packet with the first message of a login or with its error.
 fn postgres(mut stream: TcpStream, is_loading: bool) -> io::Result<()> {
     loop {
         let mut length = [0; 4];

@@ -3,6 +3,7 @@
 use std::io::{Read, Write};
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 
+use idlewake::version::Phase;
 use rustix::process::Signal;
 
 use crate::harness::*;
@@ -168,6 +169,24 @@ fn after_start_timeout_a_client_hears_the_databases_own_answer() {
 }
 
 #[test]
+fn connections_are_spread_over_instances_and_avoid_one_that_is_loading() {
+    let proxy = tcp_app("greet", "manual_scaling: {instances: 2}").file("loading-1", "").start();
+    eventually("both listen", || proxy.count(Phase::Serving) == 2);
+    let mut streams = Vec::new();
+    let mut open_three = || {
+        for _ in 0..3 {
+            let stream = connect(address_of(&proxy));
+            expect(&stream, b"v1\n");
+            streams.push(stream);
+        }
+        proxy.version().instances.iter().map(|instance| instance.upgraded).collect::<Vec<_>>()
+    };
+    assert_eq!(open_three(), [3, 0]);
+    std::fs::remove_file(proxy.path("loading-1")).unwrap();
+    assert_eq!(open_three(), [3, 3]);
+}
+
+#[test]
 fn a_readiness_check_connects() {
     let proxy = tcp_app("greet", "readiness_check: {}").file("loading", "").start();
     let stream = connect(address_of(&proxy));
@@ -266,6 +285,18 @@ fn an_exposed_address_follows_reloads_and_deploys_and_refuses_no_client() {
 }
 
 #[test]
+fn a_deploy_brings_its_address_and_a_rollback_takes_it_away() {
+    let address = free_address();
+    let proxy = tcp_app("greet", "").start();
+    proxy.write("app.yaml", &format!("entrypoint: ./app --tcp greet\nprotocol: tcp\nexpose: {}", address.port()));
+    proxy.cli("deploy --force");
+    expect(&connect(address), b"v2\n");
+    proxy.cli("rollback default --force");
+    eventually("the address is closed", || TcpStream::connect(address).is_err());
+    expect(&connect(address_of(&proxy)), b"v1\n");
+}
+
+#[test]
 fn a_taken_address_fails_a_change_and_changes_nothing() {
     let kept = free_address();
     let other = free_address();
@@ -315,6 +346,7 @@ fn what_cannot_work_is_refused_with_a_remedy() {
         ("password: x", "own logins"),
         ("compress: true", "is for HTTP"),
         ("readiness_check: {path: /}", "with no path"),
+        ("standby: 1", "use min_instances"),
         ("http: false", "says enough"),
         ("expose: [0]", "from 1"),
         ("expose: [db]", "give a port"),

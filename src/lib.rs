@@ -11,6 +11,7 @@ pub mod delivery;
 pub mod deploy;
 pub mod digest;
 pub mod engine;
+pub mod exec;
 pub mod files;
 pub mod launcher;
 pub mod outside;

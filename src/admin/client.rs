@@ -110,6 +110,14 @@ impl AdminClient {
         self.call(Method::POST, "/changes", serde_json::to_vec(change)?).await
     }
 
+    pub async fn connect_for_exec(&self) -> anyhow::Result<tokio::net::UnixStream> {
+        if let Ok(socket) = tokio::net::UnixStream::connect(self.state.socket(Socket::Exec)).await {
+            return Ok(socket);
+        }
+        self.status(None).await?;
+        bail!("this proxy takes no `exec`, which needs an `idlewake serve` of this release")
+    }
+
     async fn get<T: DeserializeOwned>(&self, path: &str, query: &impl Serialize) -> anyhow::Result<T> {
         self.call(Method::GET, &format!("/{path}?{}", serde_urlencoded::to_string(query)?), Vec::new()).await
     }

@@ -49,6 +49,7 @@ fn status_of(error: &ChangeError) -> StatusCode {
         ChangeError::BadFiles(_) => StatusCode::UNPROCESSABLE_ENTITY,
         ChangeError::Internal(_) => StatusCode::INTERNAL_SERVER_ERROR,
         ChangeError::BuildFailed { .. }
+        | ChangeError::ReleaseFailed { .. }
         | ChangeError::TrialFailed(_)
         | ChangeError::Operation(OperationError::Failed(_) | OperationError::Unavailable(_)) => StatusCode::BAD_GATEWAY,
         ChangeError::NoRoom(_) | ChangeError::Operation(OperationError::Exhausted(_)) => {

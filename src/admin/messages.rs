@@ -67,7 +67,7 @@ pub struct MetricValue {
 
 #[derive(Debug, Serialize, Deserialize)]
 pub(super) struct JobChoice {
-    /// The job's number, or its url.
+    /// The job's number, its url or its command.
     pub job: String,
 }
 
@@ -88,4 +88,7 @@ pub enum Change {
         force: bool,
     },
     Reload,
+    Restart {
+        target: Selector,
+    },
 }

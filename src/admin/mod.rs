@@ -3,6 +3,7 @@
 mod access;
 mod client;
 mod error;
+mod exec;
 mod messages;
 mod metrics;
 mod network;
@@ -11,6 +12,7 @@ mod selector;
 mod state;
 
 pub use client::AdminClient;
+pub use exec::{ExecReply, ExecRequest, serve_exec};
 pub use messages::{Change, JournalName, JournalQuery, MetricValue, ProjectStatus};
 pub use network::NetworkListener;
 pub use routes::{open_to_network, serve};

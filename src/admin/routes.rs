@@ -118,6 +118,7 @@ async fn change(State(admin): AdminState, Json(change): Json<Change>) -> JsonRes
             Change::Rollback { service, force } => deploy::roll_back(context, &service, force).await,
             Change::Delete { id, force } => deploy::delete(context, &id, force).await,
             Change::Reload => deploy::reload(context).await,
+            Change::Restart { target } => deploy::restart(context, &target.service, target.version.as_ref()).await,
         }
     })
     .await

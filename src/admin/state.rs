@@ -12,6 +12,7 @@ use crate::config::{closest, normalize_host};
 use crate::cron::Cron;
 use crate::deploy::DeployContext;
 use crate::engine::VersionRole;
+use crate::exec::CommandRunner;
 use crate::proxy::{ProxyContext, Site};
 use crate::routing::ClientKind;
 use crate::version::{Registry, Version};
@@ -22,6 +23,7 @@ pub struct Admin {
     pub listeners: Vec<SocketAddr>,
     pub tls_listeners: Vec<SocketAddr>,
     pub cron: Arc<Cron>,
+    pub runner: Arc<CommandRunner>,
     pub proxy: Arc<ProxyContext>,
     pub site: watch::Receiver<Site>,
     pub network: NetworkListener,

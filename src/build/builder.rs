@@ -62,16 +62,23 @@ impl Builder {
         match plan(&version.service, &self.folder_of(&version.service.id)) {
             Err(error) => version.open(Err(error.into())),
             Ok(recipe) if recipe.script.is_none() => version.open(Ok(recipe.program)),
-            Ok(outline) => {
+            Ok(_) => {
                 let builder = self.clone();
                 let version = version.clone();
-                tokio::spawn(async move {
-                    tokio::select! {
-                        built = builder.build_if_needed(&version, outline) => version.open(built),
-                        _ = version.build.wait() => {}
-                    }
-                });
+                tokio::spawn(async move { version.open(builder.program_of(&version).await) });
             }
+        }
+    }
+
+    /// Builds the version's program if need be, and leaves it to the caller to open the version with it.
+    pub async fn program_of(&self, version: &Arc<Version>) -> Result<Program, Unavailable> {
+        let outline = plan(&version.service, &self.folder_of(&version.service.id))?;
+        if outline.script.is_none() {
+            return Ok(outline.program);
+        }
+        tokio::select! {
+            built = self.build_if_needed(version, outline) => built,
+            _ = version.build.wait() => Err(Unavailable::Closed),
         }
     }
 
@@ -119,9 +126,8 @@ impl Builder {
         let ending = timeout(TIME_LIMIT, script).await;
         let was_alone = began_alone && !self.has_instances_in(&service.folder);
         let add_to_history = move || {
-            let mut history = builds.history();
-            history.push(data::BuildRecord { period: Period { from, to: data::dividing_time() }, was_alone });
-            builds.save_history(&history)
+            let period = Period { from, to: data::dividing_time() };
+            builds.add_to_history(data::BuildRecord { period, was_alone, may_change_data: false })
         };
         spawn_blocking(add_to_history).await?.context("cannot note the build")?;
 
@@ -158,7 +164,7 @@ impl Builder {
         folders
     }
 
-    fn has_instances_in(&self, folder: &Path) -> bool {
+    pub fn has_instances_in(&self, folder: &Path) -> bool {
         let versions = self.registry.versions();
         versions.iter().any(|version| version.service.folder == folder && version.pool.load().instances > 0)
     }

@@ -17,9 +17,9 @@ pub enum CronVerb {
         #[arg(long)]
         json: bool,
     },
-    /// Run a job now, and wait for its answer
+    /// Run a job now, and wait for its end
     Run {
-        /// Its number in the list, or its url
+        /// Its number in the list, its url or its command
         job: String,
     },
 }
@@ -29,7 +29,7 @@ pub async fn run(verb: CronVerb, admin: &AdminClient) -> anyhow::Result<()> {
         CronVerb::List { json: true } => print_json(&admin.cron_jobs().await?),
         CronVerb::List { json: false } => {
             let jobs = admin.cron_jobs().await?;
-            let header = ["JOB", "URL", "SERVICE", "SCHEDULE", "NEXT", "LAST"];
+            let header = ["JOB", "URL OR COMMAND", "SERVICE", "SCHEDULE", "NEXT", "LAST"];
             Ok(table::print(&mut io::stdout(), header, jobs.iter().map(row))?)
         }
         CronVerb::Run { job } => {
@@ -48,8 +48,9 @@ fn row(job: &JobStatus) -> [String; 6] {
         None => NO_VALUE.into(),
     };
     let last = match &job.record.last_run {
-        Some(run) => format!("{}: {}", local_time(run.began), run.result),
+        Some(run) => format!("{}: {}", local_time(run.began), run.summary()),
         None => NO_VALUE.into(),
     };
-    [job.number.to_string(), job.url.clone(), service, job.schedule.clone(), next, last]
+    let action = job.url.as_deref().or(job.command.as_deref()).unwrap_or_default().replace('\n', "; ");
+    [job.number.to_string(), action, service, job.schedule.clone(), next, last]
 }

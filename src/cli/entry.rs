@@ -7,8 +7,8 @@ use clap::{CommandFactory, Parser};
 
 use super::grammar::{Cli, Verb};
 use super::{
-    check, coldstart, compare, cron, dashboard, demo, doctor, init, journal, load, operate, releases, run, sample_app,
-    scaling, serve, simulate, status, trust,
+    check, coldstart, compare, cron, dashboard, demo, doctor, exec, init, journal, load, operate, releases, run,
+    sample_app, scaling, serve, simulate, status, trust,
 };
 use crate::admin::{AdminClient, Change, JournalName};
 use crate::engine::Command;
@@ -73,6 +73,8 @@ async fn run_command(cli: Cli) -> anyhow::Result<ExitCode> {
         Verb::Wake(target) => operate::run(target, Command::Wake, &admin.await?).await?,
         Verb::Stop(target) => operate::run(target, Command::Stop, &admin.await?).await?,
         Verb::Start(target) => operate::run(target, Command::Start, &admin.await?).await?,
+        Verb::Restart(args) => releases::change(Change::Restart { target: args.target }, &admin.await?).await?,
+        Verb::Exec(args) => return exec::run(args, &admin.await?).await,
         Verb::Scale { target, instances } => operate::run(target, Command::Scale { instances }, &admin.await?).await?,
         Verb::Load(args) => return load::run(*args, state).await,
         Verb::Coldstart(args) => return coldstart::run(args, admin.await?).await,

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use clap::{Parser, Subcommand};
 
 use super::{
-    check, coldstart, compare, cron, dashboard, doctor, init, journal, load, operate, releases, run, sample_app,
+    check, coldstart, compare, cron, dashboard, doctor, exec, init, journal, load, operate, releases, run, sample_app,
     scaling, serve, simulate, status, trust,
 };
 use crate::config::Name;
@@ -114,6 +114,13 @@ pub enum Verb {
     Stop(operate::TargetArgs),
     /// Bring back a stopped version
     Start(operate::TargetArgs),
+    /// Replace a version's instances with fresh ones, and fail no request
+    Restart(operate::TargetArgs),
+    /// Run a command in a version's folder, with its user and variables, and with what it uses awake
+    #[command(
+        after_help = "Examples:\n  idlewake exec default -- python manage.py shell\n  idlewake exec db -- pg_dump shop > shop.sql\n  idlewake exec api/v2 -- sh -c 'echo $DATA_DIR'"
+    )]
+    Exec(exec::ExecArgs),
     /// Set the number of instances of a version with manual scaling
     Scale {
         #[command(flatten)]

@@ -8,7 +8,7 @@ use crate::engine::Command;
 #[derive(clap::Args)]
 pub struct TargetArgs {
     #[arg(value_name = "SERVICE[/VERSION]")]
-    target: Selector,
+    pub target: Selector,
 }
 
 pub async fn run(args: TargetArgs, command: Command, admin: &AdminClient) -> anyhow::Result<()> {

@@ -26,6 +26,7 @@ mod protection;
 mod protocol;
 mod scaling;
 mod schema;
+mod script;
 mod section;
 mod service;
 pub mod size;
@@ -39,7 +40,7 @@ mod yaml;
 pub use address::ListenAddress;
 pub use companions::Companions;
 pub use containment::{Containment, Listen};
-pub use cron::{CronJob, Days, Retry, Schedule};
+pub use cron::{CronJob, Days, JobAction, Retry, Schedule};
 pub use data::{Data, Persisted, is_part_of};
 pub use dispatch::{DispatchRule, HostPattern};
 pub use error::{Place, Problem, Problems};
@@ -62,6 +63,7 @@ pub use scaling::{
     Regime, Rule, Scaling, ScalingKind, Step, When,
 };
 pub use schema::SCHEMA;
+pub use script::Script;
 pub use section::closest;
 pub use service::Service;
 pub use snapshot::Snapshot;

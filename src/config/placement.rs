@@ -7,7 +7,8 @@ use super::section::{Field, Section};
 pub(super) const KEYS: &[&str] = &["launcher", "nomad"];
 const NOMAD_KEYS: &[&str] = &["driver", "image", "datacenters", "node_pool", "cpu"];
 /// The keys that work only on this machine, each with what to do on Nomad instead.
-const LOCAL_ONLY: [(&str, &str); 6] = [
+const LOCAL_ONLY: [(&str, &str); 7] = [
+    ("release", "run the command yourself before you deploy, or as a batch job"),
     ("standby", "use min_instances"),
     ("persist", "keep data in a database that every node can reach"),
     ("uses", "give the other service's public URL in env_variables"),

@@ -2,14 +2,18 @@
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
 use super::error::{Problem, Result};
 use super::google::{self, Runtime};
+use super::script::Script;
 use super::section::{Field, Section};
 use super::text::read_text;
 use super::{handlers, variables};
 
-pub(super) const KEYS: &[&str] = &["entrypoint", "build", "build_env_variables"];
+pub(super) const KEYS: &[&str] = &["entrypoint", "build", "build_env_variables", "release"];
+
+const RELEASE_TIMEOUT: Duration = Duration::from_secs(30 * 60);
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Source {
@@ -18,6 +22,8 @@ pub struct Source {
     pub entrypoint: Option<String>,
     pub build: Build,
     pub build_variables: BTreeMap<String, String>,
+    /// What runs once before a version gets traffic.
+    pub release: Option<Script>,
     /// Whether the service has handlers and all of them are static, so that it may have no app at all.
     pub is_static: bool,
     /// Why the service cannot run here, although its file is valid.
@@ -52,6 +58,7 @@ impl Source {
             is_static: handlers::are_all_static(keys)?,
             obstacle: google::obstacle(keys, runtime.as_ref(), entrypoint.is_some())?,
             build: keys.read("build", |field| build(field, folder))?.unwrap_or(Build::ByRuntime),
+            release: keys.read("release", release)?,
             build_variables,
             runtime,
             entrypoint,
@@ -83,6 +90,13 @@ fn procfile(path: &Path) -> Result<Option<String>> {
         }
     }
     Ok(None)
+}
+
+fn release(field: Field<'_>) -> Result<Script> {
+    if field.text().is_ok() {
+        return Script::of_command(field, RELEASE_TIMEOUT);
+    }
+    Script::read(&field.section(&["command", "timeout"])?, RELEASE_TIMEOUT)
 }
 
 fn build(field: Field<'_>, folder: &Path) -> Result<Build> {

@@ -5,8 +5,6 @@ use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
-use anyhow::{anyhow, bail};
-use http::StatusCode;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -14,22 +12,15 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::record::{JobRecord, JobRun, JobStatus};
 use super::targets::target_of;
-use super::times;
-use crate::config::duration::show;
-use crate::config::{CronJob, Login};
-use crate::delivery::{Delivery, Destination, OwnRequest};
-use crate::routing;
+use super::{action, times};
+use crate::config::{CronJob, JobAction};
+use crate::exec::CommandRunner;
 use crate::store::Table;
-use crate::telemetry::Kind;
 use crate::version::Registry;
 
 /// How often a waiting job reads the clock. Timers stand still while a machine is suspended, and do not notice when
 /// the clock is set.
 const CLOCK_CHECK: Duration = Duration::from_secs(60);
-
-/// The address is the one that Google's cron comes from, which some apps check.
-const HEADERS: &[(&str, &str)] =
-    &[("x-appengine-cron", "true"), ("x-appengine-user-ip", "0.1.0.2"), ("x-forwarded-for", "0.1.0.2")];
 
 pub(super) struct ScheduledJob {
     pub settings: CronJob,
@@ -40,12 +31,19 @@ pub(super) struct ScheduledJob {
     running: Arc<tokio::sync::Mutex<()>>,
     removed: Notify,
     registry: Arc<Registry>,
+    runner: Arc<CommandRunner>,
 }
 
 impl ScheduledJob {
-    pub fn new(settings: CronJob, key: String, record: JobRecord, registry: Arc<Registry>) -> Self {
+    pub fn new(
+        settings: CronJob,
+        key: String,
+        record: JobRecord,
+        registry: Arc<Registry>,
+        runner: Arc<CommandRunner>,
+    ) -> Self {
         let record = Arc::new(Mutex::new(record));
-        Self { settings, key, record, running: Arc::default(), removed: Notify::new(), registry }
+        Self { settings, key, record, running: Arc::default(), removed: Notify::new(), registry, runner }
     }
 
     /// Removes this job, and returns one with new settings. The two share a record, and never run at once.
@@ -58,6 +56,7 @@ impl ScheduledJob {
             running: self.running.clone(),
             removed: Notify::new(),
             registry: self.registry.clone(),
+            runner: self.runner.clone(),
         }
     }
 
@@ -69,9 +68,14 @@ impl ScheduledJob {
     pub fn status(&self, number: usize) -> JobStatus {
         let lineup = self.registry.lineup();
         let target = target_of(&self.settings, &lineup.project, &lineup.router);
+        let (url, command) = match &self.settings.action {
+            JobAction::Request(url) => (Some(url.to_string()), None),
+            JobAction::Command(script) => (None, Some(script.command.clone())),
+        };
         JobStatus {
             number,
-            url: self.settings.url.to_string(),
+            url,
+            command,
             schedule: self.settings.schedule_text.clone(),
             description: self.settings.description.clone(),
             service: target.map(|target| lineup.router.offers()[target.service].name().clone()),
@@ -136,63 +140,17 @@ impl ScheduledJob {
 
     /// The caller holds `running`.
     async fn run_once(&self) -> JobRun {
-        let began = Timestamp::now();
-        let stopwatch = Instant::now();
-        let run = match self.destination() {
-            None => run_from(began, Err(anyhow!("its target is not in this project"))),
-            Some(destination) => {
-                let mut delivery = Delivery::to(destination);
-                let run = run_from(began, self.send(&mut delivery).await);
-                let path = self.settings.url.path();
-                let verb = if run.succeeded { "ran" } else { "failed" };
-                let message = format!("cron job {path} {verb} after {}: {}", show(stopwatch.elapsed()), run.result);
-                delivery.version().note(Kind::Cron, &message);
-                run
-            }
-        };
+        let run = action::perform(&self.settings, &self.registry, &self.runner).await;
         self.update_record(|record| record.last_run = Some(run.clone())).await;
         run
-    }
-
-    async fn send(&self, delivery: &mut Delivery) -> anyhow::Result<StatusCode> {
-        let url = &self.settings.url;
-        if routing::login_for(&delivery.version().service, url.path()) == Login::Required {
-            bail!("its path has `login: required`, which cron does not pass; use `login: admin`");
-        }
-        let request = OwnRequest {
-            purpose: &format!("cron job {}", url.path()),
-            host: None,
-            path: url,
-            headers: HEADERS,
-            reroute: Some(&|| self.destination()),
-        };
-        Ok(request.send(delivery).await?)
-    }
-
-    /// A job goes to the version that it names, or else to the one with the most traffic.
-    fn destination(&self) -> Option<Destination> {
-        let lineup = self.registry.lineup();
-        let target = target_of(&self.settings, &lineup.project, &lineup.router)?;
-        Some(Destination {
-            version: lineup.versions[target.service][target.version.unwrap_or(0)].clone(),
-            instance_number: None,
-            names_version: target.version.is_some(),
-        })
     }
 
     async fn update_record(&self, change: impl FnOnce(&mut JobRecord)) {
         change(&mut self.record.lock());
         let record = self.record.lock().clone();
         if let Err(error) = self.registry.project.database.put(Table::CronJobs, self.key.clone(), Some(&record)).await {
-            tracing::warn!("cannot store when cron job {} is due: {error:#}", self.settings.url.path());
+            tracing::warn!("cannot store when {} is due: {error:#}", action::title(&self.settings));
         }
-    }
-}
-
-fn run_from(began: Timestamp, answer: anyhow::Result<StatusCode>) -> JobRun {
-    match answer {
-        Ok(status) => JobRun { began, succeeded: status.is_success(), result: status.to_string() },
-        Err(error) => JobRun { began, succeeded: false, result: format!("{error:#}") },
     }
 }
 

@@ -1,5 +1,6 @@
-//! Requests sent on a schedule. A job wakes its service, and never overlaps itself.
+//! Requests and commands on a schedule. A job wakes what it needs, and never overlaps itself.
 
+mod action;
 mod job;
 mod record;
 mod scheduler;

@@ -16,15 +16,24 @@ pub struct JobRecord {
 pub struct JobRun {
     pub began: Timestamp,
     pub succeeded: bool,
-    /// The response's status, or why there was no response.
+    /// The response's status or the command's, or why there was none. A failed command's last output follows it.
     pub result: String,
+}
+
+impl JobRun {
+    /// The result without a command's output.
+    pub fn summary(&self) -> &str {
+        self.result.lines().next().unwrap_or_default()
+    }
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 pub struct JobStatus {
     /// The job's place in its file, from 1.
     pub number: usize,
-    pub url: String,
+    /// A job has either a url or a command.
+    pub url: Option<String>,
+    pub command: Option<String>,
     pub schedule: String,
     pub description: Option<String>,
     pub service: Option<Name>,

@@ -10,11 +10,13 @@ use parking_lot::Mutex;
 use super::job::ScheduledJob;
 use super::record::{JobRecord, JobRun, JobStatus};
 use crate::config::{CronJob, Name};
+use crate::exec::CommandRunner;
 use crate::store::Table;
 use crate::version::Registry;
 
 pub struct Cron {
     registry: Arc<Registry>,
+    runner: Arc<CommandRunner>,
     /// If this is false, jobs run only on command.
     keeps_schedules: bool,
     jobs: Mutex<Vec<Arc<ScheduledJob>>>,
@@ -23,17 +25,17 @@ pub struct Cron {
 
 #[derive(Debug, thiserror::Error)]
 pub enum RunError {
-    #[error("no job has this number or url; `idlewake cron list` shows them")]
+    #[error("no job has this number, url or command; `idlewake cron list` shows them")]
     Unknown,
-    #[error("several jobs have this url; give the number from `idlewake cron list`")]
+    #[error("several jobs have this url or command; give the number from `idlewake cron list`")]
     Ambiguous,
     #[error("it is running now")]
     Running,
 }
 
 impl Cron {
-    pub fn new(registry: Arc<Registry>, keeps_schedules: bool) -> Self {
-        Self { registry, keeps_schedules, jobs: Mutex::default(), is_closing: Arc::default() }
+    pub fn new(registry: Arc<Registry>, runner: Arc<CommandRunner>, keeps_schedules: bool) -> Self {
+        Self { registry, runner, keeps_schedules, jobs: Mutex::default(), is_closing: Arc::default() }
     }
 
     /// Returns a function that puts the `wanted` jobs in place of the present ones. Nothing changes until it is called.
@@ -54,7 +56,13 @@ impl Cron {
             jobs.push(match earlier.remove(&key) {
                 Some(job) if job.settings == *settings => job,
                 Some(job) => self.start(job.replace(settings.clone())),
-                None => self.start(ScheduledJob::new(settings.clone(), key, record, self.registry.clone())),
+                None => self.start(ScheduledJob::new(
+                    settings.clone(),
+                    key,
+                    record,
+                    self.registry.clone(),
+                    self.runner.clone(),
+                )),
             });
         }
         for job in earlier.values() {
@@ -88,19 +96,20 @@ impl Cron {
     }
 
     /// Runs a job once, with no retries, and leaves its schedule as it is.
-    pub async fn run_now(&self, number_or_url: &str) -> Result<JobRun, RunError> {
-        let job = self.find(number_or_url)?;
+    pub async fn run_now(&self, choice: &str) -> Result<JobRun, RunError> {
+        let job = self.find(choice)?;
         // The run has a task of its own, since the app goes on with the job even if the caller leaves.
         let run = tokio::spawn(async move { job.run_unless_running().await.ok_or(RunError::Running) });
         run.await.unwrap_or(Err(RunError::Unknown))
     }
 
-    /// Jobs with the same url and target send the same request, so the first stands for all of them.
-    fn find(&self, number_or_url: &str) -> Result<Arc<ScheduledJob>, RunError> {
+    /// The `choice` is a number, a url or a command. Jobs that do the same to one target are alike, so the first
+    /// stands for all of them.
+    fn find(&self, choice: &str) -> Result<Arc<ScheduledJob>, RunError> {
         let jobs = self.jobs.lock();
         let mut found = Vec::new();
         for (job, number) in jobs.iter().zip(1usize..) {
-            if number_or_url.parse() == Ok(number) || job.settings.url == number_or_url {
+            if choice.parse() == Ok(number) || job.settings.action.to_string() == choice {
                 found.push(job);
             }
         }
@@ -119,7 +128,7 @@ fn keys_of(jobs: &[CronJob]) -> Vec<String> {
     for job in jobs {
         let target = job.target.iter().map(Name::as_str).collect::<Vec<_>>().join(".");
         let zone = job.zone.iana_name().unwrap_or_default();
-        let identity = format!("{} {zone} {target} {}", job.schedule_text, job.url);
+        let identity = format!("{} {zone} {target} {}", job.schedule_text, job.action);
         let count = counts.entry(identity.clone()).or_default();
         keys.push(format!("{identity} {count}"));
         *count += 1;

@@ -1,31 +1,45 @@
-//! Where a job's request goes, and the problems of jobs that have no good target.
+//! Which version a job is for, and the problems of jobs that have no good target.
 
 use std::cell::LazyCell;
 
-use crate::config::{CronJob, Problem, Problems, Project};
+use crate::config::{CronJob, JobAction, Problem, Problems, Project};
+use crate::launcher::Capabilities;
 use crate::routing::{ClientKind, RouteMatch, Router};
 
-/// Routes the job as a request to its target's name at Google would be routed, so dispatch rules beat the target.
+/// A request is routed as one to its target's name at Google would be, so dispatch rules beat the target.
 pub(super) fn target_of(job: &CronJob, project: &Project, router: &Router) -> Option<RouteMatch> {
     let labels: String = job.target.iter().map(|name| format!("{name}.")).collect();
     // Under appspot.com an unknown name reaches the default service, so the name is first looked up under localhost.
-    router.resolve(&format!("{labels}localhost"), ClientKind::Local)?;
-    router.route(&format!("{labels}{}.appspot.com", project.name), job.url.path(), ClientKind::Local)
+    let named = router.resolve(&format!("{labels}localhost"), ClientKind::Local)?;
+    match &job.action {
+        JobAction::Request(url) => {
+            router.route(&format!("{labels}{}.appspot.com", project.name), url.path(), ClientKind::Local)
+        }
+        JobAction::Command(_) => Some(named),
+    }
 }
 
-/// Refuses the jobs that are aimed at a service that takes no requests.
+/// Refuses the jobs that are aimed at a service that cannot do them.
 pub fn check(project: &Project) -> Result<(), Problems> {
     let router = LazyCell::new(|| Router::of_files(project));
     let mut problems = Vec::new();
     for job in &project.cron {
         let Some(target) = target_of(job, project, &router) else { continue };
         let service = &router.offers()[target.service].versions[0];
-        if !service.serves_http() {
-            let setting = if service.listens() { "protocol: tcp" } else { "http: false" };
-            problems.push(job.place.problem(
-                format!("this job is a request to `{}`, which has `{setting}`", service.id.service),
-                "set `target` to a service that takes requests",
-            ));
+        let name = &service.id.service;
+        match job.action {
+            JobAction::Request(_) if !service.serves_http() => {
+                let setting = if service.listens() { "protocol: tcp" } else { "http: false" };
+                problems.push(job.place.problem(
+                    format!("this job is a request to `{name}`, which has `{setting}`"),
+                    "set `target` to a service that takes requests, or give the job a `command` in place of its `url`",
+                ));
+            }
+            JobAction::Command(_) if !Capabilities::of(service).runs_here => problems.push(job.place.problem(
+                format!("this job is a command for `{name}`, which runs on Nomad"),
+                "give it a `url`, or set `target` to a service on this machine",
+            )),
+            _ => {}
         }
     }
     if problems.is_empty() { Ok(()) } else { Err(Problems(problems)) }

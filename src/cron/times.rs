@@ -32,6 +32,9 @@ pub(super) fn next_run(schedule: &Schedule, zone: &TimeZone, after: Timestamp) -
             .filter(|date| months.contains(&date.month()) && is_among(days, *date))
             .filter_map(|date| moment_of(zone, date.to_datetime(*time)))
             .find(|time| *time > after),
+        Schedule::Fields(fields) => {
+            Some(fields.find_next_occurrence(&after.to_zoned_datetime(zone.clone()), false).ok()?.timestamp())
+        }
     }
 }
 
@@ -113,6 +116,14 @@ mod tests {
             ("every day 02:30", "03-26T12:00", "03-27 02:30, 03-29 02:30, 03-30 02:30"),
             ("every day 02:30", "10-30T12:00", "10-31 02:30, 11-01 02:30, 11-02 02:30"),
             ("every 1 hours from 02:30 to 04:30", "03-27T12:00", "03-28 03:00, 03-28 04:00, 03-29 02:30"),
+            ("*/20 9-17 * * mon-fri", "01-01T17:30", "01-01 17:40, 01-04 09:00, 01-04 09:20"),
+            ("0 0 13 * 5", "01-02T00:00", "01-08 00:00, 01-13 00:00, 01-15 00:00"),
+            ("@daily", "01-01T00:00", "01-02 00:00, 01-03 00:00, 01-04 00:00"),
+            ("@weekly", "01-01T00:00", "01-03 00:00, 01-10 00:00, 01-17 00:00"),
+            ("30 2 * * *", "03-26T12:00", "03-27 02:30, 03-28 03:00, 03-29 02:30"),
+            ("30 2,14 * * *", "03-27T20:00", "03-28 03:00, 03-28 14:30, 03-29 02:30"),
+            ("30 2,14 * * *", "10-30T20:00", "10-31 02:30, 10-31 14:30, 11-01 02:30"),
+            ("@hourly", "10-31T01:30", "10-31 02:00, 10-31 02:00, 10-31 03:00"),
         ];
         for (schedule, from, expected) in cases {
             let job = job(schedule).unwrap();
@@ -126,9 +137,28 @@ mod tests {
     }
 
     #[test]
+    fn a_nightly_job_with_five_fields_runs_once_each_night_however_long_it_takes() {
+        for schedule in ["0 2 * * *", "30 2 * * *", "59 2 * * *", "0 3 * * *", "@daily"] {
+            let job = job(schedule).unwrap();
+            for run_length in [0, 1, 1799, 2400, 3599, 3600, 5400].map(|seconds| SignedDuration::new(seconds, 500)) {
+                let mut now: Timestamp = "2026-12-31T12:00:00Z".parse().unwrap();
+                for day in Date::constant(2027, 1, 1).series(1.day()).take(365) {
+                    let due = next_run(&job.schedule, &job.zone, now).unwrap();
+                    assert_eq!(job.zone.to_datetime(due).date(), day, "{schedule}, taking {run_length}");
+                    now = due + run_length;
+                }
+            }
+        }
+    }
+
+    #[test]
     fn a_bad_schedule_gets_its_remedy() {
         let cases = [
-            ("*/5 * * * *", "write `every 10 minutes`"),
+            ("*/5 * * * * *", "five fields"),
+            ("60 * * * *", "minute (0-59)"),
+            ("*/0 * * * *", "minute (0-59)"),
+            ("@reboot", "@daily"),
+            ("0 0 30 2 *", "never comes"),
             ("every 30 seconds", "minutes or hours"),
             ("every 0 hours", "from 1"),
             ("every 7 hours synchronized", "divide 24 hours"),

@@ -1,5 +1,6 @@
 //! A version's build folders, and when its builds ran, which tells their output from the app's data.
 
+use std::fs::Metadata;
 use std::io;
 use std::path::{Path, PathBuf};
 
@@ -12,12 +13,23 @@ use crate::files::{self, Folder, remove_tree};
 /// The history keeps this many builds. The output of an earlier one counts as the app's.
 const REMEMBERED: usize = 1000;
 
-/// When one build ran. This is a stored format.
+/// When one build or release command ran. This is a stored format.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct BuildRecord {
     pub period: Period,
     /// No app ran in the folder meanwhile, so whatever changed in it is the build's.
     pub was_alone: bool,
+    /// The run was a release command in the served folder, where a file that it only changed may be the app's database.
+    #[serde(default)]
+    pub may_change_data: bool,
+}
+
+impl BuildRecord {
+    /// Whether the file was last written in this run, and is not data that the run has only changed.
+    pub(super) fn may_have_made(&self, file: &Metadata) -> bool {
+        let is_new = clock::born(file).is_some_and(|time| self.period.has(time));
+        self.period.has(clock::changed(file)) && (is_new || !self.may_change_data)
+    }
 }
 
 #[derive(Clone)]
@@ -43,6 +55,12 @@ impl Builds {
     pub fn save_history(&self, history: &[BuildRecord]) -> io::Result<()> {
         let latest = &history[history.len().saturating_sub(REMEMBERED)..];
         files::write_whole(&self.history_file(), &serde_json::to_vec(latest)?, 0o600)
+    }
+
+    pub fn add_to_history(&self, record: BuildRecord) -> io::Result<()> {
+        let mut history = self.history();
+        history.push(record);
+        self.save_history(&history)
     }
 
     /// Removes the builds that are not `kept`. If the coming build `outdates` the rest, they count as done no longer.
@@ -78,7 +96,7 @@ impl Builds {
         let build = |name: &Path| {
             let from = clock::born(&all.metadata(name).ok()?)?;
             let to = clock::modified(&all.metadata(name.join(Self::DONE)).ok()?);
-            Some(BuildRecord { period: Period { from, to }, was_alone: false })
+            Some(BuildRecord { period: Period { from, to }, was_alone: false, may_change_data: false })
         };
         Ok(all.names()?.iter().filter_map(|name| build(name.as_ref())).collect())
     }

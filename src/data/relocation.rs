@@ -43,6 +43,7 @@ impl<'a> Relocation<'a> {
         if let Build::Command { script, .. } = &source.build {
             settings.push(("build", script));
         }
+        settings.extend(source.release.iter().map(|release| ("release", &release.command)));
         let variables = service.variables.values.iter().chain(&source.build_variables);
         settings.extend(variables.map(|(name, value)| (name.as_str(), value)));
         for (name, value) in settings {

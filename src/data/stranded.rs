@@ -74,7 +74,7 @@ impl StrandedSearch<'_> {
     /// build made, or be one that the successor's build wrote too.
     fn is_built(&self, file: &Written, other: &Path, others_builds: &[BuildRecord]) -> bool {
         let during = |builds: &[BuildRecord], time| builds.iter().find(|build| build.period.has(time)).copied();
-        let Some(build) = during(&self.builds, changed(&file.metadata)) else { return false };
+        let Some(build) = self.builds.iter().find(|build| build.may_have_made(&file.metadata)) else { return false };
         let parent_born = file.path.parent().and_then(|parent| born(&metadata_at(parent).ok()?));
         build.was_alone
             || parent_born.is_some_and(|time| during(&self.builds, time).is_some())

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use jiff::Timestamp;
 
@@ -14,6 +15,7 @@ use crate::build::Builder;
 use crate::config::{Project, Protocol, Service};
 use crate::data::Places;
 use crate::engine::VersionRole;
+use crate::exec::CommandRunner;
 use crate::version::{Overrides, Registry, Version};
 
 pub struct DeployContext {
@@ -21,6 +23,7 @@ pub struct DeployContext {
     pub(super) turns: Turns,
     pub(super) registry: Arc<Registry>,
     pub(super) builder: Arc<Builder>,
+    pub(super) runner: Arc<CommandRunner>,
     pub(super) proxy: Arc<dyn ProxyControl>,
     pub(super) places: Places,
     /// The file or folder that a reload reads.
@@ -32,13 +35,14 @@ impl DeployContext {
     pub fn new(
         registry: Arc<Registry>,
         builder: Arc<Builder>,
+        runner: Arc<CommandRunner>,
         proxy: Arc<dyn ProxyControl>,
         state_folder: PathBuf,
         served_path: Option<PathBuf>,
     ) -> anyhow::Result<Arc<Self>> {
         let versions = VersionSet::new(registry.clone(), proxy.clone())?;
         let places = Places { state: state_folder, project: versions.project().folder.clone() };
-        Ok(Arc::new(Self { versions, turns: Turns::default(), registry, builder, proxy, places, served_path }))
+        Ok(Arc::new(Self { versions, turns: Turns::default(), registry, builder, runner, proxy, places, served_path }))
     }
 
     /// The project as it was last read.
@@ -50,7 +54,8 @@ impl DeployContext {
         &self.places.state
     }
 
-    /// Makes a version that has no program yet, and is in no lineup.
+    /// Makes a version that has no program yet, and is in no lineup. The served folder may have changed since any
+    /// earlier release, so a version of it awaits one.
     pub(super) fn make_version(
         &self,
         project: &Project,
@@ -59,7 +64,9 @@ impl DeployContext {
         overrides: Overrides,
     ) -> Result<Arc<Version>, ChangeError> {
         let setup = self.proxy.set_up(project, &service).map_err(ChangeError::from_setup)?;
-        Ok(self.registry.add(service, deployed, overrides, setup)?)
+        let version = self.registry.add(service, deployed, overrides, setup)?;
+        version.awaits_release.store(deployed.is_none() && version.service.source.release.is_some(), Relaxed);
+        Ok(version)
     }
 
     /// Closes the ports for `uses` that only a failed change had opened.

@@ -1,6 +1,7 @@
 //! Why a change was refused, or failed.
 
 use crate::config::{Name, Problem, VersionId};
+use crate::exec::ScriptError;
 use crate::version::{OperationError, Unavailable};
 
 /// Each text is whole, with its causes and its remedy.
@@ -28,6 +29,8 @@ pub enum ChangeError {
     StrandedData(anyhow::Error),
     #[error("{id} cannot run: {cause}")]
     BuildFailed { id: VersionId, cause: Unavailable },
+    #[error("the release command of {id} failed: {cause}")]
+    ReleaseFailed { id: VersionId, cause: ScriptError },
     #[error("{0}")]
     TrialFailed(String),
     /// A budget or a limit of the machine allows no instance for now.

@@ -29,6 +29,7 @@ pub use changes::delete::delete;
 pub use changes::deploy::{Deployment, deploy};
 pub use changes::guest::{add_guest, remove_guest};
 pub use changes::reload::{reload, reload_edited};
+pub use changes::restart::restart;
 pub use changes::start::start;
 pub use changes::traffic::{TrafficChange, roll_back, split_traffic};
 pub use context::DeployContext;

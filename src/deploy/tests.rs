@@ -15,8 +15,9 @@ use tokio::time::sleep;
 
 use super::{ApplySettings, ChangeError, DeployContext, Deployment, ProxyControl, TrafficChange};
 use crate::build::Builder;
-use crate::config::{Name, Project, Service, VersionId};
+use crate::config::{Name, Project, Protocol, Service, VersionId};
 use crate::engine::Command;
+use crate::exec::{CommandRunner, ServiceAddress, ServiceAddresses};
 use crate::launcher::{Capabilities, Ending, Launch, Launcher, Process, ProcessEvent};
 use crate::routing::Split;
 use crate::store::Table;
@@ -58,6 +59,12 @@ struct FakeProxy {
     launcher: Arc<CountingLauncher>,
     /// How often a project's own settings have been put in force.
     settings_applied: AtomicUsize,
+}
+
+impl ServiceAddresses for FakeProxy {
+    fn provide(&self, _: &Name, _: Protocol) -> std::io::Result<ServiceAddress> {
+        Err(std::io::ErrorKind::Unsupported.into())
+    }
 }
 
 impl ProxyControl for FakeProxy {
@@ -130,8 +137,10 @@ impl ServedProject {
         let proxy = Arc::new(FakeProxy { launcher: launcher.clone(), settings_applied: AtomicUsize::new(0) });
         let state_folder = state.path().canonicalize().unwrap();
         let builder = Builder::new(registry.clone(), launcher.clone(), state_folder.clone());
+        let runner = CommandRunner::new(registry.clone(), proxy.clone());
         let context =
-            DeployContext::new(registry, builder, proxy.clone(), state_folder, Some(folder.path().into())).unwrap();
+            DeployContext::new(registry, builder, runner, proxy.clone(), state_folder, Some(folder.path().into()))
+                .unwrap();
         super::start(&context).unwrap();
         sleep(SECOND).await;
         Self { context, proxy, launcher, folder, state }

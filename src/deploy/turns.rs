@@ -1,6 +1,7 @@
 //! Which changes wait for which. These locks hold no data.
 //!
-//! A change that needs several takes them in this order: the deploy's, the reload's, services' by name, the overrides'.
+//! A change that needs several takes them in this order: the deploy's, the reload's, services' by name, a release's,
+//! the overrides'.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -21,6 +22,7 @@ pub(super) struct Turns {
 struct ServiceLocks {
     change: Arc<Mutex<()>>,
     deploy: Arc<Mutex<()>>,
+    release: Arc<Mutex<()>>,
 }
 
 /// A turn ends when its last clone is dropped.
@@ -49,6 +51,11 @@ impl Turns {
             Ok(guard) => Ok(Turn { _guard: guard.into() }),
             Err(_) => Err(ChangeError::Conflict(format!("another deploy of `{service}` is under way"))),
         }
+    }
+
+    /// Two release commands of one service never run at once, since both may migrate one database.
+    pub async fn release(&self, service: &Name) -> Turn {
+        wait_for(&self.locks_of(service).release).await
     }
 
     pub async fn reload(&self) -> Turn {

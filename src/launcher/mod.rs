@@ -13,4 +13,4 @@ pub mod wire;
 
 pub use capabilities::Capabilities;
 pub use interface::{AdoptableInstance, Launch, LaunchTemplate, Launcher, PrepareFuture};
-pub use process::{Ending, Process, ProcessBackend, ProcessEvent, Signal, StandardStreams};
+pub use process::{CallerStreams, Ending, Process, ProcessBackend, ProcessEvent, Signal, StandardStreams};

@@ -1,5 +1,6 @@
 //! A launched instance, as its launcher presents it: signals go in, and events come out.
 
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io};
@@ -45,6 +46,22 @@ pub enum StandardStreams {
     Log(Arc<InstanceLog>),
     /// The instance shares this process's streams, as a developer's command does. It may listen on any port.
     Inherited,
+    Caller(Arc<CallerStreams>),
+}
+
+/// The streams that `idlewake exec` has passed to the proxy.
+pub struct CallerStreams {
+    pub input: OwnedFd,
+    pub output: OwnedFd,
+    pub errors: OwnedFd,
+    /// Whether `input` is a pseudo-terminal that the command is to control.
+    pub has_terminal: bool,
+}
+
+impl StandardStreams {
+    pub fn has_terminal(&self) -> bool {
+        matches!(self, Self::Caller(streams) if streams.has_terminal)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

@@ -23,6 +23,7 @@ use crate::build::Builder;
 use crate::config::{ListenAddress, Project};
 use crate::cron::Cron;
 use crate::deploy::{self, DeployContext};
+use crate::exec::CommandRunner;
 use crate::launcher::local::{LocalLauncher, LocalSettings};
 use crate::proxy::{Listeners, ProxyContext, Site, Workers};
 use crate::store::{Socket, StateFolder};
@@ -49,11 +50,24 @@ pub async fn run(project: Project, source: ServiceSource, state: StateFolder, op
     let proxy = assemble_proxy(&registry, launcher.clone(), &listeners, &source, &state, &options)?;
     let state_folder = proxy.context.state_folder.clone();
     let builder = Builder::new(registry.clone(), Arc::new(launcher), state_folder.clone());
-    let deploys = DeployContext::new(registry.clone(), builder, proxy.clone(), state_folder, source.path())?;
+    let deploys = DeployContext::new(
+        registry.clone(),
+        builder,
+        proxy.runner.clone(),
+        proxy.clone(),
+        state_folder,
+        source.path(),
+    )?;
     let workers = Workers::start(0..options.workers, &proxy.site)?;
     let _ = proxy.exposed_ports.http_workers.set(workers.inbox());
     deploy::start(&deploys)?;
     proxy.launchers.settle_survivors(&registry)?;
+
+    // A guest's command has the environment of its own terminal, which the proxy does not know.
+    let exec_socket = match source {
+        ServiceSource::Files { .. } => Some(state.bind(Socket::Exec)?),
+        ServiceSource::Guests => None,
+    };
 
     // When one of these tasks ends, so does the proxy.
     let mut vital_tasks = JoinSet::new();
@@ -71,6 +85,7 @@ pub async fn run(project: Project, source: ServiceSource, state: StateFolder, op
         registry: registry.clone(),
         deploys,
         cron: proxy.cron.clone(),
+        runner: proxy.runner.clone(),
         listeners: listeners.plain.clone(),
         tls_listeners: listeners.tls.clone(),
         proxy: proxy.context.clone(),
@@ -88,6 +103,9 @@ pub async fn run(project: Project, source: ServiceSource, state: StateFolder, op
     if let Some(address) = options.admin {
         let bound = admin::open_to_network(&admin, address)?.address;
         console.announce(&format!("the admin API is on {bound}; `idlewake dashboard` has the link"));
+    }
+    if let Some(socket) = exec_socket {
+        tokio::spawn(admin::serve_exec(admin.clone(), socket));
     }
     tokio::spawn(admin::serve(admin, admin_socket));
     signals::notify(&[NotifyState::Ready]);
@@ -151,6 +169,8 @@ fn assemble_proxy(
     let site = Site::new(&registry.lineup(), None, context.clone(), None);
     let published = watch::Sender::new(site.clone());
     let first_tcp_worker = options.workers + 1;
+    let service_ports = Arc::new(ServicePorts::new(site, options.workers));
+    let runner = CommandRunner::new(registry.clone(), service_ports.clone());
     Ok(Arc::new(RunningProxy {
         context,
         launchers: Launchers {
@@ -161,8 +181,9 @@ fn assemble_proxy(
             telemetry: telemetry.clone(),
             cluster: Default::default(),
         },
-        cron: Arc::new(Cron::new(registry.clone(), options.keeps_schedules)),
-        service_ports: ServicePorts::new(site, options.workers),
+        cron: Arc::new(Cron::new(registry.clone(), runner.clone(), options.keeps_schedules)),
+        runner,
+        service_ports,
         exposed_ports: ExposedPorts::new(published.clone(), first_tcp_worker..first_tcp_worker + options.workers),
         site: published,
         tls_port: listeners.tls.first().map(SocketAddr::port),
@@ -180,7 +201,7 @@ async fn drain(workers: Workers, proxy: &RunningProxy, registry: &Registry, stop
         let _departure = version.commands.shut_down();
     }
     let limit = versions.iter().map(|version| version.service.lifecycle.drain_timeout).max().unwrap_or_default();
-    workers.drain(limit).await;
+    tokio::join!(workers.drain(limit), proxy.runner.drain(limit));
 
     let mut versions = registry.versions();
     if stop == Stop::ForRestart {

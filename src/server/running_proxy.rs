@@ -15,6 +15,7 @@ use super::service_ports::ServicePorts;
 use crate::config::{self, Name, Problem, Project, Protocol, Service};
 use crate::cron::Cron;
 use crate::deploy::{AddressHold, ApplySettings, ProxyControl};
+use crate::exec::{CommandRunner, ServiceAddresses};
 use crate::proxy::{ProxyContext, Site};
 use crate::routing::Offer;
 use crate::supervisor::{PublicAddress, VersionSetup};
@@ -25,9 +26,10 @@ pub(super) struct RunningProxy {
     pub context: Arc<ProxyContext>,
     pub launchers: Launchers,
     pub cron: Arc<Cron>,
+    pub runner: Arc<CommandRunner>,
     /// The routes of clients' requests.
     pub site: watch::Sender<Site>,
-    pub service_ports: ServicePorts,
+    pub service_ports: Arc<ServicePorts>,
     pub exposed_ports: ExposedPorts,
     pub tls_port: Option<u16>,
     pub tls_folders: tls::TlsFolders,
@@ -48,16 +50,12 @@ impl RunningProxy {
     fn variables_for_uses(&self, project: &Project, service: &Service) -> anyhow::Result<BTreeMap<String, String>> {
         let mut variables = BTreeMap::new();
         for used in &service.uses {
-            let address = self.service_ports.open(used).context("cannot open a port for `uses`")?;
             let protocol = match project.service(used) {
                 Some(listed) => Some(listed.traffic.protocol),
                 None => self.site.borrow().protocol_of(used),
             };
-            let scheme = if protocol == Some(Protocol::Tcp) { "tcp" } else { "http" };
-            let name = used.as_str().to_ascii_uppercase().replace('-', "_");
-            variables.insert(format!("IDLEWAKE_URL_{name}"), format!("{scheme}://{address}"));
-            variables.insert(format!("IDLEWAKE_HOST_{name}"), address.ip().to_string());
-            variables.insert(format!("IDLEWAKE_PORT_{name}"), address.port().to_string());
+            let address = self.service_ports.provide(used, protocol.unwrap_or(Protocol::Http1));
+            variables.extend(address.context("cannot open a port for `uses`")?.variables);
         }
         Ok(variables)
     }

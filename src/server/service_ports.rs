@@ -1,6 +1,6 @@
 //! The loopback ports by which services call those that they list under `uses`. Every TCP service has one.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::io;
 use std::net::SocketAddr;
 use std::time::Duration;
@@ -8,7 +8,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 
-use crate::config::Name;
+use crate::config::{Name, Protocol};
+use crate::exec::{ServiceAddress, ServiceAddresses};
 use crate::proxy::{Listeners, Site, Workers};
 
 /// These ports have a worker of their own, which outlasts the others at shutdown.
@@ -68,5 +69,19 @@ impl ServicePorts {
         if let Some(worker) = worker {
             worker.drain(limit).await;
         }
+    }
+}
+
+impl ServiceAddresses for ServicePorts {
+    fn provide(&self, service: &Name, protocol: Protocol) -> io::Result<ServiceAddress> {
+        let address = self.open(service)?;
+        let scheme = if protocol == Protocol::Tcp { "tcp" } else { "http" };
+        let name = service.as_str().to_ascii_uppercase().replace('-', "_");
+        let variables = BTreeMap::from([
+            (format!("IDLEWAKE_URL_{name}"), format!("{scheme}://{address}")),
+            (format!("IDLEWAKE_HOST_{name}"), address.ip().to_string()),
+            (format!("IDLEWAKE_PORT_{name}"), address.port().to_string()),
+        ]);
+        Ok(ServiceAddress { port: address.port(), variables })
     }
 }

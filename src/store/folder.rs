@@ -21,6 +21,8 @@ pub enum Socket {
     Admin,
     /// The socket that `idlewake run` connects to.
     Guests,
+    /// The socket that `idlewake exec` connects to.
+    Exec,
 }
 
 pub struct StateFolder {
@@ -119,7 +121,7 @@ impl StateFolder {
     }
 
     pub fn remove_sockets(&self) {
-        for socket in [Socket::Admin, Socket::Guests] {
+        for socket in [Socket::Admin, Socket::Guests, Socket::Exec] {
             let _ = fs::remove_file(self.socket(socket));
         }
     }

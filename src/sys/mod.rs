@@ -15,6 +15,7 @@ pub mod seccomp;
 pub mod signals;
 pub mod sockets;
 pub mod tcp;
+pub mod terminal;
 pub mod usage;
 pub mod user;
 pub mod waiting;

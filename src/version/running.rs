@@ -1,6 +1,7 @@
 //! One version at work: its pool and supervisor, from before its build until it is closed.
 
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 
 use jiff::Timestamp;
 use parking_lot::Mutex;
@@ -28,6 +29,8 @@ pub struct Version {
     pub failed_change: Mutex<Option<String>>,
     /// The running services and commands that use its service.
     pub(super) users: Mutex<Vec<String>>,
+    /// Whether it has a `release` command that has yet to run.
+    pub awaits_release: AtomicBool,
 }
 
 impl Version {
@@ -58,6 +61,7 @@ impl Version {
             context,
             failed_change: Mutex::default(),
             users: Mutex::default(),
+            awaits_release: AtomicBool::default(),
         })
     }
 
@@ -83,6 +87,11 @@ impl Version {
                 Err(error) => version.refuse(Unavailable::Broken(format!("{error:#}"))),
             }
         });
+    }
+
+    /// Lets commands run in the program's environment, whether or not the version is ever opened with it.
+    pub fn keep_program(&self, program: &Program) {
+        let _ = self.context.program.set(program.clone());
     }
 
     /// When its copy was taken. This is `None` for a version that is served from the folder itself.
@@ -137,7 +146,7 @@ impl Version {
         if !self.build.is_building() {
             return;
         }
-        let _ = self.context.program.set(program.clone());
+        self.keep_program(&program);
         if !self.commands.begins_stopped {
             self.pool.update(|engine, now| {
                 let is_wanted = matches!(engine.role(), VersionRole::Traffic | VersionRole::Addressed);

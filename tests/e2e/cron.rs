@@ -97,8 +97,68 @@ fn a_job_for_a_worker_is_refused_and_one_whose_target_becomes_a_worker_fails() {
     proxy.cli("deploy other");
     restart_overdue(&mut proxy);
     eventually("the run has failed", || {
-        jobs(&proxy)[0].record.last_run.as_ref().is_some_and(|run| run.result.contains("takes no requests"))
+        jobs(&proxy)[0].record.last_run.as_ref().is_some_and(|run| run.result.contains("`http: false`"))
     });
     signal(proxy.pid(), Signal::TERM);
     assert!(proxy.wait_for_exit().success());
+}
+
+#[test]
+fn a_command_runs_in_its_targets_environment_with_a_time_limit_and_never_overlaps_itself() {
+    let proxy = Proxy::project(
+        "services:
+  default: {entrypoint: ./app}
+  worker: {entrypoint: sleep 600, http: false, env_variables: {WORD: hello}}
+  db: {entrypoint: ./app, protocol: tcp}
+dispatch: [{url: '*/*', service: default}]
+cron:
+- {command: 'echo $WORD; until [ -e go ]; do sleep 0.02; done', schedule: '30 2 * * *', target: worker}
+- {command: 'echo $GAE_SERVICE is full; exit 3', schedule: '@daily', target: db}
+- {command: sleep 600, timeout: 200ms, schedule: '@yearly'}",
+    );
+    let mut first = proxy.command("cron run 1").spawn().unwrap();
+    proxy.wait_for_log("worker/v1 | hello");
+    assert!(proxy.cli_error("cron run 1").contains("running now"));
+    proxy.open("go");
+    assert!(first.wait().unwrap().success());
+    assert!(proxy.cli_error("cron run 2").contains("exit status 3\n  | db is full"));
+    assert!(proxy.cli_error("cron run 3").contains("its timeout of 200"));
+    let list = proxy.cli("cron list");
+    assert!(list.contains("sleep 600") && list.contains("exit status 3") && list.lines().count() == 4, "{list}");
+    proxy.cli("stop worker");
+    assert!(proxy.cli_error("cron run 1").contains("is stopped"));
+}
+
+#[test]
+fn a_missed_command_is_made_up_for_and_tried_until_it_succeeds() {
+    let cron = "cron:
+- command: echo 1 tried >>journal; [ $(wc -l <journal) = 3 ]
+  schedule: '@yearly'
+  retry_parameters: {job_retry_limit: 5}";
+    let mut proxy = Setup::app("", "").file("cron.yaml", cron).start();
+    restart_overdue(&mut proxy);
+    eventually("it is due again", || jobs(&proxy)[0].record.next_run > Some(jiff::Timestamp::now()));
+    assert_eq!(proxy.noted("tried"), 3);
+}
+
+#[test]
+fn a_job_or_a_release_that_cannot_work_is_refused_with_its_remedy() {
+    let proxy = Proxy::app("", "");
+    let cases = [
+        ("", "{url: /, command: x, schedule: '@daily'}", "keep one"),
+        ("", "{schedule: '@daily'}", "or a `command`"),
+        ("", "{url: /, timeout: 1m, schedule: '@daily'}", "only for a `command`"),
+        ("", "\n  command: x\n  schedule: */5 * * * *", "quote a value"),
+        ("", "\n  command: x\n  schedule: @daily", "quote a value"),
+        ("launcher: nomad", "{command: x, schedule: '@daily'}", "runs on Nomad"),
+        ("launcher: nomad, release: x", "{url: /, schedule: '@daily'}", "cannot work on Nomad"),
+    ];
+    for (settings, job, remedy) in cases {
+        proxy.write(
+            "other/idlewake.yaml",
+            &format!("services: {{default: {{entrypoint: sh, {settings}}}}}\ncron:\n- {job}"),
+        );
+        let error = proxy.cli_error("check other");
+        assert!(error.contains(remedy), "{error}");
+    }
 }

@@ -6,11 +6,10 @@ use std::process::ExitCode;
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::bail;
 use tokio::time::Instant;
 
 use super::link::ProxyLink;
-use super::terminal::TerminalSignals;
+use crate::cli::signals::{TerminalSignals, exit_code_of};
 use crate::config::Name;
 use crate::launcher::guest::Hello;
 use crate::launcher::local::{LocalLauncher, LocalSettings};
@@ -43,7 +42,7 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
     let mut terminal = TerminalSignals::watch()?;
     let link = tokio::select! {
         link = ProxyLink::open(state.clone(), args.listen, hello) => link?,
-        number = terminal.cancellation() => return Ok(exit_code_for_signal(number)),
+        number = terminal.cancellation() => return exit_code_of(Ending::Signalled(number)),
     };
 
     let launcher = LocalLauncher::start(LocalSettings {
@@ -58,11 +57,7 @@ pub async fn run(args: Args, state: Option<&Path>) -> anyhow::Result<ExitCode> {
         variables: callers_variables(),
         streams: StandardStreams::Inherited,
     };
-    match relay(launcher.launch(launch), link, terminal).await? {
-        Ending::Exited(code) => Ok(ExitCode::from(code as u8)),
-        Ending::Signalled(number) => Ok(exit_code_for_signal(number)),
-        ending => bail!("{ending}"),
-    }
+    exit_code_of(relay(launcher.launch(launch), link, terminal).await?)
 }
 
 /// Passes the command's events to the proxy, and the proxy's and the terminal's signals to the command, until it ends.
@@ -108,11 +103,6 @@ async fn sleep_until(deadline: Option<Instant>) {
         Some(deadline) => tokio::time::sleep_until(deadline).await,
         None => std::future::pending().await,
     }
-}
-
-/// A shell reports a command that a signal has ended in this way.
-fn exit_code_for_signal(number: i32) -> ExitCode {
-    ExitCode::from(128 + number as u8)
 }
 
 /// Our whole environment but `PORT`, which the launcher chooses.

@@ -3,7 +3,6 @@
 mod command;
 mod host;
 mod link;
-mod terminal;
 
 pub use command::{Args, run};
 pub use host::host;

@@ -1,5 +1,6 @@
-//! One job of `cron.yaml`: the request to send, its schedule and its retries.
+//! One job of `cron.yaml`: what it does, its schedule and its retries.
 
+use std::fmt;
 use std::time::Duration;
 
 use http::uri::PathAndQuery;
@@ -8,16 +9,20 @@ use jiff::tz::TimeZone;
 use super::schedule::{self, Schedule};
 use crate::config::error::{Place, Result};
 use crate::config::names::Name;
-use crate::config::section::Field;
+use crate::config::script::Script;
+use crate::config::section::{Field, Section};
 
 const MOST_JOBS: usize = 1000;
+const COMMAND_TIMEOUT: Duration = Duration::from_secs(3600);
+const KEYS: &[&str] =
+    &["url", "command", "timeout", "schedule", "description", "timezone", "target", "retry_parameters"];
 const RETRY_KEYS: &[&str] =
     &["job_retry_limit", "job_age_limit", "min_backoff_seconds", "max_backoff_seconds", "max_doublings"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct CronJob {
     pub place: Place,
-    pub url: PathAndQuery,
+    pub action: JobAction,
     pub description: Option<String>,
     pub schedule: Schedule,
     /// The schedule as written, in lower case and with single spaces.
@@ -26,6 +31,22 @@ pub struct CronJob {
     /// The names of a service, a version, or a version and its service. There are none for `default`.
     pub target: Vec<Name>,
     pub retry: Retry,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub enum JobAction {
+    Request(PathAndQuery),
+    Command(Script),
+}
+
+/// The url or the command, as it was written.
+impl fmt::Display for JobAction {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Request(url) => url.fmt(f),
+            Self::Command(script) => f.write_str(&script.command),
+        }
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -59,12 +80,12 @@ pub(in crate::config) fn read(field: Field<'_>) -> Result<Vec<CronJob>> {
 }
 
 fn job(item: Field<'_>) -> Result<CronJob> {
-    let keys = item.section(&["url", "schedule", "description", "timezone", "target", "retry_parameters"])?;
+    let keys = item.section(KEYS)?;
     let field = keys.require("schedule", "a schedule such as `every 10 minutes` or `every monday 09:00`")?;
     let text = field.text()?.split_whitespace().collect::<Vec<_>>().join(" ").to_lowercase();
     Ok(CronJob {
         place: item.place.clone(),
-        url: keys.require("url", "the path to request")?.url_path()?,
+        action: action(&keys)?,
         description: keys.read("description", Field::text)?.map(|text| text.trim().into()),
         schedule: schedule::parse(&text).map_err(|remedy| field.problem(format!("cannot be `{text}`"), remedy))?,
         schedule_text: text,
@@ -72,6 +93,18 @@ fn job(item: Field<'_>) -> Result<CronJob> {
         target: keys.read("target", target)?.unwrap_or_default(),
         retry: keys.read("retry_parameters", retry)?.unwrap_or_default(),
     })
+}
+
+fn action(keys: &Section<'_>) -> Result<JobAction> {
+    keys.at_most_one(&["url", "command"], "keep one, or make two jobs")?;
+    if keys.get("command").is_some() {
+        return Ok(JobAction::Command(Script::read(keys, COMMAND_TIMEOUT)?));
+    }
+    let url = keys.require("url", "the path to request, or a `command` in its place")?.url_path()?;
+    if let Some(field) = keys.get("timeout") {
+        return Err(field.problem("is only for a `command`", "a request has its service's request_timeout"));
+    }
+    Ok(JobAction::Request(url))
 }
 
 fn target(field: Field<'_>) -> Result<Vec<Name>> {

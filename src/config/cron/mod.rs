@@ -1,8 +1,8 @@
-//! `cron.yaml`: requests to send on a schedule.
+//! `cron.yaml`: requests to send and commands to run on a schedule.
 
 mod job;
 mod schedule;
 
 pub(super) use job::read;
-pub use job::{CronJob, Retry};
+pub use job::{CronJob, JobAction, Retry};
 pub use schedule::{Days, Schedule};

@@ -1,7 +1,9 @@
-//! App Engine's schedule grammar.
+//! App Engine's schedule grammar, and crontab's.
 
-use jiff::SignedDuration;
+use croner::parser::{CronParser, FixedTimeRule};
 use jiff::civil::{Date, Time};
+use jiff::tz::TimeZone;
+use jiff::{SignedDuration, Timestamp};
 
 const WEEKDAYS: [&str; 7] = ["monday", "tuesday", "wednesday", "thursday", "friday", "saturday", "sunday"];
 const MONTHS: [&str; 12] = [
@@ -21,7 +23,11 @@ const MONTHS: [&str; 12] = [
 const ORDINALS: [[&str; 2]; 5] =
     [["1st", "first"], ["2nd", "second"], ["3rd", "third"], ["4th", "fourth"], ["5th", "fifth"]];
 const FORMS: &str = "write `every 10 minutes`, `every 2 hours from 08:00 to 18:00`, `every 6 hours synchronized`, \
-                     `every day 09:00`, `2nd monday of march 09:00` or `1,15 of month 09:00`";
+                     `every day 09:00`, `2nd monday of march 09:00`, `1,15 of month 09:00`, five fields as in \
+                     `30 2 * * *`, or `@daily`";
+const FIELDS: &str = "give minute (0-59), hour (0-23), day (1-31), month (1-12) and weekday (0-7), as in `30 2 * * *`, \
+                      or one of @hourly, @daily, @weekly, @monthly and @yearly";
+const NEVER: &str = "that date never comes; choose an earlier day";
 const TIME: &str = "give a time from 00:00 to 23:59, as in `every day 09:00`";
 const LEAP_YEAR: i16 = 2028;
 
@@ -33,6 +39,8 @@ pub enum Schedule {
     Grid { period: SignedDuration, from: Time, to: Time },
     /// The job runs once on each of these days. Months count from 1.
     Calendar { months: Vec<i8>, days: Days, time: Time },
+    /// The job runs when five fields match, as in a crontab.
+    Fields(Box<croner::Cron>),
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -54,10 +62,21 @@ pub(super) fn parse(text: &str) -> Parsed<Schedule> {
         ["every", count, unit, rest @ ..] if count.starts_with(|c: char| c.is_ascii_digit()) => {
             periodic(count, unit, rest)
         }
+        [nickname] if nickname.starts_with('@') => fields(&text),
+        [first, _, _, _, last] if *first != "every" && !last.contains(':') => fields(&text),
         [.., last] if !last.contains(':') => Err(FORMS),
         [dates @ .., last] => calendar(dates, last),
         [] => Err(FORMS),
     }
+}
+
+fn fields(text: &str) -> Parsed<Schedule> {
+    // By this rule a job for two times of day, like one for a single time, is neither skipped nor doubled when the
+    // clocks change.
+    let parser = CronParser::builder().fixed_time_rule(FixedTimeRule::NoWildcard).sloppy_ranges(true).build();
+    let fields = parser.parse(text).map_err(|_| FIELDS)?;
+    fields.find_next_occurrence(&Timestamp::UNIX_EPOCH.to_zoned_datetime(TimeZone::UTC), false).map_err(|_| NEVER)?;
+    Ok(Schedule::Fields(Box::new(fields)))
 }
 
 fn calendar(dates: &[&str], time_of_day: &str) -> Parsed<Schedule> {
@@ -68,7 +87,7 @@ fn calendar(dates: &[&str], time_of_day: &str) -> Parsed<Schedule> {
     if let Days::OfMonth(days) = &days
         && !days.iter().any(exists)
     {
-        return Err("that date never comes; choose an earlier day");
+        return Err(NEVER);
     }
     Ok(Schedule::Calendar { months, days, time: time(time_of_day).ok_or(TIME)? })
 }

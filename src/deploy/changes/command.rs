@@ -2,12 +2,16 @@
 
 use crate::deploy::context::DeployContext;
 use crate::deploy::error::ChangeError;
+use crate::deploy::steps::release;
 use crate::engine::{Command, VersionRole};
 use crate::version::{OperationError, Version};
 
 /// Returns when the command has taken full effect. It is stored first, so that a failed write changes nothing.
 pub async fn operate(context: &DeployContext, version: &Version, command: Command) -> Result<(), ChangeError> {
     version.build.wait().await.map_err(OperationError::from)?;
+    if command == Command::Start && version.commands.role() == VersionRole::Traffic {
+        release::run_after_build(context, version).await?;
+    }
     let turn = context.turns.overrides().await;
     if version.commands.role() == VersionRole::Closed {
         return Err(ChangeError::Conflict("it has just been replaced or removed; try again".into()));

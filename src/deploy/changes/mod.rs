@@ -6,6 +6,7 @@ pub(super) mod deploy;
 pub(super) mod guest;
 mod migration;
 pub(super) mod reload;
+pub(super) mod restart;
 mod restore;
 pub(super) mod start;
 pub(super) mod traffic;

@@ -11,7 +11,7 @@ use crate::config::{Name, Project, Protection, Service};
 use crate::deploy::context::DeployContext;
 use crate::deploy::disk::on_disk;
 use crate::deploy::error::ChangeError;
-use crate::deploy::steps::renewal::Renewal;
+use crate::deploy::steps::renewal::{Renewal, RenewalCause};
 use crate::deploy::steps::replacement::Replacement;
 use crate::deploy::steps::trial::PassingStatus;
 use crate::deploy::undo::UndoLog;
@@ -86,7 +86,7 @@ pub(super) async fn spread_protection(context: &Arc<DeployContext>, service: &Na
 }
 
 async fn replace_outdated(context: &Arc<DeployContext>, service: &Name, undo: &mut UndoLog) -> Result<(), ChangeError> {
-    let mut renewal = Renewal::new(context, context.project(), undo);
+    let mut renewal = Renewal::new(context, context.project(), RenewalCause::Files, undo);
     let turn = context.turns.service(service).await;
     let mut after = context.versions.of(service);
     renewal.replace_outdated(&mut after, undo)?;
@@ -143,7 +143,7 @@ async fn try_and_commit(
     undo: &mut UndoLog,
 ) -> Result<Vec<String>, ChangeError> {
     let apply_settings = context.proxy.prepare_settings(&plan.project).map_err(ChangeError::from_setup)?;
-    let mut renewal = Renewal::new(context, plan.project.clone(), undo);
+    let mut renewal = Renewal::new(context, plan.project.clone(), RenewalCause::Files, undo);
     // Builds are long, so they run before any service's turn is taken.
     replace_folder_versions(context, &mut renewal, &plan.project, edited, undo)?;
     for replacement in &renewal.replacements {

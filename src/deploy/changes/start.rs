@@ -8,7 +8,7 @@ use crate::data::Places;
 use crate::deploy::context::DeployContext;
 use crate::deploy::record::ServiceRecord;
 use crate::deploy::settings::ServiceSettings;
-use crate::deploy::steps::overrides;
+use crate::deploy::steps::{overrides, release};
 use crate::deploy::version_set::Services;
 use crate::store::Table;
 
@@ -32,7 +32,7 @@ pub fn start(context: &Arc<DeployContext>) -> anyhow::Result<()> {
     let _addresses = context.versions.reserve_addresses(&project, services.clone())?;
     context.versions.publish(services);
     for version in context.registry.lineup().all() {
-        context.builder.provide(version);
+        release::provide_at_start(context, version);
     }
     for name in &names {
         migration::see_through(context, name);

@@ -2,12 +2,18 @@
 
 use std::sync::Arc;
 
+use jiff::Timestamp;
+
 use super::trial::{PassingStatus, Trial};
 use crate::deploy::error::ChangeError;
 use crate::deploy::service_versions::{assign_role, assign_roles};
 use crate::deploy::undo::UndoLog;
 use crate::engine::VersionRole;
 use crate::version::Version;
+
+/// An app that cannot run twice fails in words of its own, which seldom say so.
+const OVERLAP_ADVICE: &str = "The old version was running beside it. If the app cannot run twice, as with a second fixed \
+                              port or a lock file, set `exclusive: true`.";
 
 pub struct Handover {
     /// The versions whose load is to be carried.
@@ -69,10 +75,20 @@ impl Handover {
             assign_role(&version, VersionRole::Addressed);
         }
         for trial in trials {
-            let id = &trial.version.service.id;
-            trial.run(passing).await.map_err(|error| error.within(format!("{id} did not start")))?;
+            let version = &trial.version;
+            let is_beside_others = self.has_instances_beside(version);
+            let began = Timestamp::now();
+            let Err(mut error) = trial.run(passing).await else { continue };
+            if is_beside_others && version.last_failure().is_some_and(|failure| failure.time >= began) {
+                error = ChangeError::TrialFailed(format!("{error}\n{OVERLAP_ADVICE}"));
+            }
+            return Err(error.within(format!("{} did not start", version.service.id)));
         }
         Ok(())
+    }
+
+    fn has_instances_beside(&self, tried: &Arc<Version>) -> bool {
+        self.serving.iter().any(|version| !Arc::ptr_eq(version, tried) && version.pool.load().instances > 0)
     }
 
     /// Returns the gaining versions that have no traffic yet.

@@ -3,6 +3,7 @@
 pub(super) mod handover;
 pub(super) mod new_version;
 pub(super) mod overrides;
+pub(super) mod release;
 pub(super) mod renewal;
 pub(super) mod replacement;
 pub(super) mod shared_data;

@@ -2,6 +2,7 @@
 
 use std::path::Path;
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use anyhow::Context as _;
 
@@ -61,6 +62,7 @@ pub async fn make(
     let overrides = Overrides { is_stopped: false, count };
     let version = context.make_version(&context.project(), service.into(), Some(time), overrides)?;
     undo.push(close(version.clone()));
+    version.awaits_release.store(version.service.source.release.is_some(), Relaxed);
     version.note(Kind::Release, &format!("deploying {}", source.root.display()));
     context.builder.provide(&version);
     wait_for_build(&version).await?;

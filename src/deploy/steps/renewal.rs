@@ -1,12 +1,13 @@
 //! Replacing versions of several services, all or none.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use tokio::task::JoinSet;
 
-use super::overrides;
 use super::replacement::Replacement;
 use super::trial::PassingStatus;
+use super::{overrides, release};
 use crate::config::{Project, Service, differ_only_in_protection};
 use crate::deploy::context::DeployContext;
 use crate::deploy::error::ChangeError;
@@ -18,10 +19,17 @@ use crate::deploy::version_set::Services;
 use crate::engine::VersionRole;
 use crate::version::{Overrides, Unavailable, Version};
 
-/// The new versions of a reload. None has traffic until [`Self::commit`].
+#[derive(Clone, Copy)]
+pub enum RenewalCause {
+    Files,
+    Restart,
+}
+
+/// The new versions of a reload or a restart. None has traffic until [`Self::commit`].
 pub struct Renewal {
     context: Arc<DeployContext>,
     project: Arc<Project>,
+    cause: RenewalCause,
     /// Each changed service, as it is to be.
     services: Services,
     turns: Vec<ServiceTurn>,
@@ -29,12 +37,13 @@ pub struct Renewal {
 }
 
 impl Renewal {
-    pub fn new(context: &Arc<DeployContext>, project: Arc<Project>, undo: &mut UndoLog) -> Self {
+    pub fn new(context: &Arc<DeployContext>, project: Arc<Project>, cause: RenewalCause, undo: &mut UndoLog) -> Self {
         let on_failure = context.clone();
         undo.push(async move { on_failure.close_unused_ports() });
         Self {
             context: context.clone(),
             project,
+            cause,
             services: Services::new(),
             turns: Vec::new(),
             replacements: Vec::new(),
@@ -61,6 +70,7 @@ impl Renewal {
             && differ_only_in_protection(&old.service, &new.service)
             && let Some(program @ (Ok(_) | Err(Unavailable::OnlyStatic))) = old.build.program()
         {
+            new.awaits_release.store(old.awaits_release.load(Relaxed), Relaxed);
             new.open(program.clone());
         } else {
             self.context.builder.provide(new);
@@ -70,15 +80,27 @@ impl Renewal {
     /// Replaces each of the `versions` whose gates or secrets are not those in its service's settings.
     pub fn replace_outdated(&mut self, versions: &mut ServiceVersions, undo: &mut UndoLog) -> Result<(), ChangeError> {
         for (old, service) in versions.outdated() {
-            let new = self.make_version(service, old.deployed(), old.commands.overrides(), undo)?;
-            if old.commands.role() == VersionRole::Barred {
-                assign_role(&new, VersionRole::Barred);
-            }
-            self.provide_program(&new, Some(&old));
-            versions.replace(&new);
-            let service = new.service.id.service.clone();
-            self.replacements.push(Replacement { service, old: Some(old), new: Some(new) });
+            self.replace_keeping_code(versions, &old, service, undo)?;
         }
+        Ok(())
+    }
+
+    /// Replaces `old` among the `versions` with one that runs the same code as `service`.
+    pub fn replace_keeping_code(
+        &mut self,
+        versions: &mut ServiceVersions,
+        old: &Arc<Version>,
+        service: Arc<Service>,
+        undo: &mut UndoLog,
+    ) -> Result<(), ChangeError> {
+        let new = self.make_version(service, old.deployed(), old.commands.overrides(), undo)?;
+        if old.commands.role() == VersionRole::Barred {
+            assign_role(&new, VersionRole::Barred);
+        }
+        self.provide_program(&new, Some(old));
+        versions.replace(&new);
+        let service = new.service.id.service.clone();
+        self.replacements.push(Replacement { service, old: Some(old.clone()), new: Some(new) });
         Ok(())
     }
 
@@ -89,20 +111,21 @@ impl Renewal {
         self.turns.push(turn);
     }
 
-    /// Starts a successor for each version that is running. A service is tried after those that it `uses`, and calls
-    /// their successors.
+    /// Runs the release commands, and starts a successor for each version that has one or is running. A service is tried
+    /// after those that it `uses`, and calls their successors.
     pub async fn try_out(&self, passing: PassingStatus, undo: &mut UndoLog) -> Result<(), ChangeError> {
         undo.hold(self.context.versions.reserve_addresses(&self.project, self.services.clone())?);
         undo.push(resume_old_versions(self.context.clone(), self.replacements.clone()));
-        let rounds = in_rounds(needing_trial(&self.replacements));
+        let rounds = in_rounds(self.needing_trial());
         if rounds.len() > 1 {
             // Callers end first, while what they call still answers.
             for round in rounds.iter().rev() {
                 pause_exclusive(round).await;
             }
         }
-        // An added service needs no trial, and can be called from the start.
-        let mut callable: Vec<_> = self.replacements.iter().filter(|replacement| replacement.old.is_none()).collect();
+        // A service that is added or mended needs no trial, and can be called from the start.
+        let mut callable: Vec<_> =
+            self.replacements.iter().filter(|replacement| replacement.has_nothing_to_lose()).collect();
         let mut called = Services::new();
         for round in rounds {
             for used in callable.extract_if(.., |used| round.iter().any(|caller| caller.uses(used))) {
@@ -116,7 +139,7 @@ impl Renewal {
             if !called.is_empty() {
                 self.context.versions.preview(&self.project, called.clone());
             }
-            try_together(&round, passing).await?;
+            self.try_together(&round, passing).await?;
             callable.extend(round);
         }
         // A version that had no trial may have woken since.
@@ -135,7 +158,10 @@ impl Renewal {
         let once_stored = || {
             apply_settings();
             for replacement in &self.replacements {
-                lines.push(replacement.announce(self.services[&replacement.service].has_deployed()));
+                lines.push(match self.cause {
+                    RenewalCause::Files => replacement.announce(self.services[&replacement.service].has_deployed()),
+                    RenewalCause::Restart => replacement.announce_restart(),
+                });
                 self.pass_overrides_on(replacement);
             }
         };
@@ -145,6 +171,44 @@ impl Renewal {
             assign_role(old, VersionRole::Closed);
         }
         Ok(lines)
+    }
+
+    /// Returns the replacements that have a release to run or a version that is running, and all that those call.
+    fn needing_trial(&self) -> Vec<&Replacement> {
+        let mut needed = Vec::new();
+        let mut asleep = Vec::new();
+        for replacement in &self.replacements {
+            if self.needs_release(replacement) || (replacement.can_be_tried() && replacement.is_running()) {
+                needed.push(replacement);
+            } else if replacement.can_be_tried() {
+                asleep.push(replacement);
+            }
+        }
+        let mut next = 0;
+        while let Some(&caller) = needed.get(next) {
+            needed.extend(asleep.extract_if(.., |other| caller.uses(other)));
+            next += 1;
+        }
+        needed
+    }
+
+    /// The edits in a folder without traffic are not released, and so must not migrate the data of a deployed version.
+    fn needs_release(&self, replacement: &Replacement) -> bool {
+        let Some(new) = &replacement.new else { return false };
+        release::is_due(new) && self.services[&replacement.service].split().has(name_of(new))
+    }
+
+    /// Runs one round's trials side by side, and reports every failure.
+    async fn try_together(&self, round: &[&Replacement], passing: PassingStatus) -> Result<(), ChangeError> {
+        let mut trials = JoinSet::new();
+        for &replacement in round {
+            trials.spawn(replacement.clone().try_out(self.context.clone(), passing));
+        }
+        let failures = trials.join_all().await.into_iter().filter_map(Result::err);
+        match failures.reduce(ChangeError::and) {
+            Some(error) => Err(error),
+            None => Ok(()),
+        }
     }
 
     /// A command may have reached the old version while the new one was built and tried.
@@ -157,18 +221,6 @@ impl Renewal {
         }
         overrides::store_in_background(&self.context, new);
     }
-}
-
-/// Returns the replacements of the versions that are running, and of all that those call.
-fn needing_trial(replacements: &[Replacement]) -> Vec<&Replacement> {
-    let candidates = replacements.iter().filter(|replacement| replacement.can_be_tried());
-    let (mut needed, mut asleep): (Vec<_>, Vec<_>) = candidates.partition(|replacement| replacement.is_running());
-    let mut next = 0;
-    while let Some(&caller) = needed.get(next) {
-        needed.extend(asleep.extract_if(.., |other| caller.uses(other)));
-        next += 1;
-    }
-    needed
 }
 
 /// Groups the replacements so that each comes in a later round than those that it calls.
@@ -186,19 +238,6 @@ fn in_rounds(mut waiting: Vec<&Replacement>) -> Vec<Vec<&Replacement>> {
         waiting = callers;
     }
     rounds
-}
-
-/// Runs one round's trials side by side, and reports every failure.
-async fn try_together(round: &[&Replacement], passing: PassingStatus) -> Result<(), ChangeError> {
-    let mut trials = JoinSet::new();
-    for &replacement in round {
-        trials.spawn(replacement.clone().try_out(passing));
-    }
-    let failures = trials.join_all().await.into_iter().filter_map(Result::err);
-    match failures.reduce(ChangeError::and) {
-        Some(error) => Err(error),
-        None => Ok(()),
-    }
 }
 
 /// Ends the exclusive apps that have a successor. Their requests wait.

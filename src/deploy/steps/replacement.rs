@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::handover::{Gain, Handover};
 use super::new_version::wait_for_build;
+use super::release;
 use super::trial::PassingStatus;
 use crate::config::Name;
+use crate::deploy::context::DeployContext;
 use crate::deploy::error::ChangeError;
 use crate::deploy::undo::UndoLog;
 use crate::engine::VersionRole;
@@ -23,13 +25,29 @@ pub struct Replacement {
 impl Replacement {
     /// Waits for the new version's build, unless nothing that works would be lost to a failure.
     pub async fn wait_for_build(&self) -> Result<(), ChangeError> {
-        let (Some(old), Some(new)) = (self.working_old(), &self.new) else { return Ok(()) };
-        wait_for_build(new).await.map_err(|error| note_failure(old, error))
+        let Some(new) = &self.new else { return Ok(()) };
+        if let Some(old) = self.working_old() {
+            return wait_for_build(new).await.map_err(|error| note_failure(old, error));
+        }
+        // A release runs while the service's turn is held, which must not last through a build.
+        if release::is_due(new) {
+            let _ = new.build.wait().await;
+        }
+        Ok(())
     }
 
     /// If the trial fails, the old version serves again at once, without a wait for other services' trials.
-    pub async fn try_out(self, passing: PassingStatus) -> Result<(), ChangeError> {
-        let (Some(old), Some(new)) = (self.working_old(), &self.new) else { return Ok(()) };
+    pub async fn try_out(self, context: Arc<DeployContext>, passing: PassingStatus) -> Result<(), ChangeError> {
+        let Some(new) = &self.new else { return Ok(()) };
+        let Some(old) = self.working_old() else {
+            // An old version that is still being built must not start beside the release.
+            if let Some(old) = &self.old
+                && self.is_exclusive()
+            {
+                old.commands.set_role(VersionRole::Paused).await;
+            }
+            return release::run_if_due(&context, new).await;
+        };
         let handover = Handover {
             serving: vec![old.clone()],
             leaving: vec![old.clone()],
@@ -37,7 +55,11 @@ impl Replacement {
         };
         let mut undo = UndoLog::default();
         let trials = handover.make_way(handover.overlap(false), &mut undo).await;
-        if let Err(error) = handover.try_successors(trials, passing).await {
+        let release_and_try = async {
+            release::run_if_due(&context, new).await?;
+            handover.try_successors(trials, passing).await
+        };
+        if let Err(error) = release_and_try.await {
             undo.run().await;
             return Err(note_failure(old, error));
         }
@@ -59,6 +81,17 @@ impl Replacement {
             return format!("{id} {verb}, but has no traffic; `idlewake deploy` releases its code and other settings");
         }
         format!("{id} {verb}")
+    }
+
+    pub fn announce_restart(&self) -> String {
+        let Some(new) = &self.new else { return String::new() };
+        new.note(Kind::Command, "is restarted");
+        format!("{} is restarted", new.service.id)
+    }
+
+    /// Whether there is no old version, or one that can never run.
+    pub fn has_nothing_to_lose(&self) -> bool {
+        self.old.as_ref().is_none_or(|old| old.build.obstacle().is_some())
     }
 
     pub fn old_role(&self) -> Option<VersionRole> {

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 
 use super::handover::{Gain, Handover, Overlap};
+use super::release;
 use super::shared_data::{self, DataEdits};
 use super::trial::PassingStatus;
 use crate::data::{self, Transfer};
@@ -70,6 +71,9 @@ impl<'a> Switch<'a> {
             self.check_data(&transfer, Some(checked)).await?;
         }
         links.link(transfer.clone(), has_leaving_ended).await?;
+        for gain in &handover.gaining {
+            release::run_if_due(context, &gain.version).await?;
+        }
         handover.try_successors(trials, PassingStatus::Below500).await?;
         if !has_leaving_ended {
             self.check_data(&transfer, Some(checked)).await?;

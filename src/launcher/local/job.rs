@@ -54,6 +54,8 @@ pub(super) struct KeeperJob {
     pub fixed_port: Option<u16>,
     /// Whether a port of the app's own choosing will do.
     pub takes_any_port: bool,
+    /// Whether the standard input is to be the controlling terminal.
+    pub has_terminal: bool,
     pub confine: bool,
     pub proxy_is_public: bool,
     pub sample_interval: Duration,
@@ -92,6 +94,7 @@ impl KeeperJob {
             port,
             fixed_port: containment.port,
             takes_any_port: matches!(streams, StandardStreams::Inherited),
+            has_terminal: streams.has_terminal(),
             confine: containment.confine,
             proxy_is_public: settings.is_public || service.traffic.expose.iter().any(|address| address.is_public()),
             sample_interval: sample_interval(&service),

@@ -161,6 +161,11 @@ impl LocalResources {
                     .await?;
                 Ok(None)
             }
+            StandardStreams::Caller(caller) => {
+                let descriptors = [control.as_fd(), caller.errors.as_fd(), caller.output.as_fd(), caller.input.as_fd()];
+                self.spawner.request_keeper(&descriptors).await?;
+                Ok(None)
+            }
         }
     }
 }

@@ -9,7 +9,7 @@ use std::process::{Child, Command, Stdio};
 
 use crate::launcher::local::job::KeeperJob;
 use crate::sys::process::Pid;
-use crate::sys::{process, signals};
+use crate::sys::{process, signals, terminal};
 
 const SHELL: &str = "/bin/sh";
 
@@ -61,7 +61,12 @@ fn shell_command(job: &KeeperJob, streams: &AppStreams, script: String) -> io::R
 /// The first of the `words` is the name that the program sees itself called by.
 fn command(job: &KeeperJob, streams: &AppStreams, program: &Path, words: &[String]) -> io::Result<Command> {
     let mut command = Command::new(program);
-    command.arg0(&words[0]).args(&words[1..]).env_clear().envs(&job.variables).process_group(0);
+    command.arg0(&words[0]).args(&words[1..]).env_clear().envs(&job.variables);
+    if job.has_terminal {
+        terminal::take_input_as_terminal(&mut command);
+    } else {
+        command.process_group(0);
+    }
     if let Some(account) = &job.account {
         process::run_as(&mut command, account.uid, account.gid, &account.groups);
     }

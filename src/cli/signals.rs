@@ -1,10 +1,13 @@
-//! The signals that a terminal sends to `run`, which passes them on to its command.
+//! The signals that a terminal sends to `run` and `exec`, which pass them on to their command, and the exit code that
+//! they take from it.
 
 use std::io;
+use std::process::ExitCode;
 
+use anyhow::bail;
 use tokio::signal::unix::{self, SignalKind};
 
-use crate::launcher::Signal;
+use crate::launcher::{Ending, Signal};
 
 pub(super) struct TerminalSignals {
     interrupt: unix::Signal,
@@ -42,5 +45,14 @@ impl TerminalSignals {
             _ = self.hangup.recv() => Signal::Terminate,
             _ = self.quit.recv() => Signal::Kill,
         }
+    }
+}
+
+/// The code that a shell would report for a command with this ending.
+pub(super) fn exit_code_of(ending: Ending) -> anyhow::Result<ExitCode> {
+    match ending {
+        Ending::Exited(code) => Ok(ExitCode::from(code as u8)),
+        Ending::Signalled(number) => Ok(ExitCode::from(128 + number as u8)),
+        ending => bail!("{ending}"),
     }
 }

@@ -95,7 +95,7 @@ pub async fn deploy(args: DeployArgs, admin: &AdminClient) -> anyhow::Result<()>
     if services.is_empty() {
         services = project.services.iter().map(|service| service.id.service.clone()).collect();
     }
-    for service in services {
+    for service in used_first(services, &project) {
         let deployment = Deployment {
             path: std::path::absolute(&args.path)?,
             service: service.clone(),
@@ -113,6 +113,20 @@ pub async fn deploy(args: DeployArgs, admin: &AdminClient) -> anyhow::Result<()>
         }
     }
     Ok(())
+}
+
+/// Puts each service after those that it `uses`, which its release command and its trial may call.
+fn used_first(mut waiting: Vec<Name>, project: &Project) -> Vec<Name> {
+    let mut ordered = Vec::new();
+    while !waiting.is_empty() {
+        let uses_one_that_waits = |name: &Name| {
+            project.service(name).is_some_and(|service| service.uses.iter().any(|used| waiting.contains(used)))
+        };
+        // If the services use each other in a circle, no order helps.
+        let next = waiting.iter().position(|name| !uses_one_that_waits(name)).unwrap_or(0);
+        ordered.push(waiting.remove(next));
+    }
+    ordered
 }
 
 /// Prints the build and the start of the first version that the service releases after `from`. Returns only on an error.

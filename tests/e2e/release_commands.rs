@@ -38,6 +38,34 @@ fn the_first_requests_wait_for_a_release_that_calls_what_the_service_uses() {
 }
 
 #[test]
+#[ignore = "needs curl"]
+fn a_release_reaches_a_database_that_comes_with_the_same_change() {
+    let with_database = "services:
+  default:
+    entrypoint: ./app
+    persist: [journal]
+    uses: [db]
+    release: curl -sSf --noproxy '*' $IDLEWAKE_HOST_DB:$IDLEWAKE_PORT_DB/migrate
+  db: {entrypoint: ./app, protocol: tcp}";
+    for command in ["reload", "deploy"] {
+        let proxy = Proxy::project("services: {default: {entrypoint: ./app, persist: [journal]}}");
+        proxy.get("/").ok();
+        proxy.write("idlewake.yaml", with_database);
+        proxy.cli(command);
+        assert!(proxy.cli("logs default").contains("| GET /migrate"), "{command}");
+    }
+}
+
+#[test]
+fn an_edit_under_watch_is_released_once() {
+    let proxy = Setup::app("", NOTING).arguments("--watch").start();
+    proxy.get("/").ok();
+    proxy.write("models.py", "edited");
+    proxy.wait_for_log("default/v1 is replaced");
+    holds_for(500, "no other release follows", || releases(&proxy).len() == 2);
+}
+
+#[test]
 fn a_deployed_version_is_released_once_and_the_folder_only_when_it_has_traffic() {
     let mut proxy = Setup::app("", &format!("{NOTING}env_file: .env")).file(".env", "A=1").start();
     proxy.get("/").ok();

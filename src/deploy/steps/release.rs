@@ -65,10 +65,10 @@ async fn run_once(context: &DeployContext, version: &Version) -> Result<(), Scri
         return Ok(());
     }
     let began = Instant::now();
-    version.note(Kind::Release, "running its release command");
+    version.note(Kind::Build, "running its release command");
     run_and_note_writes(context, version, script).await?;
     version.awaits_release.store(false, Relaxed);
-    version.note(Kind::Release, &format!("its release command ran in {}", show(began.elapsed())));
+    version.note(Kind::Build, &format!("its release command ran in {}", show(began.elapsed())));
     Ok(())
 }
 

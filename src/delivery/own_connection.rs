@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use super::error::DeliveryError;
 use super::request::{Destination, Queueable, Terms};
-use super::run::Delivery;
+use super::slot::Delivery;
 use crate::upstream::tcp::{FirstBytes, stays_open};
 use crate::upstream::{CONTROL_THREAD, RequestBody};
 use crate::version::Version;
@@ -15,7 +15,8 @@ struct OwnConnection;
 
 /// Returns whether an instance spoke or kept the connection open. Call it on the control thread.
 pub async fn connect_for_trial(destination: Destination) -> Result<bool, DeliveryError> {
-    let connected = Delivery::to(destination).connect(&mut OwnConnection, &mut FirstBytes::of(None)).await?;
+    let connected =
+        super::tcp::connect(&mut Delivery::to(destination), &mut OwnConnection, &mut FirstBytes::of(None)).await?;
     Ok(stays_open(&connected.app).await)
 }
 

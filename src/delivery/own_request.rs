@@ -11,7 +11,7 @@ use tokio::time::timeout;
 
 use super::error::DeliveryError;
 use super::request::{Deliverable, Destination, Queueable, Terms};
-use super::run::Delivery;
+use super::slot::Delivery;
 use crate::supervisor::OwnGet;
 use crate::telemetry::RequestEnd;
 use crate::upstream::{CONTROL_THREAD, Connection, Exchange, ExchangeError, RequestBody};
@@ -33,7 +33,7 @@ pub struct OwnRequest<'a> {
 impl OwnRequest<'_> {
     /// Returns when the response has ended. Call it on the control thread.
     pub async fn send(mut self, delivery: &mut Delivery) -> Result<StatusCode, DeliveryError> {
-        let (status, end, result) = match delivery.run(&mut self, RequestBody::Absent).await {
+        let (status, end, result) = match super::http::send(delivery, &mut self, RequestBody::Absent).await {
             Err(error) => (None, RequestEnd::Refused(error.reason()), Err(error)),
             Ok(answer) => match read_to_end(answer.exchange, delivery.version()).await {
                 Ok(()) => (Some(answer.status), RequestEnd::AppAnswered, Ok(answer.status)),

@@ -56,7 +56,7 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
             Box::pin(buffering::before_slot(self.request, service, &mut body)).await?;
         }
         let _serving = self.request.activity.serve();
-        let answer = delivery.run(&mut self, body).await?;
+        let answer = crate::delivery::send(delivery, &mut self, body).await?;
         self.draft(answer, delivery)
     }
 

@@ -64,7 +64,7 @@ pub(in crate::proxy) async fn serve(worker: &Worker, client: TcpStream, address:
 
     let mut waiting = WaitingClient { worker, stream: &client, address, site };
     let mut first_bytes = FirstBytes::of(Some(&client));
-    let connected = Box::pin(recorder.delivery.connect(&mut waiting, &mut first_bytes)).await;
+    let connected = Box::pin(crate::delivery::connect(&mut recorder.delivery, &mut waiting, &mut first_bytes)).await;
     drop(waiting);
     match connected {
         Err(WaitError::ClientLeft) => recorder.end = RequestEnd::ClientLeft,

@@ -7,14 +7,13 @@ use std::time::Duration;
 
 use http::uri::PathAndQuery;
 use http::{Method, StatusCode};
-use tokio::time::timeout;
 
 use super::error::DeliveryError;
 use super::request::{Deliverable, Destination, Queueable, Terms};
 use super::slot::Delivery;
 use crate::supervisor::OwnGet;
 use crate::telemetry::RequestEnd;
-use crate::upstream::{CONTROL_THREAD, Connection, Exchange, ExchangeError, RequestBody};
+use crate::upstream::{CONTROL_THREAD, Connection, Exchange, ExchangeError, RequestBody, wait_for_app};
 use crate::version::Version;
 
 /// Finds where a request goes once its version has lost its traffic.
@@ -55,7 +54,7 @@ async fn read_to_end(mut exchange: Exchange, version: &Version) -> Result<(), Ex
         while poll_fn(|cx| exchange.poll_body(cx, limit)).await?.is_some() {}
         Ok(())
     };
-    timeout(limit, read).await.unwrap_or(Err(ExchangeError::TimedOut))
+    wait_for_app(limit, read).await.unwrap_or(Err(ExchangeError::TimedOut))
 }
 
 impl fmt::Display for OwnRequest<'_> {

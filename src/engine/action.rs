@@ -6,6 +6,7 @@ use super::instance::InstanceId;
 use super::notice::Notice;
 use super::queue::Ticket;
 use super::reasons::{Failure, RetireReason, StartReason};
+use super::report::CpuQuery;
 use super::request::{Refusal, Slot};
 use super::resize::Resize;
 
@@ -20,10 +21,10 @@ pub enum Action {
         reason: StartReason,
     },
     Order(InstanceId, Order),
-    /// Measure the instance's CPU for `window`, ask its `busy_path`, and report what was found.
+    /// Measure the instance's CPU, ask its `busy_path`, and report what was found.
     CheckForWork {
         id: InstanceId,
-        window: Duration,
+        cpu: CpuQuery,
     },
     Resized(Box<Resize>),
     Notice(Box<Notice>),

@@ -61,7 +61,7 @@ pub use notice::Notice;
 pub use presence::Presence;
 pub use queue::Ticket;
 pub use reasons::{Failure, RetireReason, StartReason};
-pub use report::{CheckKind, CheckResult, InstanceReport, Usage, WorkFinding};
+pub use report::{CheckKind, CheckResult, CpuQuery, InstanceReport, Usage, WorkFinding};
 pub use request::{Admission, Arrival, Concurrency, Refusal, Slot, SlotOutcome, Upgraded};
 pub use resize::{Resize, Trigger};
 pub use role::VersionRole;

@@ -68,3 +68,12 @@ impl Usage {
     /// Linux counts CPU time in steps of 10 ms, so a shorter measure is too coarse.
     pub const SHORTEST_MEASURE: Duration = Duration::from_millis(250);
 }
+
+/// How an instance's CPU is to be measured, in a check for work.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
+pub struct CpuQuery {
+    /// The measure begins now, and takes at least this long.
+    pub window: Duration,
+    /// A launcher that has only regular figures may use one from this far back, since no request fell in it.
+    pub idle_for: Duration,
+}

@@ -6,7 +6,7 @@ use super::action::Action;
 use super::instance::Instance;
 use super::notice::Notice;
 use super::outbox::Outbox;
-use super::report::{Usage, WorkFinding};
+use super::report::{CpuQuery, Usage, WorkFinding};
 use super::time::Time;
 use super::work::Work;
 
@@ -19,7 +19,7 @@ pub(super) fn confirms_idle(now: Time, instance: &mut Instance, idle_timeout: Du
         return true;
     }
     // A very short idle_timeout must still mean what it says.
-    begin(instance, idle_timeout.min(Usage::SHORTEST_MEASURE), out);
+    begin(now, instance, idle_timeout.min(Usage::SHORTEST_MEASURE), out);
     false
 }
 
@@ -41,13 +41,14 @@ pub(super) fn conclude(now: Time, instance: &mut Instance, finding: WorkFinding,
         _ => {}
     }
     if after.is_some() {
-        begin(instance, LATER_WINDOW, out);
+        begin(now, instance, LATER_WINDOW, out);
     }
 }
 
-fn begin(instance: &mut Instance, window: Duration, out: &mut Outbox) {
+fn begin(now: Time, instance: &mut Instance, window: Duration, out: &mut Outbox) {
     if !instance.work_watch.is_checking() {
         instance.work_watch.begin_check();
-        out.push(Action::CheckForWork { id: instance.id, window });
+        let cpu = CpuQuery { window, idle_for: now - instance.last_active };
+        out.push(Action::CheckForWork { id: instance.id, cpu });
     }
 }

@@ -2,13 +2,12 @@
 
 use std::os::fd::OwnedFd;
 use std::sync::Arc;
-use std::time::Duration;
 use std::{fmt, io};
 
 use serde::{Deserialize, Serialize};
 use tokio::sync::mpsc::{UnboundedReceiver, UnboundedSender, unbounded_channel};
 
-use crate::engine::Usage;
+use crate::engine::{CpuQuery, Usage};
 use crate::telemetry::InstanceLog;
 use crate::upstream::Address;
 
@@ -68,8 +67,8 @@ impl StandardStreams {
 pub enum Signal {
     /// Asks the launcher to report when the instance listens again.
     Probe,
-    /// Asks for a [`ProcessEvent::CoresInUse`], measured from now for at least this long.
-    MeasureCpu(Duration),
+    /// Asks for a [`ProcessEvent::CoresInUse`].
+    MeasureCpu(CpuQuery),
     Freeze,
     /// Does nothing unless the instance is frozen.
     Thaw,

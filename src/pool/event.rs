@@ -1,10 +1,8 @@
 //! What a pool tells its supervisor.
 
-use std::time::Duration;
-
 use tokio::time::Instant;
 
-use crate::engine::{InstanceId, Notice, Order, Resize};
+use crate::engine::{CpuQuery, InstanceId, Notice, Order, Resize};
 use crate::telemetry::Phases;
 
 #[derive(Debug)]
@@ -18,7 +16,7 @@ pub enum Event {
     Order(InstanceId, Order),
     CheckForWork {
         id: InstanceId,
-        window: Duration,
+        cpu: CpuQuery,
     },
     Resized(Box<Resize>),
     Notice(Box<Notice>),

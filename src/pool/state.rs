@@ -179,7 +179,7 @@ impl PoolState {
                 self.emit(Event::Order(id, order));
                 self.recount(now);
             }
-            Action::CheckForWork { id, window } => self.emit(Event::CheckForWork { id, window }),
+            Action::CheckForWork { id, cpu } => self.emit(Event::CheckForWork { id, cpu }),
             Action::Resized(resize) => self.emit(Event::Resized(resize)),
             Action::Notice(notice) => self.emit(Event::Notice(notice)),
             Action::Remember { slot, load } => self.emit(Event::Remember { slot, load }),

@@ -16,7 +16,7 @@ use super::proof::Prover;
 use super::records::{FailureRecord, InstanceRecord};
 use super::{lifecycle_request, work_check};
 use crate::config::duration::show;
-use crate::engine::{Failure, InstanceId, InstanceReport, Order, STABLE_AFTER};
+use crate::engine::{CpuQuery, Failure, InstanceId, InstanceReport, Order, STABLE_AFTER};
 use crate::launcher::{Ending, Launch, Process, ProcessEvent, Signal, StandardStreams};
 use crate::pool::{Proof, ProofWanted};
 use crate::telemetry::{Condition, InstanceLog, Kind};
@@ -236,11 +236,11 @@ impl Instance {
         }
     }
 
-    pub fn check_for_work(&mut self, window: Duration) {
+    pub fn check_for_work(&mut self, cpu: CpuQuery) {
         let (sender, cores) = oneshot::channel();
         self.cores_in_use = Some(sender);
-        self.signal(Signal::MeasureCpu(window));
-        self.work_check = Some(Task::spawn(work_check::run(self.version.clone(), self.id, window, cores)));
+        self.signal(Signal::MeasureCpu(cpu));
+        self.work_check = Some(Task::spawn(work_check::run(self.version.clone(), self.id, cores)));
     }
 
     fn serve(&mut self) {

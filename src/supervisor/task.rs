@@ -70,9 +70,9 @@ impl Supervisor {
                     instance.obey(order);
                 }
             }
-            Event::CheckForWork { id, window } => {
+            Event::CheckForWork { id, cpu } => {
                 if let Some(instance) = self.instances.get_mut(&id) {
-                    instance.check_for_work(window);
+                    instance.check_for_work(cpu);
                 }
             }
             Event::Resized(resize) => self.record_decision(&resize),

@@ -11,17 +11,18 @@ use super::lifecycle_request::OwnGet;
 use crate::engine::{InstanceId, InstanceReport, WorkFinding};
 use crate::upstream::{CONTROL_THREAD, Connection, wait_for_app};
 
-/// How long the launcher and the app each have to answer. No answer is no sign of work.
-const ANSWER_LIMIT: Duration = Duration::from_secs(5);
+/// How long the launcher and the app have to answer. No answer is no sign of work.
+const MEASURE_LIMIT: Duration = Duration::from_secs(20);
+const BUSY_PATH_LIMIT: Duration = Duration::from_secs(5);
 
-/// `cores` gets the launcher's measure, which takes as long as `window`.
-pub(super) async fn run(version: Arc<VersionContext>, id: InstanceId, window: Duration, cores: oneshot::Receiver<f64>) {
-    let cores = match wait_for_app(window + ANSWER_LIMIT, cores).await {
+/// `cores` gets the launcher's measure.
+pub(super) async fn run(version: Arc<VersionContext>, id: InstanceId, cores: oneshot::Receiver<f64>) {
+    let cores = match wait_for_app(MEASURE_LIMIT, cores).await {
         Some(Ok(cores)) => cores,
         Some(Err(_)) | None => 0.0,
     };
     // The app is asked afterwards, so that its answer does not pass for computing.
-    let status = wait_for_app(ANSWER_LIMIT, ask_busy_path(&version, id)).await.flatten();
+    let status = wait_for_app(BUSY_PATH_LIMIT, ask_busy_path(&version, id)).await.flatten();
     let finding = WorkFinding { cores, says_busy: status == Some(StatusCode::OK) };
     version.pool.report(id, InstanceReport::WorkChecked(finding));
 }

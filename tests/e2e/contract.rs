@@ -1,6 +1,6 @@
 //! What every launcher must do, run against each.
 
-use idlewake::version::Phase;
+use idlewake::version::{AwakeCause, Phase};
 
 use crate::harness::cluster::{Cluster, Kind};
 use crate::harness::{Proxy, Setup, eventually};
@@ -8,12 +8,14 @@ use crate::harness::{Proxy, Setup, eventually};
 /// Serves an `app.yaml` with these lines.
 type Serve<'a> = &'a dyn Fn(&str) -> Proxy;
 
-const CONTRACT: [fn(Serve<'_>); 5] = [
+const CONTRACT: [fn(Serve<'_>); 7] = [
     variables_and_files_arrive_and_output_and_usage_come_back,
     the_chosen_instance_is_drained_asked_and_signalled,
     an_exit_is_reported_with_its_status_and_output,
     one_that_ignores_the_signal_is_killed,
     a_worker_is_ready_once_it_runs,
+    an_app_is_stopped_by_its_own_signal,
+    work_that_goes_on_after_its_answer_is_finished,
 ];
 
 #[test]
@@ -105,5 +107,28 @@ fn a_worker_is_ready_once_it_runs(serve: Serve<'_>) {
         serve("entrypoint: echo working; sleep 1000\nhttp: false\nstop_grace: 1s\nmanual_scaling: {instances: 1}");
     eventually("it runs", || proxy.count(Phase::Serving) == 1);
     proxy.wait_for_log("#0 | working");
+    stop(proxy);
+}
+
+fn an_app_is_stopped_by_its_own_signal(serve: Serve<'_>) {
+    let script = "trap '' TERM; trap 'echo interrupted; exit 0' INT; echo waiting; while :; do sleep 0.05; done";
+    let proxy =
+        serve(&format!("entrypoint: {script}\nhttp: false\nmin_instances: 1\nstop_signal: INT\nstop_grace: 25s"));
+    proxy.wait_for_log("#1 | waiting");
+    assert_eq!(proxy.version().max_instances, 1);
+    proxy.cli("stop default");
+    proxy.wait_for_log("#1 | interrupted");
+    stop(proxy);
+}
+
+fn work_that_goes_on_after_its_answer_is_finished(serve: Serve<'_>) {
+    let proxy = serve("entrypoint: ./app\nidle_timeout: 0");
+    assert_eq!(proxy.connect().post("/?status=202&compute_until=done", b"").status, 202);
+    let is_computing = || proxy.version().kept_awake_by.iter().any(|reason| reason.cause == AwakeCause::Computing);
+    eventually("it is seen computing", is_computing);
+    assert!(proxy.cli("explain default").contains("kept awake by instance 1 computing"));
+    assert_eq!(proxy.noted("terminated"), 0);
+    proxy.open("done");
+    proxy.wait_for_zero();
     stop(proxy);
 }

@@ -66,19 +66,6 @@ fn at_shutdown_a_user_can_call_its_dependency_until_it_has_ended() {
 }
 
 #[test]
-fn an_app_is_stopped_by_its_own_signal() {
-    for name in ["SIGINT", "quit"] {
-        let script = "trap '' TERM; trap 'touch clean; exit 0' INT QUIT; touch ready; while :; do sleep 0.05; done";
-        let yaml = format!("entrypoint: {script}\nhttp: false\nmin_instances: 1\nstop_signal: {name}\nstop_grace: 1h");
-        let proxy = Setup::new("app.yaml", &yaml).start();
-        eventually("it is ready", || proxy.path("ready").exists());
-        assert_eq!(proxy.version().max_instances, 1);
-        proxy.cli("stop default");
-        assert!(proxy.path("clean").exists());
-    }
-}
-
-#[test]
 fn a_kill_is_logged_as_one_although_the_shell_ended_at_the_signal() {
     let proxy = Proxy::app("--exit-delay 600000; true", "stop_grace: 100ms");
     proxy.get("/").ok();

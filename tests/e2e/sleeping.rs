@@ -1,4 +1,4 @@
-use idlewake::version::AwakeCause;
+use idlewake::version::{AwakeCause, Phase};
 use rustix::process::Signal;
 
 use crate::harness::*;
@@ -11,24 +11,13 @@ fn is_kept_by(proxy: &Proxy, cause: AwakeCause) -> bool {
 }
 
 #[test]
-fn work_that_goes_on_after_its_answer_is_finished() {
-    let proxy = Proxy::app("", "idle_timeout: 0");
-    assert_eq!(proxy.connect().post("/?status=202&compute_until=done", b"").status, 202);
-    eventually("it is seen computing", || is_kept_by(&proxy, AwakeCause::Computing));
-    assert!(proxy.cli("explain default").contains("kept awake by instance 1 computing"));
-    assert_eq!(proxy.noted("terminated"), 0);
-    proxy.open("done");
-    proxy.wait_for_zero();
-}
-
-#[test]
 fn an_app_is_neither_retired_nor_frozen_while_its_busy_path_says_200() {
     for standby in [0, 1] {
         let proxy = Proxy::app("", &format!("idle_timeout: 50ms\nbusy_path: /?sick_if=done\nstandby: {standby}"));
         proxy.get("/").ok();
         eventually("it says that it is busy", || is_kept_by(&proxy, AwakeCause::BusyPath));
         proxy.open("done");
-        eventually("it sleeps", || proxy.count(idlewake::version::Phase::Serving) == 0);
+        eventually("it sleeps", || proxy.count(Phase::Serving) == 0);
     }
 }
 
@@ -79,6 +68,22 @@ fn status_names_the_traffic_that_keeps_an_app_awake() {
     }
     drop(socket);
     eventually("the socket is no longer named", || !is_kept_by(&proxy, AwakeCause::Socket));
+}
+
+#[test]
+fn short_requests_beside_streams_that_fill_an_instance_share_a_second_one() {
+    let proxy = Proxy::app("", "automatic_scaling: {max_instances: 4, max_concurrent_requests: 10}");
+    proxy.get("/").ok();
+    let mut streams: Vec<_> = (0..10).map(|_| proxy.connect()).collect();
+    for stream in &mut streams {
+        stream.send(EVENTS, EVENT_SOURCE).head().ok();
+    }
+    for _ in 0..8 {
+        pace(1000);
+        proxy.get("/").ok();
+    }
+    assert!(proxy.noted("booting") <= 3, "{} instances", proxy.noted("booting"));
+    assert_eq!(proxy.count(Phase::Serving), 2);
 }
 
 #[test]

@@ -12,6 +12,7 @@ use crate::delivery::{Delivery, Destination, OwnRequest, connect_for_trial};
 use crate::deploy::error::ChangeError;
 use crate::supervisor::quoted_output;
 use crate::telemetry::{Entry, Kind};
+use crate::upstream::wait_for_app;
 use crate::version::{OperationError, Unavailable, Version};
 
 /// How long an app that answers no requests must stay up.
@@ -90,13 +91,13 @@ impl Trial {
         let destination = Destination { version: self.version.clone(), instance_number: None, names_version: true };
         let mut delivery = Delivery::to(destination);
         let limit = self.version.service.lifecycle.start_timeout;
-        match tokio::time::timeout(limit, request.send(&mut delivery)).await {
-            Ok(Ok(status)) if status.is_server_error() && passing == PassingStatus::Below500 => {
+        match wait_for_app(limit, request.send(&mut delivery)).await {
+            Some(Ok(status)) if status.is_server_error() && passing == PassingStatus::Below500 => {
                 Err(format!("it answered GET {path} with {status}"))
             }
-            Ok(Ok(_)) => Ok(()),
-            Ok(Err(error)) => Err(format!("GET {path} failed: {error}")),
-            Err(_) => {
+            Some(Ok(_)) => Ok(()),
+            Some(Err(error)) => Err(format!("GET {path} failed: {error}")),
+            None => {
                 Err(format!("GET {path} had not ended after {}; a readiness_check names another path", show(limit)))
             }
         }
@@ -105,10 +106,10 @@ impl Trial {
     async fn connect(&self) -> Result<(), String> {
         let destination = Destination { version: self.version.clone(), instance_number: None, names_version: true };
         let limit = self.version.service.lifecycle.start_timeout;
-        match tokio::time::timeout(limit, connect_for_trial(destination)).await {
-            Ok(Ok(true)) => Ok(()),
-            Ok(Ok(false)) | Err(_) => Err(format!("it kept no connection open within {}", show(limit))),
-            Ok(Err(error)) => Err(format!("a connection failed: {error}")),
+        match wait_for_app(limit, connect_for_trial(destination)).await {
+            Some(Ok(true)) => Ok(()),
+            Some(Ok(false)) | None => Err(format!("it kept no connection open within {}", show(limit))),
+            Some(Err(error)) => Err(format!("a connection failed: {error}")),
         }
     }
 

@@ -251,8 +251,8 @@ impl World {
                         if self.app.exits_on_boot { InstanceReport::Exited } else { InstanceReport::Listening };
                     self.plan_report(self.app.boot, id, report);
                 }
-                Action::CheckForWork { id, window } => {
-                    let takes = if self.work == WorkFinding::default() { 0 } else { window.as_millis() as u64 };
+                Action::CheckForWork { id, cpu } => {
+                    let takes = if self.work == WorkFinding::default() { 0 } else { cpu.window.as_millis() as u64 };
                     self.plan(takes, Due::Report(id, InstanceReport::WorkChecked(self.work)));
                 }
                 Action::Notice(notice) => self.notices.push(*notice),

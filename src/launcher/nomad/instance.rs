@@ -198,7 +198,7 @@ impl NomadInstance {
         loop {
             match signals.recv().await.unwrap_or(Signal::Kill) {
                 Signal::Probe => self.probe_again.notify_one(),
-                Signal::MeasureCpu(window) => self.measure_cpu(window),
+                Signal::MeasureCpu(query) => self.measure_cpu(query.idle_for),
                 signal @ (Signal::Terminate | Signal::Kill) => return signal,
                 // A service on Nomad cannot ask for standby, and it has no terminal.
                 Signal::Freeze | Signal::Thaw | Signal::Interrupt => {}
@@ -206,12 +206,12 @@ impl NomadInstance {
         }
     }
 
-    fn measure_cpu(&self, window: Duration) {
+    fn measure_cpu(&self, idle_for: Duration) {
         let Some(allocation) = self.allocation() else { return self.tell(ProcessEvent::CoresInUse(0.0)) };
         let cluster = self.claim.cluster.clone();
         let events = self.events.clone();
         tokio::spawn(async move {
-            let cores = usage::cores_in_use(&cluster.api, &allocation.id, window).await;
+            let cores = usage::cores_in_use(&cluster.api, &allocation.id, idle_for).await;
             let _ = events.send(ProcessEvent::CoresInUse(cores));
         });
     }

@@ -11,8 +11,9 @@ use crate::engine::Usage;
 use crate::launcher::ProcessEvent;
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(5);
-/// A node measures each second, so after this long its figure is for a time that has begun since.
-const FRESH_AFTER: Duration = Duration::from_secs(2);
+/// A node measures a task every 5 s, and needs two measures for a figure. So this long after a request, the figure
+/// covers only the time since.
+const FRESH_AFTER: Duration = Duration::from_secs(12);
 const MOST_BLANK_SAMPLES: u32 = 15;
 
 /// Reports an allocation's usage, and returns only if its node turns out not to measure that.
@@ -37,10 +38,10 @@ pub(super) async fn follow(api: &NomadApi, allocation: &str, events: &UnboundedS
 }
 
 /// This is 0 if the node does not say.
-pub(super) async fn cores_in_use(api: &NomadApi, allocation: &str, window: Duration) -> f64 {
-    tokio::time::sleep(window.max(FRESH_AFTER)).await;
+pub(super) async fn cores_in_use(api: &NomadApi, allocation: &str, idle_for: Duration) -> f64 {
+    tokio::time::sleep(FRESH_AFTER.saturating_sub(idle_for)).await;
     let Ok(stats) = api.call(Method::GET, &stats_target(allocation), None).await else { return 0.0 };
-    usage_in(&stats, window).map_or(0.0, |usage| usage.cpu)
+    usage_in(&stats, SAMPLE_INTERVAL).map_or(0.0, |usage| usage.cpu)
 }
 
 fn stats_target(allocation: &str) -> String {

@@ -77,7 +77,7 @@ impl<'a> Keeper<'a> {
             }
             match receive(&mut signals) {
                 Some(Signal::Probe) => self.search.restart(),
-                Some(Signal::MeasureCpu(length)) => self.cpu_window = Some(CpuWindow::begin(length)),
+                Some(Signal::MeasureCpu(query)) => self.cpu_window = Some(CpuWindow::begin(query.window)),
                 Some(Signal::Freeze) => self.freeze(tree),
                 Some(Signal::Thaw) => {
                     tree.thaw();

@@ -24,12 +24,14 @@ use super::resizer::{Resizer, Thawed};
 use super::role::VersionRole;
 use super::roster::{LifeEvent, Roster};
 use super::scaler::{ForecastPoint, Policy};
-use super::sizer::Sizer;
+use super::sizer::{self, Sizer};
 use super::time::{Time, WallClock};
 use crate::config::{Scaling, Service};
 
 pub struct Engine {
     service: Arc<Service>,
+    /// Whether the service has at most one instance, and only its being busy or idle matters.
+    is_lone: bool,
     clock: WallClock,
     permit: RunPermit,
     dispatcher: Dispatcher,
@@ -46,6 +48,7 @@ impl Engine {
     pub fn new(service: Arc<Service>, clock: WallClock) -> Self {
         let quota = service.containment.daily_quota.map(|allowance| Quota::new(allowance, clock.next_midnight()));
         Self {
+            is_lone: sizer::is_lone(&service),
             clock,
             permit: RunPermit::new(quota),
             dispatcher: Dispatcher::new(service.clone()),
@@ -100,6 +103,21 @@ impl Engine {
     /// The wall clock drifts from the engine's, and may be set.
     pub fn set_clock(&mut self, clock: WallClock) {
         self.clock = clock;
+    }
+
+    /// While a lone instance has at least so many `requests`, one more or fewer decides nothing.
+    /// This spares a request a tenth of its instructions.
+    fn tick_unless_busy(&mut self, now: Time, requests: u32) {
+        if self.is_lone
+            && let [instance] = self.instances()
+            && instance.is_serving()
+            && instance.waking_requests() >= requests
+            && self.dispatcher.queues().is_empty()
+            && self.deadline().is_none_or(|deadline| now < deadline)
+        {
+            return self.dispatcher.note_empty_queues();
+        }
+        self.tick(now);
     }
 
     /// Fits requests and instances to each other. A thaw brings slots and a refusal lowers the load, so either repeats it.
@@ -191,7 +209,7 @@ impl Engine {
                 return admission;
             }
         }
-        self.tick(now);
+        self.tick_unless_busy(now, 2);
         admission
     }
 
@@ -226,7 +244,7 @@ impl Engine {
                 scaler.note_answer(now, &slot);
             }
         }
-        self.tick(now);
+        self.tick_unless_busy(now, 1);
     }
 
     /// Trades the slot for an upgraded connection, which must be closed with [`Engine::close_upgraded`].
@@ -448,6 +466,7 @@ impl Engine {
 
     /// Lets one of the simulator's rivals decide in place of the scaler.
     pub fn replace_policy(&mut self, policy: Box<dyn Policy>) {
+        self.is_lone = false;
         if let Some(scaler) = self.sizer.scaler() {
             scaler.replace_policy(policy);
         }

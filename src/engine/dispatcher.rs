@@ -100,6 +100,10 @@ impl Dispatcher {
         }
     }
 
+    pub fn note_empty_queues(&mut self) {
+        self.pace = QueuePace::default();
+    }
+
     /// Gives free slots to the oldest requests that can use them.
     pub fn dispatch(
         &mut self,
@@ -110,8 +114,7 @@ impl Dispatcher {
         out: &mut Outbox,
     ) {
         if self.queues.is_empty() {
-            self.pace = QueuePace::default();
-            return;
+            return self.note_empty_queues();
         }
         if !self.service.scaling.is_numbered() {
             // A sticky request waits for its instance only while that serves.

@@ -10,8 +10,8 @@ use super::role::VersionRole;
 use super::scaler::{Demand, Scaler};
 use super::time::{Time, WallClock};
 use super::warm_hold::WarmHold;
-use crate::config::Scaling;
 use crate::config::duration::show;
+use crate::config::{Scaling, Service};
 
 /// How long an unused instance stays in a version without traffic, unless basic scaling sets a time.
 const IDLE_TIMEOUT_WITHOUT_TRAFFIC: Duration = Duration::from_secs(5 * 60);
@@ -199,4 +199,15 @@ impl Sizer {
             (None, _) => vec!["The count is manual: `idlewake scale` changes it.".into()],
         }
     }
+}
+
+/// Whether a service has at most one instance, and nothing that counts its requests or measures its load.
+pub(super) fn is_lone(service: &Service) -> bool {
+    let Scaling::Automatic(automatic) = &service.scaling else { return false };
+    automatic.regime.max_instances == 1
+        && automatic.regime.rules.is_empty()
+        && automatic.profiles.is_empty()
+        && automatic.predictive.is_none()
+        && automatic.idle_timeout.is_some()
+        && service.health.max_requests.is_none()
 }

@@ -61,7 +61,7 @@ impl Engine {
         }
     }
 
-    /// Brings everything up to date. Every event ends here, so no decision waits for a timer.
+    /// Brings everything up to date. Every event that may decide something ends here, so no decision waits for a timer.
     pub fn tick(&mut self, now: Time) {
         if let Some(due) = std::mem::take(&mut self.out.alarm).earliest()
             && due < now

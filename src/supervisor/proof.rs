@@ -78,7 +78,9 @@ impl Prover {
         for _ in 0..=MOST_REDIRECTS {
             let connection = match self.connect().await {
                 Ok(connection) => connection,
-                Err(error) if error.kind() == io::ErrorKind::ConnectionRefused => return Finding::NotListening,
+                Err(error) if matches!(error.kind(), io::ErrorKind::ConnectionRefused | io::ErrorKind::NotFound) => {
+                    return Finding::NotListening;
+                }
                 Err(_) => return Finding::Loading,
             };
             let mut request = OwnGet::new(&self.version, None, &path, &HEADERS);

@@ -37,6 +37,7 @@ impl Services {
             // A fake app answers no request.
             let mut service = Service::clone(service);
             service.lifecycle.preparation = None;
+            service.traffic.protocol = crate::config::Protocol::Tcp;
             let service = Arc::new(service);
             let setup = testing::setup(launcher.clone());
             let version = registry.add(service.clone(), None, Overrides::default(), setup).unwrap();

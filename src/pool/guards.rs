@@ -13,7 +13,7 @@ use super::idle::ClientId;
 use super::locked::Pool;
 use super::notes::StreamKind;
 use super::readiness::Proof;
-use super::state::{Admitted, Granted, Waiter};
+use super::state::{Granted, SlotAnswer, Waiter};
 use crate::engine::{Admission, Engine, InstanceReport, Refusal, Slot, SlotOutcome, Ticket, Time, Upgraded};
 use crate::telemetry::Phases;
 use crate::upstream::{Address, Connection};
@@ -28,7 +28,7 @@ pub struct QueueGuard<'a> {
     attempt: Attempt,
     /// This is `None` once the answer has been taken.
     ticket: Option<Ticket>,
-    answer: oneshot::Receiver<Admitted>,
+    answer: oneshot::Receiver<SlotAnswer>,
 }
 
 pub struct SlotGuard {

@@ -26,21 +26,21 @@ impl ClientId {
 /// In each list the oldest is first.
 #[derive(Default)]
 pub(super) struct IdleConnections {
-    shared: VecDeque<Shared>,
+    shared: VecDeque<SharedConnection>,
     /// Each of these serves one client alone, and waits for as long as that client stays.
     private: VecDeque<(ClientId, Connection)>,
     /// The longest that the app was seen to leave a connection open.
     longest_open: Duration,
 }
 
-struct Shared {
+struct SharedConnection {
     connection: Connection,
     parked: Time,
 }
 
 impl IdleConnections {
     pub fn park_shared(&mut self, now: Time, connection: Connection) {
-        self.shared.push_back(Shared { connection, parked: now });
+        self.shared.push_back(SharedConnection { connection, parked: now });
     }
 
     pub fn park_for(&mut self, client: ClientId, connection: Connection) {
@@ -92,7 +92,7 @@ impl IdleConnections {
     }
 
     /// This also learns how long the app leaves connections open.
-    fn is_still_open(&mut self, now: Time, shared: &Shared) -> bool {
+    fn is_still_open(&mut self, now: Time, shared: &SharedConnection) -> bool {
         let is_open = shared.connection.is_quiet();
         if is_open {
             self.longest_open = self.longest_open.max(now - shared.parked);

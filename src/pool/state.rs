@@ -23,11 +23,11 @@ pub(super) struct Granted {
     pub wants_note: bool,
 }
 
-pub(super) type Admitted = Result<Granted, Refusal>;
+pub(super) type SlotAnswer = Result<Granted, Refusal>;
 
 pub(super) struct Waiter {
     pub attempt: Attempt,
-    pub answer: oneshot::Sender<Admitted>,
+    pub answer: oneshot::Sender<SlotAnswer>,
 }
 
 pub(super) struct PoolState {
@@ -73,7 +73,7 @@ impl PoolState {
         self.has_news = true;
     }
 
-    pub fn grant(&mut self, now: Time, slot: Slot, attempt: Attempt) -> Admitted {
+    pub fn grant(&mut self, now: Time, slot: Slot, attempt: Attempt) -> SlotAnswer {
         let free_slots = self.engine.service().slots.saturating_sub(slot.concurrency.on_instance);
         if let Some(endpoint) = self.endpoints.get_mut(&slot.instance)
             && let Some(grant) = endpoint.grant(now, &slot, attempt, free_slots)

@@ -21,7 +21,7 @@ use crate::launcher::{Ending, Launch, Process, ProcessEvent, Signal, StandardStr
 use crate::pool::{Proof, ProofWanted};
 use crate::telemetry::{Condition, InstanceLog, Kind};
 
-pub(super) struct Instance {
+pub(super) struct SupervisedInstance {
     version: Arc<VersionContext>,
     id: InstanceId,
     name: u32,
@@ -35,12 +35,12 @@ pub(super) struct Instance {
     is_loading: bool,
     has_refused: bool,
     /// A lifecycle request, or the wait for readiness. The next order ends it.
-    step: Option<Task>,
+    step: Option<CancelOnDrop>,
     /// The checks run while the instance is in rotation, or withdrawn from it.
-    checks: Option<Task>,
+    checks: Option<CancelOnDrop>,
     /// After failures, this waits until the instance has lasted long enough to end them.
-    stability: Option<Task>,
-    work_check: Option<Task>,
+    stability: Option<CancelOnDrop>,
+    work_check: Option<CancelOnDrop>,
     /// The check for work waits here for the launcher's measure.
     cores_in_use: Option<oneshot::Sender<f64>>,
     /// What may explain why it never listens.
@@ -52,21 +52,21 @@ pub(super) struct Instance {
 }
 
 /// A task that is cancelled when dropped.
-struct Task(JoinHandle<()>);
+struct CancelOnDrop(JoinHandle<()>);
 
-impl Task {
+impl CancelOnDrop {
     fn spawn(work: impl Future<Output = ()> + Send + 'static) -> Self {
         Self(tokio::spawn(work))
     }
 }
 
-impl Drop for Task {
+impl Drop for CancelOnDrop {
     fn drop(&mut self) {
         self.0.abort();
     }
 }
 
-impl Instance {
+impl SupervisedInstance {
     pub fn launch(
         version: Arc<VersionContext>,
         id: InstanceId,
@@ -200,7 +200,9 @@ impl Instance {
                 let path = lifecycle.preparation.as_ref().map(|request| request.path().clone());
                 self.send_lifecycle_request(path, InstanceReport::Prepared);
             }
-            Order::AwaitReadiness => self.step = self.checker().map(|checker| Task::spawn(checker.await_readiness())),
+            Order::AwaitReadiness => {
+                self.step = self.checker().map(|checker| CancelOnDrop::spawn(checker.await_readiness()))
+            }
             Order::Serve => self.serve(),
             Order::Withdraw => self.log.event(Kind::Unready, "out of rotation until its readiness check passes"),
             Order::Freeze => {
@@ -240,7 +242,7 @@ impl Instance {
         let (sender, cores) = oneshot::channel();
         self.cores_in_use = Some(sender);
         self.signal(Signal::MeasureCpu(cpu));
-        self.work_check = Some(Task::spawn(work_check::run(self.version.clone(), self.id, cores)));
+        self.work_check = Some(CancelOnDrop::spawn(work_check::run(self.version.clone(), self.id, cores)));
     }
 
     fn serve(&mut self) {
@@ -257,7 +259,7 @@ impl Instance {
         alerts.clear(Condition::StartFailed);
         if alerts.has_failures() {
             let version = self.version.clone();
-            self.stability = Some(Task::spawn(async move {
+            self.stability = Some(CancelOnDrop::spawn(async move {
                 tokio::time::sleep(STABLE_AFTER).await;
                 version.alerts.lock().note_stability();
             }));
@@ -297,13 +299,13 @@ impl Instance {
             launched: self.launched,
             signals: self.signals.clone(),
         };
-        self.step = Some(Task::spawn(prover.run(wanted)));
+        self.step = Some(CancelOnDrop::spawn(prover.run(wanted)));
     }
 
     fn begin_checks(&mut self) {
         if self.checks.is_none() {
             let age = self.launched.elapsed();
-            self.checks = self.checker().map(|checker| Task::spawn(checker.keep_checking(age)));
+            self.checks = self.checker().map(|checker| CancelOnDrop::spawn(checker.keep_checking(age)));
         }
     }
 
@@ -319,7 +321,7 @@ impl Instance {
         let version = self.version.clone();
         let log = self.log.clone();
         let id = self.id;
-        self.step = Some(Task::spawn(async move {
+        self.step = Some(CancelOnDrop::spawn(async move {
             let status = lifecycle_request::send(&address, &version, &path, &log).await;
             match status {
                 Some(200..300) => version.pool.note_proof(id, Proof::Serves),

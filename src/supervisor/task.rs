@@ -8,7 +8,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 
 use super::context::VersionContext;
-use super::instance::Instance;
+use super::instance::SupervisedInstance;
 use super::{metric_source, queue_watch};
 use crate::engine::{HISTORY_DAYS, InstanceId, Notice, Resize, SLOT_SECONDS, Trigger, VersionRole};
 use crate::launcher::{Ending, ProcessEvent};
@@ -17,7 +17,7 @@ use crate::telemetry::{Condition, DecisionRecord, Entry, InstanceLog, Kind};
 
 pub struct Supervisor {
     version: Arc<VersionContext>,
-    instances: BTreeMap<InstanceId, Instance>,
+    instances: BTreeMap<InstanceId, SupervisedInstance>,
     /// For each instance, one task waits for its next news.
     news: JoinSet<Heard>,
     /// These read custom metrics and watch the queue, and end with the supervisor.
@@ -61,7 +61,7 @@ impl Supervisor {
         let version = &self.version;
         match event {
             Event::Launch { id, name, why } => {
-                let (instance, news) = Instance::launch(version.clone(), id, name, why);
+                let (instance, news) = SupervisedInstance::launch(version.clone(), id, name, why);
                 self.instances.insert(id, instance);
                 self.listen_for(id, news);
             }

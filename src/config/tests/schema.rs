@@ -41,7 +41,8 @@ fn compare(schema: &Value, node: &Value, wrap: &dyn Fn(Value) -> Value, seen: &m
 
 #[test]
 fn the_schema_has_every_key_and_no_other() {
-    let (schema, mut seen) = (serde_json::from_str::<Value>(SCHEMA).unwrap(), BTreeSet::new());
+    let schema = serde_json::from_str::<Value>(SCHEMA).unwrap();
+    let mut seen = BTreeSet::new();
     compare(&schema, &schema["then"], &|value| value, &mut seen);
     assert_eq!(seen.len(), schema["definitions"].as_object().unwrap().len());
 }

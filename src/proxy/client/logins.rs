@@ -19,9 +19,9 @@ pub(in crate::proxy) fn logs_in_the_connection(authorization: &HeaderValue) -> b
 
 /// The versions that one client's connection has logged in to.
 #[derive(Default)]
-pub(in crate::proxy) struct Logins(Vec<Login>);
+pub(in crate::proxy) struct Logins(Vec<ConnectionLogin>);
 
-struct Login {
+struct ConnectionLogin {
     pool: Weak<Pool>,
     client: ClientId,
     instance: Option<u32>,
@@ -31,7 +31,7 @@ impl Logins {
     pub fn begin(&mut self, pool: &Arc<Pool>) {
         self.0.retain(|login| login.pool.strong_count() > 0);
         if self.find(pool).is_none() {
-            self.0.push(Login { pool: Arc::downgrade(pool), client: ClientId::unique(), instance: None });
+            self.0.push(ConnectionLogin { pool: Arc::downgrade(pool), client: ClientId::unique(), instance: None });
         }
     }
 
@@ -54,18 +54,18 @@ impl Logins {
         }
     }
 
-    fn find(&self, pool: &Arc<Pool>) -> Option<&Login> {
+    fn find(&self, pool: &Arc<Pool>) -> Option<&ConnectionLogin> {
         self.0.iter().find(|login| login.is_at(pool))
     }
 }
 
-impl Login {
+impl ConnectionLogin {
     fn is_at(&self, pool: &Arc<Pool>) -> bool {
         self.pool.as_ptr() == Arc::as_ptr(pool)
     }
 }
 
-impl Drop for Login {
+impl Drop for ConnectionLogin {
     fn drop(&mut self) {
         if let Some(pool) = self.pool.upgrade() {
             pool.close_connections_of(self.client);

@@ -38,7 +38,7 @@ pub(in crate::proxy) enum ResponseBody {
 
 pub(in crate::proxy) struct Stream {
     // The source is dropped first, so that a connection to an app closes before its slot is free.
-    source: Source,
+    source: BodySource,
     recorder: Recorder,
     gzip: Option<Gzip>,
     /// How the request will have ended, if the body runs to its end.
@@ -53,7 +53,7 @@ pub(in crate::proxy) struct BrokenOff;
 impl ResponseBody {
     pub const EMPTY: Self = Self::Whole(Bytes::new());
 
-    pub fn streaming(source: Source, gzip: Option<Gzip>, end: RequestEnd, recorder: Recorder) -> Self {
+    pub fn streaming(source: BodySource, gzip: Option<Gzip>, end: RequestEnd, recorder: Recorder) -> Self {
         let serving = recorder.activity.serve();
         Self::Streaming(Box::new(Stream { source, recorder, gzip, end, _serving: serving }))
     }
@@ -68,14 +68,14 @@ impl ResponseBody {
         let Self::Streaming(stream) = self else { return None };
         stream.recorder.activity.note_piece_wanted();
         let sent = match &mut stream.source {
-            Source::File(file) => {
+            BodySource::File(file) => {
                 socket.poll_write_after(cx, head, |socket| file.send_to(socket)).map(|sent| match sent? {
                     0 => Err(SendError::Source(Reason::UnreadableFile)),
                     count => Ok(count),
                 })
             }
-            Source::App(relay) if head.is_empty() => relay.poll_splice(cx, socket)?,
-            Source::App(_) | Source::Memory(_) => return None,
+            BodySource::App(relay) if head.is_empty() => relay.poll_splice(cx, socket)?,
+            BodySource::App(_) | BodySource::Memory(_) => return None,
         };
         Some(match sent {
             Poll::Pending => Poll::Pending,
@@ -97,7 +97,7 @@ impl ResponseBody {
     /// Call this while the client is not taking the body. The app is let go as soon as all of its response has been read.
     pub fn read_ahead(&mut self, cx: &mut Context<'_>) {
         let Self::Streaming(stream) = self else { return };
-        let Source::App(relay) = &mut stream.source else { return };
+        let BodySource::App(relay) = &mut stream.source else { return };
         match relay.poll_read_ahead(cx, &stream.recorder.activity, stream.recorder.bytes) {
             Poll::Ready(Ok(reusable)) => stream.recorder.release_slot(stream.end, reusable),
             Poll::Ready(Err(reason)) => stream.recorder.release_slot(RequestEnd::Broken(reason), None),
@@ -110,7 +110,7 @@ impl ResponseBody {
         let Self::Streaming(stream) = std::mem::replace(self, rest) else { return };
         let Stream { source, mut recorder, end, .. } = *stream;
         match (result, source) {
-            (Ok(()), Source::App(mut relay)) => recorder.finish(end, relay.release_app(None)),
+            (Ok(()), BodySource::App(mut relay)) => recorder.finish(end, relay.release_app(None)),
             (Ok(()), _) => recorder.finish(end, None),
             (Err(reason), source) => {
                 drop(source);
@@ -123,7 +123,7 @@ impl ResponseBody {
 impl Stream {
     fn is_complete(&self) -> bool {
         match &self.source {
-            Source::App(relay) => relay.is_complete(),
+            BodySource::App(relay) => relay.is_complete(),
             other => other.remaining() == Some(0),
         }
     }
@@ -132,9 +132,9 @@ impl Stream {
     fn poll_piece(&mut self, cx: &mut Context<'_>) -> Poll<Result<(Bytes, Option<HeaderMap>), Reason>> {
         self.recorder.activity.note_piece_wanted();
         let frame = match &mut self.source {
-            Source::Memory(bytes) => Some(Frame::data(std::mem::take(bytes))),
-            Source::App(relay) => ready!(relay.poll_frame(cx))?,
-            Source::File(file) => Some(Frame::data(file.next_piece().ok_or(Reason::UnreadableFile)?)),
+            BodySource::Memory(bytes) => Some(Frame::data(std::mem::take(bytes))),
+            BodySource::App(relay) => ready!(relay.poll_frame(cx))?,
+            BodySource::File(file) => Some(Frame::data(file.next_piece().ok_or(Reason::UnreadableFile)?)),
         };
         let (mut piece, trailers) = match frame.map(Frame::into_data) {
             Some(Ok(piece)) => (piece, None),

@@ -22,7 +22,7 @@ pub(in crate::proxy) struct Draft {
     pub headers: HeaderMap,
     /// These are an app's headers that nothing had to read. Only an HTTP/1.1 client's response has any.
     pub header_lines: PassedFields,
-    pub source: Source,
+    pub source: BodySource,
     /// How the request will have ended, if the body runs to its end.
     pub end: RequestEnd,
     /// Whether the body is to be compressed, if its type and the client allow that.
@@ -34,7 +34,7 @@ pub(in crate::proxy) struct Draft {
 }
 
 /// Where a response's body comes from.
-pub(in crate::proxy) enum Source {
+pub(in crate::proxy) enum BodySource {
     Memory(Bytes),
     App(Box<Relay>),
     File(FileBody),
@@ -47,7 +47,7 @@ impl Draft {
             status,
             headers,
             header_lines: PassedFields::default(),
-            source: Source::Memory(Bytes::new()),
+            source: BodySource::Memory(Bytes::new()),
             end: RequestEnd::ProxyAnswered,
             may_compress: false,
             reusable: None,
@@ -56,7 +56,7 @@ impl Draft {
     }
 
     pub fn text(status: StatusCode, text: impl Into<Bytes>) -> Self {
-        let mut draft = Self { source: Source::Memory(text.into()), ..Self::new(status, HeaderMap::new()) };
+        let mut draft = Self { source: BodySource::Memory(text.into()), ..Self::new(status, HeaderMap::new()) };
         draft.set(CONTENT_TYPE, "text/plain; charset=utf-8");
         draft.set(X_CONTENT_TYPE_OPTIONS, "nosniff");
         draft.set(CACHE_CONTROL, "no-store");
@@ -98,7 +98,7 @@ impl Draft {
     }
 }
 
-impl Source {
+impl BodySource {
     /// How many bytes are left, if that is known.
     pub fn remaining(&self) -> Option<u64> {
         match self {

@@ -14,7 +14,7 @@ mod tunnel;
 
 pub(super) use access_log::Line;
 pub(super) use body::{Response, ResponseBody};
-pub(super) use draft::{Draft, REASON, Source};
+pub(super) use draft::{BodySource, Draft, REASON};
 pub(super) use file::FileBody;
 pub(super) use gzip::{Gzip, is_worth_compressing};
 pub(super) use recorder::Recorder;

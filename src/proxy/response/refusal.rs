@@ -6,7 +6,7 @@ use std::time::Duration;
 use http::header::{ALLOW, CONTENT_RANGE, CONTENT_TYPE, REFRESH, RETRY_AFTER, WWW_AUTHENTICATE};
 use http::{HeaderValue, StatusCode};
 
-use super::draft::{Draft, REASON, Source};
+use super::draft::{BodySource, Draft, REASON};
 use crate::config::{ErrorCode, ErrorPage, WaitingPage};
 use crate::proxy::error::{ProxyError, status_and_words};
 use crate::proxy::site::Site;
@@ -65,7 +65,7 @@ fn add_particulars(draft: &mut Draft, error: ProxyError) {
         ProxyError::Starting(page) => {
             draft.set(CONTENT_TYPE, "text/html; charset=utf-8");
             draft.set(REFRESH, "1");
-            draft.source = Source::Memory(match page {
+            draft.source = BodySource::Memory(match page {
                 WaitingPage::Own(html) => html,
                 WaitingPage::Plain => include_str!("waiting.html").into(),
             });

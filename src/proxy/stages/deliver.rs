@@ -19,7 +19,7 @@ use crate::pool::StreamKind;
 use crate::proxy::error::ProxyError;
 use crate::proxy::gates::Admitted;
 use crate::proxy::request::{Request, cookies, is_event_source, is_event_stream, is_navigation};
-use crate::proxy::response::{Draft, Relay, Source};
+use crate::proxy::response::{BodySource, Draft, Relay};
 use crate::proxy::site::Site;
 use crate::routing::ClientKind;
 use crate::telemetry::{Reason, RequestEnd};
@@ -84,11 +84,11 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
             }
         }
         if let Some(whole) = exchange.take_whole_body() {
-            draft.source = Source::Memory(whole);
+            draft.source = BodySource::Memory(whole);
             draft.reusable = exchange.into_reusable();
         } else if self.method() != Method::HEAD && !matches!(status, StatusCode::NO_CONTENT | StatusCode::NOT_MODIFIED)
         {
-            draft.source = Source::App(self.relay(exchange, &draft, delivery));
+            draft.source = BodySource::App(self.relay(exchange, &draft, delivery));
         }
         Ok(draft)
     }

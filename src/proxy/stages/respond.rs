@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use crate::proxy::error::ProxyError;
 use crate::proxy::request::{Request, cookies};
-use crate::proxy::response::{Draft, Gzip, Recorder, Response, ResponseBody, Source, refusal};
+use crate::proxy::response::{BodySource, Draft, Gzip, Recorder, Response, ResponseBody, refusal};
 use crate::proxy::site::Site;
 use crate::routing::{ClientKind, Shard};
 use crate::telemetry::RequestOutcome;
@@ -32,7 +32,7 @@ pub(super) fn respond(
     let Draft { status, headers, header_lines, source, end, reusable, tunnel, .. } = draft;
     recorder.status = Some(status);
     let body = match source {
-        Source::Memory(mut bytes) => {
+        BodySource::Memory(mut bytes) => {
             if let Some(mut gzip) = gzip {
                 bytes = gzip.encode(&bytes, true);
             }
@@ -54,8 +54,8 @@ pub(in crate::proxy) fn refuse_unreadable(site: &Site, error: RequestError) -> R
     let outcome = RequestOutcome { status: Some(status), served: None, end, ended_at: Instant::now() };
     site.context.telemetry.unrouted.lock().count(&outcome);
     let body = match source {
-        Source::Memory(text) => ResponseBody::Whole(text),
-        Source::App(_) | Source::File(_) => ResponseBody::EMPTY,
+        BodySource::Memory(text) => ResponseBody::Whole(text),
+        BodySource::App(_) | BodySource::File(_) => ResponseBody::EMPTY,
     };
     Response { status, headers, header_lines, body, tunnel: None }
 }

@@ -15,7 +15,7 @@ use super::conditions::{self, Verdict};
 use super::opened::{Content, Opened};
 use crate::config::StaticFiles;
 use crate::proxy::error::ProxyError;
-use crate::proxy::response::{Draft, FileBody, Source};
+use crate::proxy::response::{BodySource, Draft, FileBody};
 use crate::spool::Space;
 use crate::telemetry::Reason;
 
@@ -58,8 +58,10 @@ pub(in crate::proxy) fn answer(
             draft.headers.insert(CONTENT_LENGTH, (range.end - range.start).into());
         } else {
             draft.source = match &file.content {
-                Content::Read(bytes) => Source::Memory(bytes.slice(range.start as usize..range.end as usize)),
-                Content::Open(file) => Source::File(FileBody { file: file.clone(), left: range, space: space.clone() }),
+                Content::Read(bytes) => BodySource::Memory(bytes.slice(range.start as usize..range.end as usize)),
+                Content::Open(file) => {
+                    BodySource::File(FileBody { file: file.clone(), left: range, space: space.clone() })
+                }
             };
         }
     }

@@ -12,7 +12,7 @@ use tokio::io::Interest;
 use tokio::sync::{mpsc, watch};
 use tokio::time::Instant;
 
-use super::connections::{Accepted, Connections, Count};
+use super::connections::{Accepted, ConnectionCount, Connections};
 use crate::accept::next_connection_reporting;
 use crate::proxy::listener::{ListenerRole, Scheme};
 use crate::sys;
@@ -32,7 +32,7 @@ pub(super) struct Listener {
 #[derive(Clone)]
 pub(super) struct WorkerHandle {
     pub inbox: mpsc::Sender<Accepted>,
-    pub count: Arc<Count>,
+    pub count: Arc<ConnectionCount>,
 }
 
 #[derive(Clone)]

@@ -26,17 +26,17 @@ pub(super) struct Accepted {
 
 /// Counts a worker's connections, those on their way to it included.
 #[derive(Default)]
-pub(super) struct Count(AtomicUsize);
+pub(super) struct ConnectionCount(AtomicUsize);
 
 pub(super) struct Connections {
     pub worker: Rc<Worker>,
-    pub count: Arc<Count>,
+    pub count: Arc<ConnectionCount>,
     /// Every open connection is woken at shutdown. Unlike a channel, this costs a request nothing.
     wakers: RefCell<Slab<Waker>>,
     emptied: Notify,
 }
 
-impl Count {
+impl ConnectionCount {
     pub fn get(&self) -> usize {
         self.0.load(Relaxed)
     }
@@ -51,7 +51,7 @@ impl Count {
 }
 
 impl Connections {
-    pub fn new(worker: Worker, count: Arc<Count>) -> Self {
+    pub fn new(worker: Worker, count: Arc<ConnectionCount>) -> Self {
         Self { worker: Rc::new(worker), count, wakers: RefCell::default(), emptied: Notify::new() }
     }
 

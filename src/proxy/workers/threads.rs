@@ -11,7 +11,7 @@ use tokio::task::spawn_local;
 use tokio::time::Instant;
 
 use super::accept::{Acceptor, Listener, WorkerHandle};
-use super::connections::{Accepted, Connections, Count};
+use super::connections::{Accepted, ConnectionCount, Connections};
 use crate::proxy::client::{CLOSING_GRACE, Worker};
 use crate::proxy::listener::Listeners;
 use crate::proxy::site::Site;
@@ -36,7 +36,7 @@ struct Thread {
     site: watch::Receiver<Site>,
     cutoff: watch::Receiver<Option<Instant>>,
     inbox: mpsc::Receiver<Accepted>,
-    count: Arc<Count>,
+    count: Arc<ConnectionCount>,
     intake: Option<Intake>,
 }
 
@@ -54,7 +54,7 @@ impl Workers {
         let mut threads = Vec::new();
         for index in indices {
             let (sender, inbox) = mpsc::channel(HANDOVER_QUEUE);
-            let count = Arc::new(Count::default());
+            let count = Arc::new(ConnectionCount::default());
             workers.push(WorkerHandle { inbox: sender, count: count.clone() });
             threads.push(Thread {
                 index,

@@ -12,7 +12,7 @@ use tokio::net::TcpStream;
 use tokio::time::Instant;
 
 use super::connection::Connection;
-use super::upload::{self, Progress, UploadError, Writer};
+use super::upload::{self, UploadError, UploadProgress, Writer};
 use crate::sys::pipes::Pipe;
 use crate::upstream::{ExchangeError, HeadLimits, Outgoing, Reached, RequestBody};
 
@@ -78,7 +78,7 @@ impl Exchange {
     ) -> Poll<Result<StatusCode, ExchangeError>> {
         loop {
             self.poll_upload(cx)?;
-            if self.upload_refused && self.upload.progress == Progress::Unstarted {
+            if self.upload_refused && self.upload.progress == UploadProgress::Unstarted {
                 return Poll::Ready(Err(self.closed()));
             }
             while let Poll::Ready(open) = self.poll_receive(cx, HEAD_READ_BYTES) {
@@ -98,7 +98,7 @@ impl Exchange {
                 }
             }
             let (deadline, error) = match self.upload.progress {
-                Progress::HeldBack => {
+                UploadProgress::HeldBack => {
                     // Bytes that came and were all used up were an interim response.
                     if self.bytes_received == 0 || !self.connection.inbox.bytes.is_empty() {
                         let deadline = self.silent_since() + CONTINUE_WAIT;
@@ -107,7 +107,7 @@ impl Exchange {
                     self.upload.holds_back = false;
                     continue;
                 }
-                Progress::WaitingForClient => {
+                UploadProgress::WaitingForClient => {
                     (limits.deadline.min(self.silent_since() + limits.upload_silence), ExchangeError::ClientStalled)
                 }
                 _ => (limits.deadline, ExchangeError::TimedOut),
@@ -185,8 +185,9 @@ impl Exchange {
 
     /// A connection is not reusable after an early answer, since the app would read the rest of the body as a request.
     pub fn into_reusable(self) -> Option<Box<Connection>> {
-        let clean =
-            self.upload.progress == Progress::Complete && self.is_complete() && self.connection.inbox.bytes.is_empty();
+        let clean = self.upload.progress == UploadProgress::Complete
+            && self.is_complete()
+            && self.connection.inbox.bytes.is_empty();
         (clean && self.keep_alive).then_some(self.connection)
     }
 
@@ -196,14 +197,14 @@ impl Exchange {
 
     /// Returns `None` if the app switched before it had the request's body, whose rest would be lost.
     pub fn into_upgraded(self) -> Option<(TcpStream, Bytes)> {
-        if self.upload.progress != Progress::Complete {
+        if self.upload.progress != UploadProgress::Complete {
             return None;
         }
         Some((self.connection.stream, Bytes::copy_from_slice(&self.connection.inbox.bytes)))
     }
 
     fn poll_upload(&mut self, cx: &mut Context<'_>) -> Result<(), ExchangeError> {
-        if self.upload.progress != Progress::Complete && !self.upload_refused {
+        if self.upload.progress != UploadProgress::Complete && !self.upload_refused {
             match self.upload.poll(cx, &mut self.connection) {
                 Poll::Ready(Err(UploadError::Client(error))) => return Err(error),
                 Poll::Ready(Err(UploadError::App)) => self.upload_refused = true,
@@ -224,7 +225,7 @@ impl Exchange {
 
     fn closed(&self) -> ExchangeError {
         ExchangeError::Closed(match self.upload.progress {
-            Progress::Unstarted => Reached::NeverWritten,
+            UploadProgress::Unstarted => Reached::NeverWritten,
             _ if self.bytes_received == 0 => Reached::Written,
             _ => Reached::ResponseBegan,
         })

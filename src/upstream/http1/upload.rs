@@ -18,7 +18,7 @@ pub(super) fn length(body: &RequestBody) -> BodyLength {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Progress {
+pub(super) enum UploadProgress {
     /// Nothing has been written, so the body is untouched.
     Unstarted,
     WaitingForApp,
@@ -36,7 +36,7 @@ pub(super) enum UploadError {
 pub(super) struct Writer {
     pub body: RequestBody,
     pub holds_back: bool,
-    pub progress: Progress,
+    pub progress: UploadProgress,
     pub written: u64,
     chunked: bool,
     more_to_come: bool,
@@ -49,7 +49,7 @@ impl Writer {
             connection.outbox.add(bytes.clone(), b"");
         }
         Self {
-            progress: Progress::Unstarted,
+            progress: UploadProgress::Unstarted,
             holds_back: holds_back && body.is_arriving(),
             written: 0,
             chunked: length(&body) == BodyLength::Unknown,
@@ -62,12 +62,12 @@ impl Writer {
         loop {
             ready!(self.poll_write(cx, connection)).map_err(|_| UploadError::App)?;
             if !self.more_to_come || self.holds_back {
-                self.progress = if self.more_to_come { Progress::HeldBack } else { Progress::Complete };
+                self.progress = if self.more_to_come { UploadProgress::HeldBack } else { UploadProgress::Complete };
                 return Poll::Ready(Ok(()));
             }
-            self.progress = Progress::WaitingForClient;
+            self.progress = UploadProgress::WaitingForClient;
             let frame = ready!(Pin::new(&mut self.body).poll_frame(cx)).transpose().map_err(UploadError::Client)?;
-            self.progress = Progress::WaitingForApp;
+            self.progress = UploadProgress::WaitingForApp;
             self.more_to_come = frame.is_some() && !self.body.is_end_stream();
             let piece = frame.and_then(|frame| frame.into_data().ok()).unwrap_or_default();
             let ending = if self.chunked {
@@ -91,7 +91,7 @@ impl Writer {
                 parts,
                 crate::sys::tcp::Departure::Now
             )))? as u64;
-            self.progress = Progress::WaitingForApp;
+            self.progress = UploadProgress::WaitingForApp;
         }
         Poll::Ready(Ok(()))
     }

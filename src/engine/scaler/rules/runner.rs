@@ -15,14 +15,14 @@ const LONGEST_GRACE: Duration = Duration::from_secs(30);
 
 /// What the rules were run on.
 #[derive(Clone, Copy, PartialEq)]
-struct Occasion {
+struct RuleRun {
     sampled: Time,
     profile: Option<usize>,
 }
 
 pub(in crate::engine::scaler) struct Rules {
     sampler: Sampler,
-    last_run: Option<Occasion>,
+    last_run: Option<RuleRun>,
     count: u32,
     /// When a rule last changed the count. Cooldowns run from then.
     last_action: Option<Time>,
@@ -49,7 +49,7 @@ impl Rules {
 
     /// The rules run once for each sample, and when the profile changes. `regime` is the one of `profile`.
     pub fn count(&mut self, now: Time, regime: &Regime, profile: Option<usize>, active: u32, out: &mut Outbox) -> u32 {
-        let occasion = self.sampler.sampled().map(|sampled| Occasion { sampled, profile });
+        let occasion = self.sampler.sampled().map(|sampled| RuleRun { sampled, profile });
         let last_run = std::mem::replace(&mut self.last_run, occasion);
         if last_run == occasion {
             return self.count;

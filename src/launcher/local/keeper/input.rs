@@ -5,7 +5,7 @@ use std::os::fd::OwnedFd;
 use std::time::{Duration, Instant};
 
 use crate::sys::process::{descendants, own_pid};
-use crate::sys::waiting::{Wait, waits_of};
+use crate::sys::waiting::{ThreadWait, waits_of};
 
 const LOOK_INTERVAL: Duration = Duration::from_millis(500);
 /// This many looks in a row must find the app stuck, so that a short sleep is not taken for that.
@@ -34,7 +34,7 @@ impl SilentInput {
         }
         self.next_look = Instant::now() + LOOK_INTERVAL;
         let waits: Vec<_> = descendants(own_pid()).into_iter().flat_map(|pid| waits_of(pid, writer)).collect();
-        let is_stuck = waits.contains(&Wait::Pipe) && !waits.contains(&Wait::Other);
+        let is_stuck = waits.contains(&ThreadWait::Pipe) && !waits.contains(&ThreadWait::Other);
         self.looks_stuck = if is_stuck { self.looks_stuck + 1 } else { 0 };
         if self.looks_stuck < LOOKS {
             return false;

@@ -12,32 +12,32 @@ use crate::upstream::ExchangeError;
 
 /// A body passes one piece at a time, and only on demand: the first demand is what lets a client send its body at all.
 #[derive(Default)]
-struct Shared {
+struct FeedBuffer {
     piece: Option<Bytes>,
-    state: State,
+    state: FeedState,
     /// This is present while a piece is wanted.
     taker: Option<Waker>,
     giver: Option<Waker>,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum State {
+enum FeedState {
     #[default]
     Open,
     Complete,
     Failed,
 }
 
-pub(super) struct Feed(Arc<Mutex<Shared>>);
+pub(super) struct Feed(Arc<Mutex<FeedBuffer>>);
 
 pub(super) struct FedBody {
-    shared: Arc<Mutex<Shared>>,
+    shared: Arc<Mutex<FeedBuffer>>,
     remaining: Option<u64>,
 }
 
 impl Feed {
     pub fn open(length: Option<u64>) -> (Self, FedBody) {
-        let shared = Arc::<Mutex<Shared>>::default();
+        let shared = Arc::<Mutex<FeedBuffer>>::default();
         (Self(shared.clone()), FedBody { shared, remaining: length })
     }
 
@@ -54,7 +54,7 @@ impl Feed {
     pub fn give(&self, piece: Bytes, is_last: bool) {
         let mut shared = self.0.lock();
         if is_last {
-            shared.state = State::Complete;
+            shared.state = FeedState::Complete;
         }
         if !piece.is_empty() {
             shared.piece = Some(piece);
@@ -66,14 +66,14 @@ impl Feed {
 impl Drop for Feed {
     fn drop(&mut self) {
         let mut shared = self.0.lock();
-        if shared.state == State::Open {
-            shared.state = State::Failed;
+        if shared.state == FeedState::Open {
+            shared.state = FeedState::Failed;
             shared.wake_taker();
         }
     }
 }
 
-impl Shared {
+impl FeedBuffer {
     fn wake_taker(&mut self) {
         if let Some(taker) = self.taker.take() {
             taker.wake();
@@ -95,9 +95,9 @@ impl Body for FedBody {
                 }
                 Poll::Ready(Some(Ok(Frame::data(piece))))
             }
-            (None, State::Complete) => Poll::Ready(None),
-            (None, State::Failed) => Poll::Ready(Some(Err(ExchangeError::ClientAborted))),
-            (None, State::Open) => {
+            (None, FeedState::Complete) => Poll::Ready(None),
+            (None, FeedState::Failed) => Poll::Ready(Some(Err(ExchangeError::ClientAborted))),
+            (None, FeedState::Open) => {
                 shared.taker = Some(cx.waker().clone());
                 // The connection's own task looks for demand next in any case.
                 if let Some(giver) = shared.giver.take()
@@ -112,7 +112,7 @@ impl Body for FedBody {
 
     fn is_end_stream(&self) -> bool {
         let shared = self.shared.lock();
-        shared.piece.is_none() && shared.state == State::Complete
+        shared.piece.is_none() && shared.state == FeedState::Complete
     }
 
     fn size_hint(&self) -> SizeHint {

@@ -12,7 +12,7 @@ use tokio::sync::oneshot;
 
 use crate::upstream::{ExchangeError, RequestBody};
 
-pub(super) struct ClientBody {
+pub(super) struct Http2Body {
     stream: RecvStream,
     /// h2 holds the client to the length that it declared.
     remaining: Option<u64>,
@@ -20,7 +20,7 @@ pub(super) struct ClientBody {
     first_demand: Option<oneshot::Sender<()>>,
 }
 
-impl ClientBody {
+impl Http2Body {
     /// Sets `demand` if the client waits for `100 Continue`.
     pub fn open(headers: &HeaderMap, stream: RecvStream, demand: &mut Option<oneshot::Receiver<()>>) -> RequestBody {
         let declared = headers.get(CONTENT_LENGTH);
@@ -38,7 +38,7 @@ impl ClientBody {
     }
 }
 
-impl Body for ClientBody {
+impl Body for Http2Body {
     type Data = Bytes;
     type Error = ExchangeError;
 

@@ -14,7 +14,7 @@ use idlewake_http1::Interim;
 use tokio::sync::oneshot;
 use tokio::task::spawn_local;
 
-use super::body::ClientBody;
+use super::body::Http2Body;
 use super::head_timer::HeadTimer;
 use super::reply;
 use super::tunnel::TunnelStream;
@@ -80,7 +80,7 @@ async fn answer(
         tunnel_incoming = Some(incoming);
         RequestBody::Absent
     } else {
-        ClientBody::open(&head.headers, incoming, &mut demand)
+        Http2Body::open(&head.headers, incoming, &mut demand)
     };
     let mut response = handle(peer, activity, &head, body, demand, &mut sender).await?;
     activity.note_answer();

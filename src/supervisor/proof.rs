@@ -12,10 +12,11 @@ use tokio::time::{Instant, sleep, timeout, timeout_at};
 
 use super::context::VersionContext;
 use super::lifecycle_request::OwnGet;
+use crate::config::Protocol;
 use crate::engine::InstanceId;
 use crate::launcher::Signal;
 use crate::pool::{Proof, ProofWanted};
-use crate::upstream::{CONTROL_THREAD, Connection};
+use crate::upstream::{CONTROL_THREAD, Connection, ExchangeError};
 
 /// An app can tell these requests from its clients' by this header.
 const HEADERS: [(&str, &str); 1] = [("idlewake-probe", "ready")];
@@ -24,6 +25,8 @@ const SHORTEST_PAUSE: Duration = Duration::from_millis(5);
 const LONGEST_PAUSE: Duration = Duration::from_millis(250);
 /// An app that holds a request this long is not turning requests away, and its front page may just be slow.
 const SLOW_PAGE: Duration = Duration::from_secs(1);
+/// An app may have no front page, and close the connection for that reason alone.
+const LONGEST_CLOSING: Duration = Duration::from_secs(10);
 const MOST_REDIRECTS: usize = 3;
 
 pub(super) struct Prover {
@@ -36,6 +39,8 @@ pub(super) struct Prover {
 enum Finding {
     Ready,
     Loading,
+    /// The app closed the connection with no answer.
+    Closed,
     NotListening,
 }
 
@@ -54,8 +59,10 @@ impl Prover {
         if wanted.after_refusal {
             self.pause().await;
         }
+        let began = Instant::now();
+        let mut asks_for_page = wanted.proof == Proof::Serves || wanted.after_refusal;
         loop {
-            let finding = if wanted.proof == Proof::Serves || wanted.after_refusal {
+            let finding = if asks_for_page {
                 timeout(SLOW_PAGE, self.ask(Method::GET)).await.unwrap_or(Finding::Ready)
             } else {
                 // Frameworks answer OPTIONS without running a page, but only once they have loaded.
@@ -63,6 +70,14 @@ impl Prover {
             };
             match finding {
                 Finding::Loading => self.pause().await,
+                Finding::Closed if began.elapsed() < LONGEST_CLOSING => {
+                    asks_for_page = true;
+                    self.pause().await;
+                }
+                Finding::Closed => {
+                    self.version.pool.note_proof(self.id, Proof::Serves);
+                    return Finding::Ready;
+                }
                 Finding::Ready | Finding::NotListening => return finding,
             }
         }
@@ -87,9 +102,13 @@ impl Prover {
             request.method = method.clone();
             let mut headers = HeaderMap::new();
             match request.send_for_head(connection, &mut headers).await {
-                Err(_) | Ok((StatusCode::SERVICE_UNAVAILABLE, _)) => return Finding::Loading,
+                Ok((StatusCode::SERVICE_UNAVAILABLE, _)) => return Finding::Loading,
+                // A gRPC server resets any stream that is not a call, which shows that it is there.
+                Err(ExchangeError::Closed(_)) if self.version.service.traffic.protocol != Protocol::H2c => {
+                    return Finding::Closed;
+                }
                 Ok((status, _)) if status.is_redirection() && method == Method::GET => {}
-                Ok(_) => break,
+                Ok(_) | Err(_) => break,
             }
             let Some(next) = local_path(&headers) else { break };
             path = next;

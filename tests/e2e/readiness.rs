@@ -100,3 +100,12 @@ fn a_404_for_the_waking_request_is_asked_for_once_more() {
         assert_eq!(proxy.noted("GET /?status=404"), expected);
     }
 }
+
+#[test]
+fn an_app_that_hangs_up_on_every_probe_is_still_put_to_work() {
+    let proxy = Proxy::app("--loading-until loaded --by-closing", "");
+    let mut client = proxy.connect();
+    client.send("POST /work", &["Content-Length: 0"]);
+    assert_eq!(client.reply().refusal(), (502, "app_closed"));
+    assert_eq!(proxy.noted("turned away POST"), 1);
+}

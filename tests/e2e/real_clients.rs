@@ -50,7 +50,7 @@ fn grpcurl_wakes_a_real_grpc_server() {
         .start();
     for target in ["-plaintext localhost:$PLAIN", "-cacert $CA localhost:$TLS"] {
         // Reflection is a stream in both directions.
-        let (answer, succeeded) = run(&proxy, &format!("grpcurl {target} grpc.health.v1.Health/Check"));
+        let (answer, succeeded) = run(&proxy, &format!("grpcurl -max-time 30 {target} grpc.health.v1.Health/Check"));
         assert!(succeeded && answer.contains("SERVING"), "{answer}");
         let (error, _) =
             run(&proxy, &format!(r#"grpcurl -d '{{"service": "nope"}}' {target} grpc.health.v1.Health/Check"#));

@@ -8,7 +8,7 @@ use http::{HeaderMap, StatusCode};
 use hyper::body::{Body, Frame, SizeHint};
 use idlewake_http1::PassedFields;
 
-use super::draft::Source;
+use super::draft::BodySource;
 use super::gzip::Gzip;
 use super::recorder::Recorder;
 use super::relay::SendError;

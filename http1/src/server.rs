@@ -77,7 +77,7 @@ impl RequestParser {
         let terms = self.read_headers(parsed.headers, received, is_http11)?;
 
         let bytes = received.split_to(length).freeze();
-        crate::target::read(bytes.slice(target), head).ok_or(RequestError::Malformed)?;
+        crate::target::read(&bytes, target, head).ok_or(RequestError::Malformed)?;
         for (name, range) in self.fields.drain(..) {
             let value = HeaderValue::from_maybe_shared(bytes.slice(range)).map_err(|_| RequestError::Malformed)?;
             head.headers.append(name, value);

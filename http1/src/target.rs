@@ -1,5 +1,7 @@
 //! A request's target, which browsers and scripts do not always escape.
 
+use std::ops::Range;
+
 use bytes::Bytes;
 use http::Uri;
 use http::request::Parts;
@@ -9,13 +11,13 @@ use http::request::Parts;
 pub struct RawTarget(pub String);
 
 /// Returns `None` if the target is malformed.
-pub(crate) fn read(target: Bytes, head: &mut Parts) -> Option<()> {
-    if let Ok(uri) = Uri::from_maybe_shared(target.clone()) {
+pub(crate) fn read(received: &Bytes, target: Range<usize>, head: &mut Parts) -> Option<()> {
+    if let Ok(uri) = Uri::from_maybe_shared(received.slice(target.clone())) {
         head.uri = uri;
         return Some(());
     }
     // The app must not see a fragment that the routing did not.
-    let raw = str::from_utf8(&target).ok()?.split('#').next()?;
+    let raw = str::from_utf8(&received[target]).ok()?.split('#').next()?;
     if !raw.starts_with('/') {
         return None;
     }

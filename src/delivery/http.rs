@@ -23,7 +23,7 @@ pub async fn send<R: Deliverable>(
     delivery: &mut Delivery,
     request: &mut R,
     mut body: RequestBody,
-) -> Result<Answer, R::Error> {
+) -> Result<Box<Answer>, R::Error> {
     loop {
         if !delivery.version().service.serves_http() {
             return Err(DeliveryError::OtherProtocol.into());
@@ -43,7 +43,7 @@ async fn try_slot<R: Deliverable>(
     request: &mut R,
     granted: GrantedSlot,
     body: &mut RequestBody,
-) -> Result<Option<Answer>, DeliveryError> {
+) -> Result<Option<Box<Answer>>, DeliveryError> {
     let GrantedSlot { terms, attempt, slot, grant } = granted;
     let Grant { way_in, mut awaited_start, is_first, is_warming_up, proof } = grant;
     let is_harmless_twice = request.may_be_repeated() && !body.is_streaming();
@@ -122,10 +122,12 @@ async fn try_slot<R: Deliverable>(
         let warm = || Phases { app: Some(slot.granted.elapsed()), ..Phases::default() };
         slot.note_first_response(awaited_start.as_deref().copied().unwrap_or_else(warm));
     }
-    Ok(Some(Answer { status, headers, header_lines, exchange, instance: slot.instance, awaited_start }))
+    // The answer is large, and a box costs less than moving it through each caller.
+    Ok(Some(Box::new(Answer { status, headers, header_lines, exchange, instance: slot.instance, awaited_start })))
 }
 
 /// Gives the slot back and returns the body if the request may be sent again, and otherwise fails.
+#[cold]
 fn after_failed_exchange(
     delivery: &mut Delivery,
     request: &impl Deliverable,

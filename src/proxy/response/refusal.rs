@@ -18,6 +18,7 @@ use crate::version::Version;
 const LISTED_SERVICES: usize = 50;
 
 /// `version` is the one that had the request, if any did.
+#[cold]
 pub(in crate::proxy) fn refusal(
     error: ProxyError,
     site: &Site,

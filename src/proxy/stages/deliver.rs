@@ -60,7 +60,7 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
         self.draft(answer, delivery)
     }
 
-    fn draft(mut self, mut answer: Answer, delivery: &mut Delivery) -> Result<Draft, ProxyError> {
+    fn draft(mut self, mut answer: Box<Answer>, delivery: &mut Delivery) -> Result<Draft, ProxyError> {
         let version = delivery.version();
         self.request.peer.logins.borrow_mut().note_instance(&version.pool, answer.instance);
         self.add_our_headers(&mut answer, version);
@@ -68,7 +68,7 @@ impl<'r, 'a> ClientRequest<'r, 'a> {
             delivery.note_request(self.request.path(), self.user_agent());
         }
         location::make_public(self.request, self.target.host, delivery, &mut answer);
-        let Answer { status, headers, header_lines, mut exchange, .. } = answer;
+        let Answer { status, headers, header_lines, mut exchange, .. } = *answer;
         let may_compress = version.service.traffic.compress;
         let mut draft =
             Draft { header_lines, end: RequestEnd::AppAnswered, may_compress, ..Draft::new(status, headers) };

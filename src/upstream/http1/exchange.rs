@@ -21,6 +21,8 @@ const CONTINUE_WAIT: Duration = Duration::from_millis(250);
 
 /// This holds most responses whole, and little of one that is then spliced.
 const HEAD_READ_BYTES: usize = 24 * 1024;
+/// A slow client keeps one piece in memory until it has taken it.
+const BODY_READ_BYTES: usize = 64 * 1024;
 /// Less than this is cheaper to copy.
 const SPLICE_BYTES: u64 = 24 * 1024;
 
@@ -137,7 +139,7 @@ impl Exchange {
                 Decoded::End => return Poll::Ready(Ok(None)),
                 Decoded::NeedMore => {}
             }
-            let Poll::Ready(open) = self.poll_receive(cx, usize::MAX) else {
+            let Poll::Ready(open) = self.poll_receive(cx, BODY_READ_BYTES) else {
                 return self.poll_silence(cx, silence_limit).map(Err);
             };
             if !open? {

@@ -16,7 +16,7 @@ pub(super) struct Assignment {
 
 pub(super) fn read(path: &Path) -> Result<Vec<Assignment>> {
     let file = Place::file(path);
-    let text = super::text::read_text(path)?;
+    let text = super::text::read_text(path)?.replace("\r\n", "\n").replace('\r', "\n");
     let mut lines = text.lines().zip(1..);
     let mut assignments = Vec::new();
     while let Some((line, number)) = lines.next() {

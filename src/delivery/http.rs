@@ -98,7 +98,7 @@ async fn try_slot<R: Deliverable>(
     };
 
     if proof != Proof::Serves {
-        if may_be_loading(status, &headers, &header_lines, version.service.lifecycle.start_timeout) {
+        if may_be_loading(status, &headers, &header_lines) {
             *body = exchange.into_body().unwrap_or_default();
             wait_for_loading(delivery);
             return Ok(None);

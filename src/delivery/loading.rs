@@ -9,17 +9,14 @@ use idlewake_http1::PassedFields;
 /// Node-RED and others add their routes just after they listen, and answer 404 until then.
 pub(super) const LATE_ROUTES_PAUSE: Duration = Duration::from_millis(200);
 
-/// An app in maintenance asks for a longer wait than a start may take.
-pub(super) fn may_be_loading(
-    status: StatusCode,
-    headers: &HeaderMap,
-    lines: &PassedFields,
-    start_timeout: Duration,
-) -> bool {
+/// An app in maintenance asks for a longer wait than this. MinIO asks for a minute while it loads for 200 ms.
+const LONGEST_LOADING_SECONDS: u64 = 300;
+
+pub(super) fn may_be_loading(status: StatusCode, headers: &HeaderMap, lines: &PassedFields) -> bool {
     if status != StatusCode::SERVICE_UNAVAILABLE {
         return false;
     }
     let wait = headers.get(RETRY_AFTER).map(|value| value.as_bytes()).or_else(|| lines.get(RETRY_AFTER.as_str()));
     let seconds = wait.and_then(|wait| str::from_utf8(wait).ok()?.parse::<u64>().ok());
-    seconds.is_none_or(|seconds| seconds < start_timeout.as_secs())
+    seconds.is_none_or(|seconds| seconds <= LONGEST_LOADING_SECONDS)
 }

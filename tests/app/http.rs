@@ -64,7 +64,7 @@ fn answer(
         }
     }
     if is_turning_away() {
-        let unavailable = b"HTTP/1.1 503 X\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+        let unavailable = b"HTTP/1.1 503 X\r\nretry-after: 60\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
         note(&format!("turned away {}", head.split(' ').next().unwrap()));
         return out.write_all(if FLAGS.by_closing { b"" } else { unavailable }).map(|()| false);
     }

@@ -188,6 +188,7 @@ fn references_are_filled_in_as_compose_does_and_passwords_stay_whole() {
         ("X=pa$word$$HOST$", "pa$word$$HOST$"),
         ("X=\"$${HOST} \\${HOST} \\$5\"", "${HOST} ${HOST} $5"),
         ("X=a${NONE}b", "ab"),
+        ("A=1\rX=$A\r", "1"),
         ("X=${NONE:-${HOST}}|${EMPTY:-a}|${EMPTY-a}|${HOST:+b}|${NONE+b}|${PORT:?}", "db|a||b||81"),
         ("X=1\nX=${X}2", "12"),
         ("X=${X}:more", "below:more"),

@@ -9,6 +9,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result, ensure};
 use idlewake::admin::ProjectStatus;
 use idlewake::sys::process::children;
+use idlewake::sys::usage::field;
 use rustix::process::{Pid, Signal, kill_process};
 use serde::de::DeserializeOwned;
 
@@ -160,10 +161,7 @@ pub fn turns(rounds: usize, contenders: usize) -> impl Iterator<Item = usize> {
 
 /// A figure from one of a process's files of `Name: value` lines, such as `status`.
 pub fn figure(file: &str, name: &str) -> Result<f64> {
-    let text = std::fs::read_to_string(file)?;
-    let value = text.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix(':'));
-    let number = value.and_then(|value| value.split_whitespace().next());
-    Ok(number.with_context(|| format!("{file} has no {name}"))?.parse()?)
+    Ok(field(file, name).with_context(|| format!("cannot read {name} from {file}"))? as f64)
 }
 
 pub fn percentile(values: impl IntoIterator<Item = f64>, percent: f64) -> f64 {

@@ -1,6 +1,6 @@
 //! The two forms in which a response's headers are handed over.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderName};
 
 use crate::syntax::write_field;
 
@@ -56,17 +56,20 @@ impl PassedFields {
         std::mem::take(&mut self.presence)
     }
 
-    /// The value of the first header with this name, which is in lower case.
-    pub fn get(&self, name: &str) -> Option<&[u8]> {
-        self.each_line().find_map(|line| value_in(line, name))
-    }
-
     pub fn remove(&mut self, name: &str) {
         self.lines = self.each_line().filter(|line| value_in(line, name).is_none()).flatten().copied().collect();
     }
 
     fn each_line(&self) -> impl Iterator<Item = &[u8]> {
         self.lines.split_inclusive(|byte| *byte == b'\n')
+    }
+}
+
+/// The value of the first header with this name, whichever form the headers are in.
+pub fn header_value<'a>(map: &'a HeaderMap, lines: &'a PassedFields, name: &HeaderName) -> Option<&'a [u8]> {
+    match map.get(name) {
+        Some(value) => Some(value.as_bytes()),
+        None => lines.each_line().find_map(|line| value_in(line, name.as_str())),
     }
 }
 

@@ -14,12 +14,12 @@ mod target;
 
 pub use body::{BodyDecoder, Decoded};
 pub use error::ProtocolError;
-pub use fields::{Fields, PassedFields, Presence};
+pub use fields::{Fields, PassedFields, Presence, header_value};
 pub use hop_by_hop::is_hop_by_hop;
 pub use request::{BodyLength, RequestHead, frame_chunk};
 pub use response::{Asked, HeadParser, Interim, ResponseHead};
 pub use server::{RequestError, RequestParser, Terms, write_status_line};
-pub use syntax::{tokens, write_field};
+pub use syntax::{starts_with_ignoring_case, tokens, write_field};
 pub use target::RawTarget;
 
 /// The size limit for a response head, and for its trailers.

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use http::header::RETRY_AFTER;
 use http::{HeaderMap, StatusCode};
-use idlewake_http1::PassedFields;
+use idlewake_http1::{PassedFields, header_value};
 
 /// Node-RED and others add their routes just after they listen, and answer 404 until then.
 pub(super) const LATE_ROUTES_PAUSE: Duration = Duration::from_millis(200);
@@ -16,7 +16,7 @@ pub(super) fn may_be_loading(status: StatusCode, headers: &HeaderMap, lines: &Pa
     if status != StatusCode::SERVICE_UNAVAILABLE {
         return false;
     }
-    let wait = headers.get(RETRY_AFTER).map(|value| value.as_bytes()).or_else(|| lines.get(RETRY_AFTER.as_str()));
+    let wait = header_value(headers, lines, &RETRY_AFTER);
     let seconds = wait.and_then(|wait| str::from_utf8(wait).ok()?.parse::<u64>().ok());
     seconds.is_none_or(|seconds| seconds <= LONGEST_LOADING_SECONDS)
 }

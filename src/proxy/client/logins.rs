@@ -6,6 +6,7 @@
 use std::sync::{Arc, Weak};
 
 use http::HeaderValue;
+use idlewake_http1::starts_with_ignoring_case;
 
 use crate::pool::{ClientId, Pool};
 
@@ -14,7 +15,7 @@ const SCHEMES: [&[u8]; 4] = [b"ntlm", b"nego", b"kerberos", b"pku2u"];
 
 pub(in crate::proxy) fn logs_in_the_connection(authorization: &HeaderValue) -> bool {
     let value = authorization.as_bytes().trim_ascii_start();
-    SCHEMES.iter().any(|scheme| value.get(..scheme.len()).is_some_and(|start| start.eq_ignore_ascii_case(scheme)))
+    SCHEMES.iter().any(|scheme| starts_with_ignoring_case(value, scheme))
 }
 
 /// The versions that one client's connection has logged in to.

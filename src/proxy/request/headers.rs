@@ -3,7 +3,7 @@
 use http::header::{ACCEPT, HOST};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, Method};
-use idlewake_http1::tokens;
+use idlewake_http1::{starts_with_ignoring_case, tokens};
 
 use crate::proxy::client::logs_in_the_connection;
 
@@ -83,6 +83,5 @@ pub(in crate::proxy) fn is_event_source(head: &Parts) -> bool {
 }
 
 pub(in crate::proxy) fn is_event_stream(media_type: &[u8]) -> bool {
-    const EVENT_STREAM: &[u8] = b"text/event-stream";
-    media_type.get(..EVENT_STREAM.len()).is_some_and(|start| start.eq_ignore_ascii_case(EVENT_STREAM))
+    starts_with_ignoring_case(media_type, b"text/event-stream")
 }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use http::header::{CACHE_CONTROL, CONTENT_TYPE, LOCATION, X_CONTENT_TYPE_OPTIONS};
 use http::request::Parts;
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode};
-use idlewake_http1::PassedFields;
+use idlewake_http1::{PassedFields, header_value};
 
 use super::file::FileBody;
 use super::relay::Relay;
@@ -87,10 +87,7 @@ impl Draft {
 
     /// The first header of this name, whichever form the headers are in.
     pub fn header(&self, name: &HeaderName) -> Option<&[u8]> {
-        match self.headers.get(name) {
-            Some(value) => Some(value.as_bytes()),
-            None => self.header_lines.get(name.as_str()),
-        }
+        header_value(&self.headers, &self.header_lines, name)
     }
 
     pub fn set(&mut self, name: HeaderName, value: &'static str) {

@@ -4,6 +4,7 @@ use aws_lc_rs::digest;
 use base64::prelude::{BASE64_STANDARD, Engine};
 use http::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, UPGRADE};
 use http::{HeaderValue, Method, StatusCode, Version};
+use idlewake_http1::starts_with_ignoring_case;
 
 use crate::config::Protocol;
 use crate::delivery::{Delivery, DeliveryError};
@@ -83,5 +84,5 @@ impl Handshake {
 }
 
 fn carries_http(protocol: &[u8]) -> bool {
-    HTTP_PROTOCOLS.iter().any(|name| protocol.get(..name.len()).is_some_and(|start| start.eq_ignore_ascii_case(name)))
+    HTTP_PROTOCOLS.iter().any(|name| starts_with_ignoring_case(protocol, name))
 }

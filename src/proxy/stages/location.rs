@@ -3,6 +3,7 @@
 use http::header::LOCATION;
 use http::uri::Authority;
 use http::{HeaderValue, StatusCode};
+use idlewake_http1::header_value;
 
 use crate::delivery::{Answer, Delivery};
 use crate::proxy::request::{Request, authority};
@@ -15,10 +16,7 @@ pub(super) fn make_public(request: &Request<'_>, host: &str, delivery: &Delivery
     if !answer.status.is_redirection() && answer.status != StatusCode::CREATED {
         return;
     }
-    let location = match answer.headers.get(LOCATION) {
-        Some(value) => Some(value.as_bytes()),
-        None => answer.header_lines.get(LOCATION.as_str()),
-    };
+    let location = header_value(&answer.headers, &answer.header_lines, &LOCATION);
     let Some((named, rest)) = location.and_then(split_url) else { return };
     let Some(port) = named.port_u16() else { return };
     let Some(Address::Tcp(instance)) = delivery.instance_address() else { return };
